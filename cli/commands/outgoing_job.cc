@@ -1,0 +1,119 @@
+#include "cli/commands/outgoing_job.h"
+
+#include <algorithm>
+
+#include "kernels/problem/fields.h"
+
+namespace fkq {
+namespace {
+
+/// If `tensor` names a file, takes the name out, and leaves an object with the other details.
+std::optional<std::string> take_path(json::value& tensor) {
+  if (tensor.is_string() && !tensor.get_string().starts_with('@')) tensor = json::object{{"file", tensor}};
+  if (!tensor.is_object()) return std::nullopt;
+  const Fields fields(tensor.get_object());
+  if (fields.find("fd") != nullptr) refuse("fd is for programs that speak to the socket; name a file");
+  auto path = fields.text("file");
+  tensor = fields.all();
+  tensor.get_object().erase("file");
+  return path;
+}
+
+std::span<json::value> parts_of(json::value& out) {
+  return out.is_array() ? std::span(out.get_array().data(), out.get_array().size()) : std::span(&out, 1);
+}
+
+/// Runs `action`, and puts `key` before its message if it fails.
+void naming(std::string_view key, const std::function<void()>& action) try {
+  action();
+} catch (const std::exception& error) {
+  const Code code = as_error(error).code();
+  fail(code == Code::internal ? Code::bad_file : code, "{}: {}", key, error.what());
+}
+
+}  // namespace
+
+OutgoingJob::OutgoingJob(const json::value& given, std::filesystem::path folder, bool wants_values,
+                         const BeforeReading& before_reading)
+    : folder_(std::move(folder)) {
+  if (!given.is_object()) refuse("a job must be an object, but this is {}", mention(given));
+  const Fields fields(given.get_object());
+  request_ = fields.all();
+  const auto op = fields.name<Op>("op");
+  if (op) fields.allow_only(job_keys(*op));
+  for (int role = 0; op && role < kRoleCount; ++role) {
+    const std::string_view key = role_name(*op, role);
+    if (auto* tensor = request_.if_contains(key)) naming(key, [&] { attach_input(*tensor, before_reading); });
+  }
+  if (auto* out = request_.if_contains("out")) {
+    const auto parts = parts_of(*out);
+    if (parts.size() > kMostParts) refuse("out names {} tensors, but the most is {}", parts.size(), kMostParts);
+    for (json::value& part : parts) naming("out", [&] { attach_output(part); });
+  }
+  job_ = parse_job(request_);
+
+  if (wants_values && job_.work.destinations.empty()) {
+    json::array parts(job_.part_shapes.size(), json::object{{"order", name_of(job_.work.problem.out.order)}});
+    for (json::value& part : parts) attach_destination(part);
+    request_["out"] = parts;
+    job_ = parse_job(request_);
+  }
+}
+
+void OutgoingJob::attach_input(json::value& tensor, const BeforeReading& before_reading) {
+  const auto text = take_path(tensor);
+  if (!text) return;
+  const TensorPath path = TensorPath::parse(*text, folder_);
+  before_reading(path.file);
+  const StoredTensor stored = open_tensor(path);
+  tensor.get_object().insert({{"fd", files_.size()},
+                              {"offset", stored.offset},
+                              {"file_dtype", name_of(stored.dtype)},
+                              {"file_shape", to_array(stored.shape)}});
+  files_.push_back(stored.file);
+}
+
+void OutgoingJob::attach_output(json::value& tensor) {
+  const auto text = take_path(tensor);
+  if (!text) return;
+  const TensorPath path = TensorPath::parse(*text, folder_);
+  if (std::ranges::count(outputs_, resolved(path.file), &PendingOutput::file) > 0 &&
+      !std::filesystem::is_character_file(path.file))
+    refuse("{} is named twice", path.file.string());
+  outputs_.emplace_back(path);
+  attach_destination(tensor);
+}
+
+void OutgoingJob::attach_destination(json::value& tensor) {
+  tensor.get_object()["fd"] = files_.size();
+  files_.push_back(File::in_memory());
+}
+
+std::vector<StoredTensor> OutgoingJob::results() const {
+  std::vector<StoredTensor> tensors;
+  for (const int descriptor : job_.work.destinations) {
+    tensors.push_back({files_[descriptor], 0, job_.work.problem.out.dtype, job_.part_shapes[tensors.size()]});
+  }
+  return tensors;
+}
+
+void OutgoingJob::save_outputs() {
+  const auto tensors = results();
+  naming("out", [&] {
+    for (std::size_t part = 0; part < outputs_.size(); ++part) outputs_[part].write(tensors[part]);
+    for (PendingOutput& output : outputs_) output.publish();
+  });
+}
+
+std::vector<std::filesystem::path> output_files(const json::value& given, const std::filesystem::path& folder) try {
+  std::vector<std::filesystem::path> files;
+  json::object job = given.is_object() ? Fields(given.get_object()).all() : json::object();
+  for (json::value& part : parts_of(job["out"])) {
+    if (const auto text = take_path(part)) files.push_back(resolved(TensorPath::parse(*text, folder).file));
+  }
+  return files;
+} catch (const Error&) {
+  return {};
+}
+
+}  // namespace fkq

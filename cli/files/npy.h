@@ -1,0 +1,17 @@
+// NumPy's .npy format.
+#pragma once
+
+#include "cli/files/tensor_file.h"
+
+namespace fkq {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// Versions 1 to 3, in C or Fortran order, in either byte order.
+StoredTensor read_npy(const File& file);
+
+/// The format has no bf16 or fp8, so those are widened to fp32.
+DType npy_dtype(DType dtype);
+std::string npy_header(DType dtype, const Dims& shape);
+
+}  // namespace fkq

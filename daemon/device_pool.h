@@ -1,0 +1,35 @@
+// Finding the host's devices, and placing jobs on them.
+#pragma once
+
+#include <list>
+
+#include "daemon/device_service.h"
+
+namespace fkq {
+
+class DevicePool {
+ public:
+  /// With no `names`: every GPU, or the CPU where there is none. `on_ready` is called once all have answered. If one
+  /// cannot be used, the event loop ends with an `Error`: a GPU host never falls back to its CPU.
+  DevicePool(EventLoop& loop, TuningStore& store, const std::vector<DeviceName>& names, Callback on_ready);
+
+  /// The device that the job insists on, or else the least loaded.
+  DeviceService& place(const Job& job);
+  [[nodiscard]] const std::list<DeviceService>& devices() const { return devices_; }
+
+ private:
+  void add(const DeviceName& name);
+  void use_cpu(const std::string& reason);
+  void on_hello(DeviceService& device, const Hello& hello);
+
+  EventLoop& loop_;
+  TuningStore& store_;
+  Callback on_ready_;
+  /// The first GPU has yet to say whether there is one, and how many more.
+  bool is_discovering_;
+  std::list<ChoiceBook> books_;
+  std::list<DeviceService> devices_;
+  Timer fallback_;
+};
+
+}  // namespace fkq

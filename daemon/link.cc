@@ -1,0 +1,61 @@
+#include "daemon/link.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <utility>
+
+#include "daemon/protocol/socket.h"
+
+namespace fkq {
+
+Link::Link(EventLoop& loop, File socket, Callback on_progress)
+    : socket_(std::move(socket)), watch_(loop, socket_), on_progress_(std::move(on_progress)) {
+  fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
+}
+
+void Link::want_input() {
+  if (input_ended_ || std::exchange(is_reading_, true)) return;
+  watch_.when_readable([this] {
+    is_reading_ = false;
+    input_ended_ = !receive_some(socket_, received, files);
+    Callback{on_progress_}();
+  });
+}
+
+bool Link::is_gone() const {
+  pollfd state{.fd = socket_.get()};
+  return output_failed_ || (poll(&state, 1, 0) > 0 && (state.revents & (POLLHUP | POLLERR)) != 0);
+}
+
+void Link::send(std::string bytes, Files with) {
+  if (output_failed_) return;
+  unsent_bytes_ += bytes.size();
+  unsent_.push_back({std::move(bytes), std::move(with)});
+  if (unsent_.size() == 1) flush();
+}
+
+void Link::flush() {
+  while (!unsent_.empty()) {
+    Piece& piece = unsent_.front();
+    const auto sent = send_some(socket_, std::string_view(piece.bytes).substr(piece.sent), piece.files);
+    if (!sent) {
+      output_failed_ = true;
+      unsent_.clear();
+      unsent_bytes_ = 0;
+      return;
+    }
+    if (*sent == 0) {
+      watch_.when_writable([this] {
+        flush();
+        Callback{on_progress_}();
+      });
+      return;
+    }
+    piece.files.clear();
+    unsent_bytes_ -= *sent;
+    if ((piece.sent += *sent) == piece.bytes.size()) unsent_.pop_front();
+  }
+}
+
+}  // namespace fkq

@@ -1,0 +1,23 @@
+// Where daemons listen and keep their state, unless told otherwise.
+#pragma once
+
+#include <filesystem>
+
+namespace fkq {
+
+struct Places {
+  std::filesystem::path socket;
+  std::filesystem::path state;
+};
+
+Places system_places();
+/// The user's own: under XDG_RUNTIME_DIR and XDG_STATE_HOME. Without the former, the socket lies with the state.
+Places private_places();
+
+/// Makes a folder, and any above it, that only its owner can enter.
+void make_private_folder(const std::filesystem::path& folder);
+
+/// One of fkq's programs, which all lie in one folder.
+std::filesystem::path sibling_program(const char* name);
+
+}  // namespace fkq

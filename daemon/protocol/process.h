@@ -1,0 +1,19 @@
+// Starting fkq's other programs.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+
+#include "daemon/protocol/file.h"
+
+namespace fkq {
+
+/// Starts `arguments[0]` in a session of its own, with default signals. It gets `descriptors` under those numbers,
+/// /dev/null as input, our standard output and error unless they are among those, and nothing else.
+pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>& descriptors);
+
+/// Such as "exited with status 1", from what `waitpid` gives.
+std::string describe_exit(int status);
+
+}  // namespace fkq

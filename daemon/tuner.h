@@ -1,0 +1,88 @@
+// One device's checks and searches, and the disposable worker that runs them.
+#pragma once
+
+#include <list>
+
+#include "daemon/choice_book.h"
+#include "daemon/ticket.h"
+#include "daemon/worker_process.h"
+
+namespace fkq {
+
+/// Picks by rule go before searches that a job waits for, and those before idle searches. A more urgent task runs
+/// between two candidates of a less urgent one. A candidate that kills or hangs the worker is banned, and its task
+/// starts again without it.
+class Tuner {
+ public:
+  struct Events {
+    /// The ticket has its choice.
+    std::function<void(const TicketPtr&)> on_chosen;
+    /// Called last, after anything that may allow more to happen.
+    Callback on_change;
+  };
+
+  /// What the serving worker is doing.
+  struct Traffic {
+    bool is_running = false;
+    /// Jobs have been at work lately, so an idle search gives way.
+    bool is_recent = false;
+  };
+
+  Tuner(EventLoop& loop, DeviceName device, ChoiceBook& book, Events events);
+
+  /// `effort` is `off`, `now` or `exhaustive`. If no plan is found, the ticket fails.
+  void request(const TicketPtr& ticket, Tune effort);
+  void request_idle(const Problem& problem, const std::string& line);
+  /// Starts a task or grants a turn, if it can.
+  void advance(const Traffic& traffic);
+  /// Frees all that the worker holds on the device. Its tasks start again at the next `advance`.
+  void stop_worker();
+
+  /// Whether a job dispatched now would disturb a measurement.
+  [[nodiscard]] bool holds_device() const;
+  /// Whether a search that a job waits for wants the device next.
+  [[nodiscard]] bool wants_device() const;
+  [[nodiscard]] std::size_t tasks() const { return pending_.size() + active_.size(); }
+  [[nodiscard]] std::int64_t searches() const { return searches_; }
+  [[nodiscard]] pid_t worker_pid() const { return worker_ ? worker_->pid() : 0; }
+
+ private:
+  struct Task {
+    SearchRequest request;
+    std::string bytes;
+    std::string line;
+    std::vector<TicketPtr> waiters;
+    /// The candidate that it last named.
+    Trying trying;
+    bool awaits_turn = false;
+    /// It ran out of memory in company, so it runs once more with the device to itself.
+    bool runs_alone = false;
+    int losses = 0;
+
+    [[nodiscard]] int urgency() const;
+  };
+  using Tasks = std::list<Task>;
+
+  [[nodiscard]] Tasks::const_iterator most_urgent() const;
+  bool settle_without_worker(Task& task);
+  void start(Tasks::const_iterator task);
+  void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
+  static void give_up(const Task& task, const Failure& failure);
+  void on_report(Report report);
+  void on_searched(const Searched& searched);
+  void on_lost(const std::string& reason);
+
+  EventLoop& loop_;
+  DeviceName device_;
+  ChoiceBook& book_;
+  Events events_;
+  Tasks pending_;
+  /// Innermost last.
+  Tasks active_;
+  std::unique_ptr<WorkerProcess> worker_;
+  std::string refusal_;
+  Timer linger_;
+  std::int64_t searches_ = 0;
+};
+
+}  // namespace fkq

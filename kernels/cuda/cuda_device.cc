@@ -1,0 +1,126 @@
+#include "kernels/cuda/cuda_device.h"
+
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/libraries/nvml.h"
+#include "kernels/problem/error.h"
+#include "kernels/restate/restatements.h"
+
+namespace fkq::cuda {
+namespace {
+
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, index), "asking about the device");
+  return value;
+}
+
+/// The datasheet's figures, less what no kernel reaches on real data.
+Rates rates_of(const cudaDeviceProp& properties, int index) {
+  const double cycles_per_us = attribute(cudaDevAttrClockRate, index) / 1e3 * properties.multiProcessorCount;
+  const double bus_bytes = 2.0 * attribute(cudaDevAttrMemoryClockRate, index) / 1e3 * properties.memoryBusWidth / 8;
+  const bool is_datacentre = properties.minor == 0 && properties.major < 12;
+  const bool is_a100 = is_datacentre && properties.major == 8;
+  const double matrix_flops = is_datacentre ? 2048 << (properties.major - 8) : 1024;
+  return {.bytes = 0.9 * bus_bytes,
+          .fp64_flops = cycles_per_us * (is_datacentre ? (is_a100 ? 128 : 256) : 4),
+          .fp32_flops = cycles_per_us * (is_a100 ? 128 : 256),
+          .half_flops = 0.75 * cycles_per_us * matrix_flops,
+          .launch_us = 2,
+          .cache_bytes = properties.l2CacheSize};
+}
+
+std::string library_versions() {
+  int runtime = 0;
+  check(cudaRuntimeGetVersion(&runtime), "asking for CUDA's version");
+  return fmt::format("cuda {}.{}, cublaslt {}, cudnn {}", runtime / 1000, runtime % 1000 / 10, cublaslt_version(),
+                     cudnn_version());
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "asking about the device");
+    if (properties.major < 8) {
+      fail(Code::unsupported, "{} has compute capability {}.{}, but fkq needs 8.0 or later", properties.name,
+           properties.major, properties.minor);
+    }
+    check(cudaSetDevice(index), "opening the device");
+    hardware_ = {.index = index,
+                 .multiprocessors = properties.multiProcessorCount,
+                 .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
+                 .cache_bytes = properties.l2CacheSize,
+                 .is_hopper_or_later = compiled_architecture() >= 90};
+    environment_ = {properties.name, properties.multiProcessorCount, library_versions()};
+    rates_ = rates_of(properties, index);
+    memory_bytes_ = static_cast<std::int64_t>(properties.totalGlobalMem);
+    bus_id_ =
+        fmt::format("{:08x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
+    keep_some_freed_memory();
+
+    add_restatements(registry_);
+    registry_.add(make_cublaslt(hardware_));
+    registry_.add(make_cudnn());
+#ifdef FKQ_CUSPARSELT_ROOT
+    registry_.add(make_cusparselt());
+#endif
+    registry_.add(make_fft());
+    registry_.add(make_mma(hardware_));
+    registry_.add(make_depthwise());
+    registry_.add(make_thin());
+    registry_.add(make_direct());
+    registry_.add(make_map());
+  }
+
+  [[nodiscard]] const Environment& environment() const override { return environment_; }
+  [[nodiscard]] const Rates& rates() const override { return rates_; }
+  [[nodiscard]] const Registry& registry() const override { return registry_; }
+  [[nodiscard]] std::int64_t memory_bytes() const override { return memory_bytes_; }
+  [[nodiscard]] Conditions conditions() const override { return read_conditions(bus_id_); }
+  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(hardware_); }
+
+  void warm_up() override {
+    CudaStream stream(hardware_);
+    stream.cudnn();
+    stream.cublaslt();
+  }
+
+ private:
+  /// Enough that ordinary jobs never wait for the driver, and little beside what other programs may need.
+  void keep_some_freed_memory() const {
+    cudaMemPool_t pool = nullptr;
+    auto bytes = static_cast<std::uint64_t>(memory_bytes_ / 16);
+    check(cudaDeviceGetDefaultMemPool(&pool, hardware_.index), "finding the memory pool");
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes), "setting up the memory pool");
+  }
+
+  Hardware hardware_;
+  Environment environment_;
+  Rates rates_;
+  std::int64_t memory_bytes_ = 0;
+  std::string bus_id_;
+  Registry registry_;
+};
+
+}  // namespace
+
+int device_count() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  int driver = 0;
+  if (status != cudaSuccess && cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
+    fail(Code::not_found, "this host has no NVIDIA driver");
+  }
+  if (status == cudaErrorNoDevice || status == cudaErrorStubLibrary) fail(Code::not_found, "this host shows no GPU");
+  check(status, "starting CUDA");
+  return count;
+}
+
+std::unique_ptr<Device> open_device(int index) {
+  if (const int count = device_count(); index >= count) {
+    fail(Code::not_found, "there is no cuda:{}: this host shows {} GPU(s)", index, count);
+  }
+  return std::make_unique<CudaDevice>(index);
+}
+
+}  // namespace fkq::cuda

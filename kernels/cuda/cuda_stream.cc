@@ -1,0 +1,122 @@
+#include "kernels/cuda/cuda_stream.h"
+
+#include <algorithm>
+
+#include "kernels/problem/error.h"
+
+namespace fkq::cuda {
+
+void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());
+  constexpr std::array kSticky = {cudaErrorIllegalAddress,
+                                  cudaErrorLaunchFailure,
+                                  cudaErrorLaunchTimeout,
+                                  cudaErrorIllegalInstruction,
+                                  cudaErrorMisalignedAddress,
+                                  cudaErrorInvalidPc,
+                                  cudaErrorHardwareStackError,
+                                  cudaErrorInvalidAddressSpace,
+                                  cudaErrorAssert,
+                                  cudaErrorECCUncorrectable,
+                                  cudaErrorUnknown};
+  Code code = std::ranges::count(kSticky, status) > 0 ? Code::device_fault : Code::unsupported;
+  if (status == cudaErrorMemoryAllocation) code = Code::out_of_memory;
+  fail(code, "CUDA failed while {}: {}", doing, cudaGetErrorString(status));
+}
+
+void decline(const std::string& reason) { throw Error(Code::unsupported, reason); }
+
+cudaDataType cuda_dtype(DType dtype) {
+  constexpr std::array kTypes = {CUDA_R_64F,     CUDA_R_32F,     CUDA_R_16F, CUDA_R_16BF,
+                                 CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_8I,  CUDA_R_32I};
+  return kTypes.at(static_cast<std::size_t>(dtype));
+}
+
+CudaStream::CudaStream(const Hardware& hardware) : hardware_(hardware) {
+  check(cudaSetDevice(hardware.index), "opening the device");
+  check(cudaStreamCreateWithFlags(Receiver(stream_), cudaStreamNonBlocking), "making a stream");
+  check(cudaEventCreate(Receiver(start_)), "making an event");
+  check(cudaEventCreate(Receiver(stop_)), "making an event");
+}
+
+Buffer CudaStream::allocate(std::int64_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMallocAsync(&memory, std::max<std::int64_t>(bytes, 1), get());
+  if (status == cudaErrorMemoryAllocation) {
+    static_cast<void>(cudaGetLastError());
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "asking about memory");
+    fail(Code::out_of_memory, "{} more bytes are needed, but the GPU has {} free", bytes, free);
+  }
+  check(status, "allocating");
+  return {static_cast<std::byte*>(memory),
+          [stream = get()](std::byte* start) { static_cast<void>(cudaFreeAsync(start, stream)); }};
+}
+
+void CudaStream::upload(void* to, const void* from, std::int64_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, get()), "copying to the device");
+  wait();
+}
+
+void CudaStream::download(void* to, const void* from, std::int64_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, get()), "copying from the device");
+  wait();
+}
+
+void CudaStream::set_bytes(void* to, std::uint8_t value, std::int64_t bytes) {
+  check(cudaMemsetAsync(to, value, bytes, get()), "clearing memory");
+}
+
+void CudaStream::wait() { check(cudaStreamSynchronize(get()), "running a kernel"); }
+
+double CudaStream::time(const std::function<void()>& enqueue) {
+  check(cudaEventRecord(start_.get(), get()), "starting a timer");
+  enqueue();
+  check(cudaEventRecord(stop_.get(), get()), "stopping a timer");
+  wait();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "reading a timer");
+  return milliseconds * 1e3;
+}
+
+Recording CudaStream::record(std::function<void()> enqueue) {
+  Handle<cudaGraph_t, cudaGraphDestroy> graph;
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal), "starting a capture");
+  try {
+    enqueue();
+  } catch (...) {
+    static_cast<void>(cudaStreamEndCapture(get(), Receiver(graph)));
+    throw;
+  }
+  check(cudaStreamEndCapture(get(), Receiver(graph)), "capturing a graph");
+  Handle<cudaGraphExec_t, cudaGraphExecDestroy> executable;
+  check(cudaGraphInstantiate(Receiver(executable), graph.get(), 0), "instantiating a graph");
+  return [stream = get(), shared = std::shared_ptr(std::move(executable))] {
+    check(cudaGraphLaunch(shared.get(), stream), "launching a graph");
+  };
+}
+
+void CudaStream::launch_untyped(const void* kernel, const Grid& grid, const void* parameters) {
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                            .blockDim = dim3(grid.threads),
+                            .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
+                            .stream = get(),
+                            .attrs = attributes.data()};
+  if (hardware_.is_hopper_or_later) {
+    cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    cudaLaunchAttribute& cluster = attributes[config.numAttrs++];
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {1, 1, static_cast<unsigned>(grid.cluster)};
+  }
+  void* argument = const_cast<void*>(parameters);
+  check(cudaLaunchKernelExC(&config, kernel, &argument), "launching a kernel");
+}
+
+}  // namespace fkq::cuda

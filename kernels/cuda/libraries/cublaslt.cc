@@ -1,0 +1,170 @@
+// The cuBLASLt family: the library's heuristics, and the algorithms next to the one that did best.
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/libraries/cublaslt_matmul.h"
+
+namespace fkq::cuda {
+namespace {
+
+class CublasltKernel final : public Kernel {
+ public:
+  CublasltKernel(CudaStream& stream, const Problem& problem, const Settings& settings) : matmul_(problem) {
+    const auto algorithm = matmul_.algorithm(stream, settings);
+    if (!algorithm) fail(Code::unsupported, "cuBLASLt does not offer this algorithm for this problem");
+    algorithm_ = *algorithm;
+  }
+
+  [[nodiscard]] std::int64_t workspace_bytes() const override {
+    return static_cast<std::int64_t>(algorithm_.workspace);
+  }
+
+  void launch(Stream& stream, const Arguments& arguments) const override {
+    const std::scoped_lock lock(mutex_);
+    matmul_.run(CudaStream::from(stream), algorithm_, arguments);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable Matmul matmul_;
+  Matmul::Algorithm algorithm_;
+};
+
+/// `settings` with some of them changed. One at 0 is left out, as in the library's own picks.
+Settings changed(Settings settings, const Settings& changes) {
+  constexpr std::array<std::string_view, 9> kOrder = {"algo",    "tile",      "stages",  "cluster", "option",
+                                                      "split_k", "reduction", "swizzle", "inner"};
+  for (const Setting& change : changes) {
+    std::erase_if(settings, [&](const Setting& setting) { return setting.name == change.name; });
+    if (change.value != 0) settings.push_back(change);
+  }
+  std::ranges::sort(settings, {}, [&](const Setting& setting) { return std::ranges::find(kOrder, setting.name); });
+  return settings;
+}
+
+std::vector<std::int32_t> capability(const cublasLtMatmulAlgo_t& algo, cublasLtMatmulAlgoCapAttributes_t which) {
+  std::size_t bytes = 0;
+  if (cublasLtMatmulAlgoCapGetAttribute(&algo, which, nullptr, 0, &bytes) != CUBLAS_STATUS_SUCCESS || bytes == 0)
+    return {};
+  std::vector<std::int32_t> values(bytes / sizeof(std::int32_t));
+  check(cublasLtMatmulAlgoCapGetAttribute(&algo, which, values.data(), bytes, &bytes), "asking about an algorithm");
+  return values;
+}
+
+class Cublaslt final : public KernelFamily {
+ public:
+  explicit Cublaslt(const Hardware& hardware) : multiprocessors_(hardware.multiprocessors) {}
+
+  [[nodiscard]] FamilyInfo info() const override { return {"cublaslt", 1, "NVIDIA's GEMM algorithms"}; }
+
+  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
+    const auto orientation = Orientation::of(problem);
+    if (!orientation) return std::nullopt;
+    const int alignment = orientation->alignment(problem);
+    const int width = size_of(problem.a().dtype);
+    // Misaligned rows, or 8-bit factors that do not run along k, leave it the kernels of older GPUs or none.
+    double slowdown = 1;
+    if (alignment < kFullAlignment && (width <= 2 || problem.allow_tf32)) slowdown = alignment >= 4 ? 3.5 : 7;
+    if (width == 1 && (!orientation->a.row_major || orientation->b.row_major)) slowdown = 10;
+    const double memory = memory_us(problem, rates) * (slowdown > 1 ? 2 : 1);
+    return 1.1 * std::max(memory, slowdown * arithmetic_us(problem, rates)) + rates.launch_us + (slowdown > 1 ? 4 : 1);
+  }
+
+  [[nodiscard]] std::vector<Settings> propose(Stream& stream, const Problem& problem, Tune effort) const override {
+    return Matmul(problem).heuristics(CudaStream::from(stream), effort == Tune::exhaustive ? 64 : 8);
+  }
+
+  [[nodiscard]] std::vector<Settings> vary(Stream& stream, const Problem& problem, const Settings& good,
+                                           Tune effort) const override {
+    const Matmul matmul(problem);
+    const auto algorithm = matmul.algorithm(CudaStream::from(stream), good);
+    if (!algorithm) return {};
+    const bool is_deep = effort == Tune::exhaustive;
+    std::vector<Settings> neighbours;
+    const auto offer = [&](const Settings& changes) {
+      Settings settings = changed(good, changes);
+      if (!matmul.algorithm(CudaStream::from(stream), settings)) return false;
+      neighbours.push_back(std::move(settings));
+      return true;
+    };
+
+    const auto options = capability(algorithm->algo, CUBLASLT_ALGO_CAP_CUSTOM_OPTION_MAX);
+    const int last_option = std::min(options.empty() ? 0 : options[0], is_deep ? 31 : 3);
+    for (int option = 0; option <= last_option; ++option) offer({{"option", option}});
+    if (setting_or(good, "cluster", 0) != 0) {
+      for (const auto cluster :
+           {CUBLASLT_CLUSTER_SHAPE_1x1x1, CUBLASLT_CLUSTER_SHAPE_2x1x1, CUBLASLT_CLUSTER_SHAPE_1x2x1,
+            CUBLASLT_CLUSTER_SHAPE_2x2x1, CUBLASLT_CLUSTER_SHAPE_4x1x1, CUBLASLT_CLUSTER_SHAPE_1x4x1}) {
+        offer({{"cluster", cluster}});
+      }
+    }
+    int tiles_left = is_deep ? 200 : 8;
+    for (const int tile : ranked_tiles(matmul, algorithm->algo, problem, setting_or(good, "split_k", 1))) {
+      // Not every tile comes with every option.
+      for (int option = -1; tiles_left > 0 && option <= last_option; ++option) {
+        if (!offer({{"tile", tile}, {"option", option < 0 ? setting_or(good, "option", 0) : option}})) continue;
+        --tiles_left;
+        break;
+      }
+    }
+    offer({{"split_k", 0}, {"reduction", 0}});
+    for (const int pieces : is_deep ? std::vector{2, 3, 4, 6, 8, 16, 32} : std::vector{2, 4}) {
+      offer({{"split_k", pieces}, {"reduction", CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}});
+    }
+    if (is_deep) {
+      for (const int stages : capability(algorithm->algo, CUBLASLT_ALGO_CAP_STAGES_IDS)) offer({{"stages", stages}});
+      offer({{"swizzle", 1}});
+    }
+    return neighbours;
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& problem,
+                                              const KernelSpec& spec) const override {
+    return std::make_unique<CublasltKernel>(CudaStream::from(stream), problem, spec.settings);
+  }
+
+ private:
+  /// The algorithm's tiles, by the time of their last wave: each multiprocessor either multiplies or waits for loads.
+  [[nodiscard]] std::vector<std::int32_t> ranked_tiles(const Matmul& matmul, const cublasLtMatmulAlgo_t& algo,
+                                                       const Problem& problem, std::int64_t split_k) const {
+    static const std::map<int, std::pair<std::int64_t, std::int64_t>> kSizes = {
+#include "cublaslt_tiles.inc"
+    };
+    const auto size = matmul.size();
+    const std::int64_t copies =
+        product(problem.out.shape) / size.first / size.second * std::max<std::int64_t>(split_k, 1);
+    auto tiles = capability(algo, CUBLASLT_ALGO_CAP_TILE_IDS);
+    std::erase_if(tiles, [](int tile) { return !kSizes.contains(tile); });
+    std::ranges::stable_sort(tiles, {}, [&](int tile) {
+      const auto [rows, columns] = kSizes.at(tile);
+      const std::int64_t count = ceil_div(size.first, rows) * ceil_div(size.second, columns) * copies;
+      return ceil_div(count, multiprocessors_) *
+             (std::max(rows * columns, 64 * (rows + columns)) + 16 * (rows + columns));
+    });
+    return tiles;
+  }
+
+  std::int64_t multiprocessors_;
+};
+
+}  // namespace
+
+cublasLtContext* CudaStream::cublaslt() {
+  if (!cublaslt_) {
+    Handle<cublasLtHandle_t, cublasLtDestroy> handle;
+    check(cublasLtCreate(Receiver(handle)), "starting");
+    cublaslt_ = std::move(handle);
+  }
+  return cublaslt_.get();
+}
+
+std::string cublaslt_version() {
+  const std::size_t version = cublasLtGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+std::unique_ptr<KernelFamily> make_cublaslt(const Hardware& hardware) { return std::make_unique<Cublaslt>(hardware); }
+
+}  // namespace fkq::cuda

@@ -1,0 +1,69 @@
+// Comparing every output of a large problem with the sums of a small one.
+#pragma once
+
+#include "kernels/element/tolerance.h"
+
+namespace fkq {
+
+/// Maps an output axis onto a shorter one whose sums are the same, given operands that repeat: both ends are kept,
+/// since padding makes them special, and the middle is taken modulo the period.
+struct Fold {
+  std::int64_t head = 0;
+  std::int64_t period = 1;
+  std::int64_t tail_start = 0;
+  /// How much shorter the folded axis is.
+  std::int64_t removed = 0;
+
+  [[nodiscard]] FKQ_PORTABLE std::int64_t operator()(std::int64_t place) const {
+    if (removed == 0 || place < head) return place;
+    return place >= tail_start ? place - removed : head + (place - head) % period;
+  }
+};
+
+struct Sample {
+  double got = 0;
+  double want = 0;
+  bool right = true;
+};
+
+struct Verdict {
+  FKQ_PORTABLE void add(std::int64_t number, const Sample& sample) {
+    if (sample.right) {
+      largest_error = fmaxf(largest_error, static_cast<float>(fabs(sample.got - sample.want)));
+    } else if (wrong_count++ == 0) {
+      example = sample;
+      example_number = number;
+    }
+  }
+  std::uint64_t wrong_count = 0;
+  /// One of the wrong outputs, and its number in the part's walk.
+  Sample example;
+  std::int64_t example_number = 0;
+  /// The largest difference among the right outputs.
+  float largest_error = 0;
+};
+
+struct Comparison {
+  [[nodiscard]] FKQ_PORTABLE Sample sample(std::int64_t number) const {
+    const Index in_part = part.walk.index(number);
+    const Index index = part.in_whole(in_part);
+    Index folded{};
+    FKQ_UNROLL
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+      if (axis >= sums.rank) break;
+      folded[axis] = folds[axis](index[axis]);
+    }
+    const Exact exact = formula.finish(index, sums.at(folded));
+    const double got = part.view.at(in_part);
+    const double want = tolerance.target(exact.value);
+    return {got, want, fabs(got - want) <= tolerance.allowed(exact, formula.factor(index))};
+  }
+
+  Formula formula;
+  PartView part;
+  View sums;
+  std::array<Fold, kMaxRank> folds;
+  Tolerance tolerance;
+};
+
+}  // namespace fkq

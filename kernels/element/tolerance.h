@@ -1,0 +1,31 @@
+// How far an output may lie from the exact value.
+#pragma once
+
+#include "kernels/element/formula.h"
+
+namespace fkq {
+
+struct Tolerance {
+  Tolerance() = default;
+  /// `typical_sum` is the root mean square of the sums of products. `slack` multiplies what summing may add.
+  Tolerance(const Problem& problem, double typical_sum, double slack = 1);
+
+  /// The exact value, brought into the range of the output type if that saturates or wraps.
+  [[nodiscard]] FKQ_PORTABLE double target(double value) const {
+    return wraps ? to_int32(value) : clamped(value, least, most);
+  }
+
+  /// `factor` is what the sum was multiplied by.
+  [[nodiscard]] FKQ_PORTABLE double allowed(const Exact& exact, double factor) const {
+    return absolute + summing * fabs(factor) + rounding * (exact.magnitude + fabs(exact.value));
+  }
+
+  double absolute = 0;
+  double summing = 0;
+  double rounding = 0;
+  double least = -INFINITY;
+  double most = INFINITY;
+  bool wraps = false;
+};
+
+}  // namespace fkq

@@ -1,0 +1,30 @@
+#include "kernels/plan/floor.h"
+
+#include <algorithm>
+
+namespace fkq {
+
+double flops(const Problem& problem) {
+  return problem.op == Op::map
+             ? 0
+             : 2 * static_cast<double>(product(problem.out.shape)) * static_cast<double>(problem.depth());
+}
+
+double memory_us(const Problem& problem, const Rates& rates) {
+  return static_cast<double>(problem.bytes()) / rates.bytes;
+}
+
+double arithmetic_us(const Problem& problem, const Rates& rates) {
+  if (problem.op == Op::map) return 0;
+  const int width = std::max(size_of(problem.a().dtype), size_of(problem.b().dtype));
+  double rate = rates.half_flops * 2 / width;
+  if (width == 4 && !problem.allow_tf32) rate = rates.fp32_flops;
+  if (width == 8) rate = rates.fp64_flops;
+  return flops(problem) / rate;
+}
+
+double floor_us(const Problem& problem, const Rates& rates) {
+  return std::max(memory_us(problem, rates), arithmetic_us(problem, rates)) + rates.launch_us;
+}
+
+}  // namespace fkq

@@ -1,0 +1,48 @@
+// What became of a job.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/problem/json.h"
+#include "kernels/problem/names.h"
+#include "kernels/problem/operand.h"
+
+namespace fkq {
+
+enum class State : std::uint8_t { done, failed, cancelled };
+
+/// Where a job's plan came from: the rule, a search that this job ran, or an earlier search.
+enum class Origin : std::uint8_t { heuristic, searched, stored };
+
+Spellings spellings(State);
+Spellings spellings(Origin);
+
+/// An `Error` as plain data.
+struct Failure {
+  Code code = Code::internal;
+  std::string message;
+
+  static Failure of(const std::exception& exception);
+};
+
+struct Result {
+  std::int64_t id = 0;
+  std::string name;
+  State state = State::failed;
+  /// Empty as long as the job did not get that far.
+  std::string device;
+  std::string key;
+  std::string choice;
+  Dims shape;
+  DType dtype = DType::fp32;
+  Origin source = Origin::heuristic;
+  double device_us = 0;
+  int batch_size = 0;
+  std::optional<Failure> failure;
+};
+
+json::object to_json(const Failure& failure);
+json::object to_json(const Result& result);
+
+}  // namespace fkq

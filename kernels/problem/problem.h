@@ -1,0 +1,95 @@
+// A job without its data: validated, and with one spelling.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/problem/operand.h"
+
+namespace fkq {
+
+/// A convolution's operands are always batch, channels and three spatial axes; those it lacks lead with size 1.
+inline constexpr int kSpatialRank = 3;
+inline constexpr int kConvRank = 2 + kSpatialRank;
+using Spatial = std::array<std::int64_t, kSpatialRank>;
+/// Into how many tensors `split` can cut an output.
+inline constexpr std::size_t kMostParts = 64;
+
+/// out = activation(alpha * scale_a * scale_b * P + beta * addend + bias), where P depends on `op`:
+///
+///   gemm  a [batch..., m, k] times b [batch..., k, n]
+///   conv  a [n, c, d, h, w] correlated with b [filters, c / groups, taps...]
+///   map   a itself, extended with zeros wherever `out` is larger
+///
+/// Transposes, layouts and broadcasts are all strides. Addend, bias and scales have the shape of `out`.
+struct Problem {
+  Op op = Op::gemm;
+  std::array<std::optional<Operand>, kRoleCount> inputs;
+  Operand out;
+  Activation activation = Activation::identity;
+  /// Whether alpha may differ from 1. A job's GEMM always allows it, since that costs no kernel anything.
+  bool scaled = false;
+
+  Spatial stride{1, 1, 1};
+  Spatial dilation{1, 1, 1};
+  /// Zeros before each of a's last three axes. The shape of `out` implies those after it.
+  Spatial padding{0, 0, 0};
+  std::int64_t groups = 1;
+
+  /// Sizes into which the output's channels are cut, each part a tensor of its own.
+  Dims split;
+  Sparse sparse = Sparse::none;
+  bool allow_tf32 = false;
+  bool deterministic = false;
+  std::optional<std::int64_t> workspace_limit;
+  /// If set, only plans that use this kernel family.
+  std::string family;
+
+  [[nodiscard]] const Operand& a() const { return *inputs[kA]; }
+  [[nodiscard]] const Operand& b() const { return *inputs[kB]; }
+  [[nodiscard]] bool has(int role) const { return inputs[role].has_value(); }
+  [[nodiscard]] bool has_scales() const { return has(kScaleA) || has(kScaleB); }
+  [[nodiscard]] bool may_use_tf32() const {
+    return allow_tf32 && (a().dtype == DType::fp32 || b().dtype == DType::fp32);
+  }
+  /// Whether anything but alpha follows the product.
+  [[nodiscard]] bool has_epilogue() const;
+  /// Whether the output is split or an operand interleaved.
+  [[nodiscard]] bool is_packed() const;
+  /// How many terms each output sums.
+  [[nodiscard]] std::int64_t depth() const;
+  /// Whether there is no term to sum.
+  [[nodiscard]] bool is_empty() const { return depth() == 0 || product(out.shape) == 0; }
+  /// The axis of `out` that `split` cuts.
+  [[nodiscard]] int channel_axis() const { return op == Op::conv ? 1 : out.rank() - 1; }
+  /// Elements in the largest operand.
+  [[nodiscard]] std::int64_t largest_span() const;
+  /// Bytes in all inputs and outputs.
+  [[nodiscard]] std::int64_t bytes() const;
+  /// The zeros after spatial `axis` that some window reaches.
+  [[nodiscard]] std::int64_t padding_after(int axis) const;
+
+  bool operator==(const Problem&) const = default;
+};
+
+/// One of the tensors that a problem writes.
+struct OutputPart {
+  Operand operand;
+  std::int64_t first_channel = 0;
+};
+
+/// The parts of a split output, or else the whole.
+std::vector<OutputPart> output_parts(const Problem& problem);
+
+/// Gives a GEMM as few batch axes as its strides allow, folding the last into m where b is shared.
+Problem with_merged_batches(Problem problem);
+
+/// The same problem with no constant operand.
+Problem plain_twin(Problem problem);
+
+/// A few words for a table, such as "gemm fp16 384x2304x768 +bias".
+std::string describe(const Problem& problem);
+
+}  // namespace fkq

@@ -1,0 +1,84 @@
+#include "kernels/restate/restatements.h"
+
+namespace fkq {
+namespace {
+
+void restage_conv_input(Draft& draft, Role role, const Axes& axes) {
+  const Operand& input = *draft.core().inputs[role];
+  if (!is_dense(input, axes)) draft.restage(role, dense(input.dtype, input.shape, axes));
+}
+
+void rearrange_conv(Draft& draft, const std::string& variant) {
+  const Axes axes =
+      layout_axes(variant.starts_with("nhwc") ? Layout::channels_last : Layout::channels_first, kConvRank);
+  restage_conv_input(draft, kA, axes);
+  restage_conv_input(draft, kB, axes);
+  const Operand out = draft.core().out;
+  if (!variant.ends_with("inputs") && !is_dense(out, axes)) {
+    draft.redirect(out.shape, dense(out.dtype, out.shape, axes).strides);
+  }
+}
+
+std::vector<std::string> conv_variants(const Problem& conv) {
+  std::vector<std::string> variants;
+  for (const Layout layout : {Layout::channels_last, Layout::channels_first}) {
+    const Axes axes = layout_axes(layout, kConvRank);
+    const bool inputs_differ = !is_dense(conv.a(), axes) || !is_dense(conv.b(), axes);
+    const bool out_differs = !is_dense(conv.out, axes);
+    if (inputs_differ || out_differs) variants.emplace_back(layout == Layout::channels_last ? "nhwc" : "nchw");
+    // Matrix units want channels last in the inputs, and some kernels can write either layout.
+    if (inputs_differ && out_differs && layout == Layout::channels_last) variants.emplace_back("nhwc inputs");
+  }
+  return variants;
+}
+
+bool has_one_batch_stride(const Operand& operand) {
+  return operand.rank() <= 3 || merged(operand, 0, operand.rank() - 2).has_value();
+}
+
+/// Leaves the GEMM one batch axis at most, and with `along_k` both factors contiguous along k.
+void rearrange_gemm(Draft& draft, bool along_k) {
+  for (const Role role : {kA, kB}) {
+    const Operand factor = *draft.core().inputs[role];
+    const bool transposes = along_k && !factor.runs_along(-1 - role);
+    const Axes axes = along_k ? matrix_axes(factor.rank(), role == kA) : present_axes(draft.core(), factor);
+    if (!has_one_batch_stride(factor)) {
+      draft.restage(role, dense(factor.dtype, factor.shape, axes));
+    } else if (transposes) {
+      draft.restage(role, staging_for(factor, factor.dtype, factor.shape, axes));
+    }
+  }
+  if (draft.core().out.rank() <= 3) return;
+  if (with_merged_batches(draft.core()).out.rank() > 3) redirect_densely(draft);
+  draft.reinterpret(with_merged_batches(draft.core()));
+}
+
+class ChangeLayout final : public Restatement {
+ public:
+  [[nodiscard]] FamilyInfo info() const override {
+    return {"layout", 1, "moves a convolution's channels, or transposes a GEMM's factors and flattens its batches"};
+  }
+
+  [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
+    if (problem.is_packed()) return {};
+    if (problem.op == Op::conv) return conv_variants(problem);
+    std::vector<std::string> variants;
+    if (problem.out.rank() > 3) variants.emplace_back("one batch");
+    if (!problem.a().runs_along(-1) || !problem.b().runs_along(-2)) variants.emplace_back("along k");
+    return variants;
+  }
+
+  void apply(Draft& draft, const std::string& variant) const override {
+    if (draft.core().op == Op::conv) {
+      rearrange_conv(draft, variant);
+    } else {
+      rearrange_gemm(draft, variant == "along k");
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Restatement> make_layout() { return std::make_unique<ChangeLayout>(); }
+
+}  // namespace fkq

@@ -1,0 +1,73 @@
+// What everything above `kernels/cpu` and `kernels/cuda` knows of a device.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "kernels/element/comparison.h"
+#include "kernels/element/fill.h"
+#include "kernels/plan/choice.h"
+#include "kernels/plan/floor.h"
+
+namespace fkq {
+
+class Registry;
+
+/// Every allocation starts on such a boundary, and so does every slot within a workspace.
+inline constexpr std::int64_t kBufferAlignment = 256;
+
+/// Device memory. It must not outlive the stream that allocated it, and is freed in that stream's order.
+using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
+
+/// Enqueues again what was recorded, at no launch cost per kernel.
+using Recording = std::function<void()>;
+
+/// An ordered queue of work with library handles of its own. It serves one thread at a time.
+/// After `Code::device_fault` from any call, the process must not use the device again.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Fails with `Code::out_of_memory`.
+  virtual Buffer allocate(std::int64_t bytes) = 0;
+  /// The host memory is free for other use once these return.
+  virtual void upload(void* to, const void* from, std::int64_t bytes) = 0;
+  virtual void download(void* to, const void* from, std::int64_t bytes) = 0;
+  virtual void set_bytes(void* to, std::uint8_t value, std::int64_t bytes) = 0;
+  virtual void fill(const Fill& fill) = 0;
+  virtual Verdict compare(const Comparison& comparison) = 0;
+  virtual void wait() = 0;
+
+  /// Waits for what `enqueue` puts on this stream, and returns the microseconds that the device took over it.
+  virtual double time(const std::function<void()>& enqueue) = 0;
+  /// Whatever `enqueue` refers to must outlive the recording.
+  virtual Recording record(std::function<void()> enqueue) = 0;
+  /// Empties the device's cache. It also keeps the device busy while the host enqueues what follows.
+  virtual void evict_cache() = 0;
+};
+
+/// What may be disturbing measurements right now.
+struct Conditions {
+  bool throttled = false;
+  /// Processes that hold the device open, fkq's own included.
+  int processes = 0;
+  /// The recent share of time in which any kernel ran.
+  double utilisation = 0;
+};
+
+/// Thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const Environment& environment() const = 0;
+  [[nodiscard]] virtual const Rates& rates() const = 0;
+  [[nodiscard]] virtual const Registry& registry() const = 0;
+  [[nodiscard]] virtual std::int64_t memory_bytes() const = 0;
+  [[nodiscard]] virtual Conditions conditions() const = 0;
+  virtual std::unique_ptr<Stream> make_stream() = 0;
+  /// Loads the libraries that the first job would otherwise wait for.
+  virtual void warm_up() {}
+};
+
+}  // namespace fkq

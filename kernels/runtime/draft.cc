@@ -1,0 +1,207 @@
+#include "kernels/runtime/draft.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "kernels/runtime/device.h"
+
+namespace fkq {
+namespace {
+
+using Space = Binding::Space;
+
+Step copy_step(const Operand& from, const Binding& source, const Operand& to, const Binding& target) {
+  Step step{.problem = {.op = Op::map, .inputs = {from}, .out = to}, .inputs = {source}, .outputs = {target}};
+  step.prepares = from.constant;
+  return step;
+}
+
+/// A map writes one tensor, so one with a split output becomes a map for each part. `whole` says how it is cut.
+void append_parts(const Step& step, Problem whole, std::vector<Step>& steps) {
+  whole.out = step.problem.out;
+  const int axis = whole.channel_axis();
+  std::size_t slot = 0;
+  for (const auto& [operand, first_channel] : output_parts(whole)) {
+    Step part = step;
+    part.problem.split.clear();
+    part.problem.out = operand;
+    part.outputs = {step.outputs[slot++]};
+    for (int role = 0; role < kRoleCount; ++role) {
+      auto& input = part.problem.inputs[role];
+      if (!input) continue;
+      const std::int64_t skipped = first_channel * input->strides[axis];
+      part.inputs[role].offset += skipped * size_of(input->dtype);
+      input->alignment = alignment_at(*input, skipped);
+      input = cropped(*input, operand.shape);
+    }
+    steps.push_back(std::move(part));
+  }
+}
+
+}  // namespace
+
+DType product_dtype(const Problem& problem) {
+  const DType a = problem.a().dtype;
+  const DType b = problem.b().dtype;
+  const DType out = problem.out.dtype;
+  if (a == DType::int8 && b == DType::int8) return DType::int32;
+  if (a == DType::fp64 || b == DType::fp64 || out == DType::fp64) return DType::fp64;
+  const DType factor = a == DType::int8 ? b : a;
+  // cuDNN fixes alpha when a plan is built, so a convolution applies it afterwards, and fp16 might overflow first.
+  const bool scales_later = problem.has_scales() || (problem.op == Op::conv && problem.scaled && out == DType::fp16);
+  return is_half(out) && (factor == out || is_fp8(factor)) && !scales_later ? out : DType::fp32;
+}
+
+bool follows_first_axis(const Problem& problem, int role) {
+  return role != kB || (problem.op == Op::gemm && problem.out.rank() > 2);
+}
+
+Draft::Draft(const Problem& problem) : whole_(problem), core_{.problem = problem} {
+  for (int role = 0; role < kRoleCount; ++role) core_.inputs[role] = {Space::input, role};
+  for (int part = 0; part < std::ssize(output_parts(problem)); ++part) core_.outputs.push_back({Space::output, part});
+}
+
+Binding Draft::add_scratch(const Operand& operand) {
+  scratch_.push_back({operand.bytes(), operand.constant});
+  return {Space::scratch, static_cast<int>(scratch_.size()) - 1};
+}
+
+void Draft::gather(Role role, const Operand& from, Operand to, const Spatial& padding) {
+  to.constant = from.constant;
+  const Binding target = add_scratch(to);
+  before_.push_back(copy_step(from, core_.inputs[role], distinct(to), target));
+  before_.back().problem.padding = padding;
+  core_.inputs[role] = target;
+  core_.problem.inputs[role] = std::move(to);
+  staging_[role].reset();
+}
+
+void Draft::restage(Role role, const Operand& staged) {
+  auto& input = *core_.problem.inputs[role];
+  if (!staging_[role]) {
+    gather(role, Operand(input), staged);
+    staging_[role] = before_.size() - 1;
+    return;
+  }
+  const bool constant = input.constant;
+  input = staged;
+  input.constant = constant;
+  before_[*staging_[role]].problem.out = distinct(input);
+  scratch_[core_.inputs[role].slot].bytes = input.bytes();
+}
+
+void Draft::scatter(const Operand& from, const Operand& to) {
+  const Binding source = add_scratch(from);
+  after_.insert(after_.begin(), copy_step(from, source, to, core_.outputs.front()));
+  core_.outputs = {source};
+  redirected_ = false;
+}
+
+void Draft::move_epilogue_after(const Operand& staged, const Binding& binding) {
+  Problem& core = core_.problem;
+  Step finish = copy_step(staged, binding, core.out, {});
+  finish.outputs = std::exchange(core_.outputs, {binding});
+  for (int role = kAddend; role < kRoleCount; ++role) {
+    finish.problem.inputs[role] = std::exchange(core.inputs[role], std::nullopt);
+    finish.inputs[role] = core_.inputs[role];
+  }
+  finish.problem.activation = std::exchange(core.activation, Activation::identity);
+  finish.problem.split = std::exchange(core.split, {});
+  if (core.op == Op::conv || staged.dtype == DType::int32) finish.problem.scaled = std::exchange(core.scaled, false);
+  after_.insert(after_.begin(), std::move(finish));
+}
+
+void Draft::redirect(const Dims& shape, const Dims& strides) {
+  const Operand staged{.dtype = product_dtype(core()), .shape = shape, .strides = strides};
+  if (!std::exchange(redirected_, true)) move_epilogue_after(staged, add_scratch(staged));
+  Problem& finish = after_.front().problem;
+  finish.inputs[kA] = cropped(staged, finish.out.shape);
+  scratch_[core_.outputs.front().slot].bytes = staged.bytes();
+  core_.problem.out = staged;
+}
+
+void Draft::redirect_in_place() {
+  move_epilogue_after(core().out, Binding(core_.outputs.front()));
+  redirected_ = false;
+}
+
+void Draft::reinterpret(Problem problem) {
+  core_.problem = std::move(problem);
+  staging_ = {};
+  redirected_ = false;
+}
+
+void Draft::repeat(Problem piece, const Dims& starts) {
+  reinterpret(std::move(piece));
+  starts_ = starts;
+}
+
+std::int64_t Draft::bytes_per_row(const Binding& binding) const {
+  if (binding.space == Space::output) {
+    return output_parts(whole_)[binding.slot].operand.strides[0] * size_of(whole_.out.dtype);
+  }
+  if (binding.space == Space::scratch || !follows_first_axis(whole_, binding.slot)) return 0;
+  const auto& input = whole_.inputs[binding.slot];
+  return input ? input->strides[0] * size_of(input->dtype) : 0;
+}
+
+std::vector<Step> Draft::steps() const {
+  std::vector<Step> once = before_;
+  once.push_back(core_);
+  for (const Step& step : after_) {
+    if (step.problem.split.empty()) {
+      once.push_back(step);
+    } else {
+      append_parts(step, whole_, once);
+    }
+  }
+  std::vector<Step> steps;
+  for (const std::int64_t start : starts_) {
+    for (Step step : once) {
+      for (Binding& binding : step.inputs) binding.offset += start * bytes_per_row(binding);
+      for (Binding& binding : step.outputs) binding.offset += start * bytes_per_row(binding);
+      steps.push_back(std::move(step));
+    }
+  }
+  return steps;
+}
+
+std::int64_t Draft::scratch_bytes() const {
+  std::int64_t total = 0;
+  for (const Scratch& one : scratch_) total += round_up(one.bytes, kBufferAlignment);
+  return total;
+}
+
+std::optional<Problem> Draft::kernel_problem() const {
+  Problem problem = core();
+  if (problem.workspace_limit && (*problem.workspace_limit -= scratch_bytes()) < 0) return std::nullopt;
+  return problem;
+}
+
+double Draft::copies_us(const Rates& rates) const {
+  double total = 0;
+  for (const auto* steps : {&before_, &after_}) {
+    for (const Step& step : *steps) total += step.prepares ? 0 : floor_us(step.problem, rates);
+  }
+  return total;
+}
+
+std::string Draft::finish() const {
+  std::vector<std::string> passes;
+  const Operand* written = &core().out;
+  for (const Step& step : after_) {
+    const Problem& map = step.problem;
+    std::vector<std::string_view> words;
+    if (product(written->shape) > product(map.a().shape)) words.emplace_back("crop");
+    if (map.has_epilogue() || map.scaled) words.emplace_back("epilogue");
+    if (!map.split.empty()) words.emplace_back("split");
+    if (words.empty()) words.emplace_back(map.a().dtype != map.out.dtype ? "convert" : "rearrange");
+    passes.push_back(fmt::to_string(fmt::join(words, "+")));
+    written = &map.out;
+  }
+  return fmt::to_string(fmt::join(passes, " > "));
+}
+
+}  // namespace fkq

@@ -1,0 +1,80 @@
+// A plan's steps in the making.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/plan/floor.h"
+#include "kernels/plan/plan.h"
+
+namespace fkq {
+
+/// Starts as one step, the core, which is the whole problem. Restatements put copies before and after it, and leave
+/// it a problem that some kernel solves faster. Where one asks for a copy of a copy, the two become one.
+class Draft {
+ public:
+  struct Scratch {
+    std::int64_t bytes = 0;
+    /// Filled by `prepare`.
+    bool prepared = false;
+  };
+
+  explicit Draft(const Problem& problem);
+
+  [[nodiscard]] const Problem& core() const { return core_.problem; }
+
+  /// Makes the core read a copy of an input, laid out as `staged`: converted, and extended with zeros.
+  void restage(Role role, const Operand& staged);
+  /// Makes the core write its bare product to scratch laid out as `shape` and `strides`. One pass after it then crops,
+  /// rearranges, splits and applies the epilogue.
+  void redirect(const Dims& shape, const Dims& strides);
+  /// Like `redirect`, but with the output itself as scratch. It must be of `product_dtype`.
+  void redirect_in_place();
+
+  /// Copies `from`, a view of an input's present memory, into new scratch, which becomes that input.
+  void gather(Role role, const Operand& from, Operand to, const Spatial& padding = {});
+  /// Gives the core new scratch as output. After the core, `from`, a view of that scratch, is copied to `to`, a view
+  /// of the output's former memory.
+  void scatter(const Operand& from, const Operand& to);
+  /// Replaces the core by a problem over the same memory.
+  void reinterpret(Problem problem);
+  /// Replaces the core by `piece`, and runs all steps once for each of `starts` along the output's first axis.
+  /// Comes before any copy.
+  void repeat(Problem piece, const Dims& starts);
+
+  /// The core as a kernel family should see it: with what the copies leave of the workspace limit.
+  /// Nothing if the copies alone exceed it.
+  [[nodiscard]] std::optional<Problem> kernel_problem() const;
+  [[nodiscard]] std::vector<Step> steps() const;
+  [[nodiscard]] const std::vector<Scratch>& scratch() const { return scratch_; }
+  [[nodiscard]] std::int64_t scratch_bytes() const;
+  [[nodiscard]] int repeats() const { return static_cast<int>(starts_.size()); }
+  /// The time of one repeat's copies, at memory speed.
+  [[nodiscard]] double copies_us(const Rates& rates) const;
+  /// See `Plan::finish`.
+  [[nodiscard]] std::string finish() const;
+
+ private:
+  Binding add_scratch(const Operand& operand);
+  void move_epilogue_after(const Operand& staged, const Binding& binding);
+  [[nodiscard]] std::int64_t bytes_per_row(const Binding& binding) const;
+
+  Problem whole_;
+  Step core_;
+  std::vector<Step> before_;
+  std::vector<Step> after_;
+  std::vector<Scratch> scratch_;
+  Dims starts_{0};
+  /// For a and b, the step in `before_` whose output the core reads as it is.
+  std::array<std::optional<std::size_t>, 2> staging_;
+  /// Whether the first of `after_` reads the core's output as it is.
+  bool redirected_ = false;
+};
+
+/// The type in which a bare product can wait for its epilogue without overflowing or losing more than the output will.
+DType product_dtype(const Problem& problem);
+
+/// Whether an input is cut along with the output's first axis. Weights are not, unless they have a batch axis.
+bool follows_first_axis(const Problem& problem, int role);
+
+}  // namespace fkq

@@ -1,0 +1,71 @@
+#include "kernels/tune/routes.h"
+
+#include <algorithm>
+
+#include "kernels/runtime/draft.h"
+
+namespace fkq {
+namespace {
+
+struct Branch {
+  Draft draft;
+  Plan plan;
+};
+
+std::vector<Branch> branches_for(const Registry& registry, const Problem& problem) {
+  std::vector<Branch> branches = {{Draft(problem), {}}};
+  if (problem.is_empty()) return branches;
+  for (const auto& restatement : registry.restatements()) {
+    const std::size_t earlier = branches.size();
+    for (std::size_t parent = 0; parent < earlier; ++parent) {
+      auto variants = restatement->variants(branches[parent].draft.core());
+      variants.erase(std::ranges::unique(variants).begin(), variants.end());
+      for (const std::string& variant : variants) {
+        Branch branch = branches[parent];
+        restatement->apply(branch.draft, variant);
+        branch.plan.restatements.push_back({restatement->info().name, variant});
+        branch.plan.finish = branch.draft.finish();
+        branches.push_back(std::move(branch));
+      }
+    }
+  }
+  return branches;
+}
+
+}  // namespace
+
+Plan Route::with(Settings settings) const {
+  Plan complete = plan;
+  complete.kernel.settings = std::move(settings);
+  return complete;
+}
+
+std::vector<Route> routes_for(const Device& device, const Problem& problem) {
+  // A copy whose source is still in the cache can beat memory speed, by about this much.
+  constexpr double kLuckyCopies = 0.5;
+  const Rates& rates = device.rates();
+  std::vector<Route> routes;
+  for (const auto& [draft, restated] : branches_for(device.registry(), problem)) {
+    const auto core = draft.kernel_problem();
+    if (!core) continue;
+    for (const auto& family : device.registry().kernels()) {
+      Plan plan = restated;
+      plan.kernel.family = family->info().name;
+      if (!problem.family.empty() && !plan.uses(problem.family)) continue;
+      // `direct` solves anything, so it gains nothing from a restatement that the job did not ask for.
+      const bool is_direct = plan.kernel.family == kDirectFamily;
+      const bool is_asked_for = !problem.family.empty() && problem.family != kDirectFamily;
+      if (is_direct ? !plan.restatements.empty() && !is_asked_for : core->is_empty() || core->is_packed()) continue;
+      const auto estimate = family->estimate_us(*core, rates);
+      if (!estimate) continue;
+      const double copies = draft.copies_us(rates);
+      const double least = std::min(*estimate, floor_us(*core, rates)) - rates.launch_us;
+      routes.push_back({std::move(plan), family.get(), *core, draft.repeats() * (copies + *estimate),
+                        draft.repeats() * (kLuckyCopies * copies + least)});
+    }
+  }
+  std::ranges::stable_sort(routes, {}, &Route::estimate_us);
+  return routes;
+}
+
+}  // namespace fkq

@@ -1,0 +1,293 @@
+#include "kernels/tune/search.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <ctime>
+#include <deque>
+
+#include "kernels/problem/error.h"
+#include "kernels/runtime/built_plan.h"
+#include "kernels/tune/check.h"
+#include "kernels/tune/finals.h"
+#include "kernels/tune/routes.h"
+#include "kernels/tune/select.h"
+#include "kernels/tune/stopwatch.h"
+
+namespace fkq {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Budget {
+  /// No new candidate starts after this. The first few of each promising route get `kOvertime` times as long.
+  double seconds;
+  /// A route is dropped if its estimate, or later its best time, is this many times the best so far.
+  double hopeless_estimate;
+  double hopeless_time;
+  std::size_t finalists;
+  int rounds;
+};
+
+constexpr Budget kQuick = {.seconds = 0.35, .hopeless_estimate = 4, .hopeless_time = 1.5, .finalists = 5, .rounds = 7};
+constexpr Budget kDeep = {.seconds = 20, .hopeless_estimate = 20, .hopeless_time = 3, .finalists = 10, .rounds = 15};
+constexpr double kOvertime = 8;
+constexpr std::size_t kOpeningKernels = 2;
+
+/// A series aims at this much device time, within a number of launches that is quick to record.
+struct SeriesSize {
+  double microseconds;
+  int most_launches;
+
+  [[nodiscard]] int launches(double each_us) const {
+    return static_cast<int>(std::clamp<double>(std::ceil(microseconds / std::max(each_us, 0.1)), 1, most_launches));
+  }
+};
+
+constexpr SeriesSize kScreening = {.microseconds = 150, .most_launches = 8};
+constexpr SeriesSize kFinal = {.microseconds = 1000, .most_launches = 32};
+
+struct Entry {
+  Plan plan;
+  const Route* route = nullptr;
+  Candidate evidence;
+  /// Null once rejected.
+  std::unique_ptr<BuiltPlan> built;
+  bool varied = false;
+
+  [[nodiscard]] double time_us() const { return built ? evidence.time_us.value_or(INFINITY) : INFINITY; }
+};
+
+class Search {
+ public:
+  Search(const Device& device, Stream& stream, const SearchRequest& request, const Announce& announce)
+      : device_(device),
+        stream_(stream),
+        request_(request),
+        announce_(announce),
+        problem_(request.problem),
+        budget_(request.effort == Tune::exhaustive ? kDeep : kQuick),
+        routes_(routes_for(device, problem_)),
+        stopwatch_(stream, problem_, Stopwatch::sets_to_outgrow_cache(problem_, device.rates())),
+        check_(device, stream, problem_, stopwatch_.first_set()) {}
+
+  Tuning run() {
+    Entry& by_rule = pick_by_rule();
+    Choice choice;
+    if (request_.effort != Tune::off && !problem_.deterministic) choice.effort = std::max(request_.effort, Tune::now);
+    const Entry* winner = &by_rule;
+    if (choice.searched()) {
+      screen(by_rule);
+      explore();
+      refine();
+      winner = &decide(by_rule, choice);
+    }
+    return conclude(*winner, std::move(choice));
+  }
+
+ private:
+  [[nodiscard]] double seconds_spent() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  [[nodiscard]] bool has_time(double times = 1) const { return seconds_spent() < budget_.seconds * times; }
+
+  [[nodiscard]] double best_us(const Route* route = nullptr) const {
+    double best = INFINITY;
+    for (const Entry& entry : entries_) {
+      if (route == nullptr || entry.route == route) best = std::min(best, entry.time_us());
+    }
+    return best;
+  }
+
+  void take_turn(const std::string& candidate, bool is_timed = true) {
+    const auto asked = Clock::now();
+    if (announce_) announce_(candidate, is_timed);
+    start_ += Clock::now() - asked;
+  }
+
+  /// Runs `action`, and turns a failure into the entry's rejection unless it is not the candidate's alone.
+  void guarded(Entry& entry, const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      if (error.code() == Code::device_fault) throw;
+      // What a deterministic job runs must not depend on how much memory happens to be free.
+      if (error.code() == Code::out_of_memory && problem_.deterministic) throw;
+      stream_.wait();
+      entry.evidence.rejected = error.what();
+      entry.built.reset();
+    }
+  }
+
+  /// Builds and checks a plan. Null if it was tried before or is rejected.
+  Entry* admit(const Route* route, Plan plan) {
+    const std::string name = describe(plan);
+    if (std::ranges::count(entries_, name, [](const Entry& entry) { return entry.evidence.plan; }) > 0) return nullptr;
+    Entry& entry = entries_.emplace_back(Entry{std::move(plan), route, {.plan = name}});
+    if (const auto ban = std::ranges::find(request_.banned, name, &Candidate::plan); ban != request_.banned.end()) {
+      entry.evidence = *ban;
+      return nullptr;
+    }
+    take_turn(name, false);
+    guarded(entry, [&] {
+      entry.built = std::make_unique<BuiltPlan>(device_, stream_, problem_, entry.plan);
+      entry.evidence.workspace = entry.built->workspace_bytes() + entry.built->prepared_bytes();
+      entry.evidence.error = check_.require_right(*entry.built);
+    });
+    return entry.built ? &entry : nullptr;
+  }
+
+  Entry& pick_by_rule() {
+    if (Entry* hinted = request_.hint && !problem_.deterministic ? admit(nullptr, *request_.hint) : nullptr) {
+      return *hinted;
+    }
+    for (const Route& route : routes_) {
+      for (Settings& settings : route.family->propose(stream_, route.kernel_problem, Tune::off)) {
+        if (Entry* entry = admit(&route, route.with(std::move(settings)))) return *entry;
+      }
+    }
+    const std::string subject = problem_.family.empty() ? "fkq" : "family " + problem_.family;
+    if (entries_.empty()) fail(Code::unsupported, "{} has no plan for {}", subject, describe(problem_));
+    const Candidate& first = entries_.front().evidence;
+    fail(Code::unsupported, "{} has no plan that works for {}; {} was rejected: {}", subject, describe(problem_),
+         first.plan, first.rejected);
+  }
+
+  void screen(Entry& entry) {
+    take_turn(entry.evidence.plan);
+    guarded(entry, [&] {
+      const double best = best_us();
+      const double guess = std::isfinite(best) ? best : floor_us(problem_, device_.rates());
+      const auto series = stopwatch_.series(*entry.built, kScreening.launches(guess));
+      // The first replay of a recording also sets it up, so a candidate that is anywhere near gets two more.
+      double time = series.sample();
+      if (time < 2 * best + kScreening.microseconds) time = std::min({time, series.sample(), series.sample()});
+      entry.evidence.time_us = time;
+    });
+  }
+
+  void race(const Route& route, Settings settings) {
+    if (Entry* entry = admit(&route, route.with(std::move(settings)))) screen(*entry);
+  }
+
+  /// Gives every route that could win a few kernels, then the routes that did well the rest of theirs.
+  void explore() {
+    std::vector<std::pair<const Route*, std::vector<Settings>>> opened;
+    for (const Route& route : routes_) {
+      const double best = best_us();
+      if (route.bound_us > best || route.estimate_us > budget_.hopeless_estimate * best || !has_time(kOvertime))
+        continue;
+      auto& proposals =
+          opened.emplace_back(&route, route.family->propose(stream_, route.kernel_problem, request_.effort)).second;
+      for (std::size_t i = 0; i < proposals.size() && has_time(kOvertime); ++i) {
+        // Rejected kernels do not use up the opening.
+        if (i >= kOpeningKernels && (std::isfinite(best_us(&route)) || !has_time())) break;
+        race(route, proposals[i]);
+      }
+    }
+    std::ranges::stable_sort(opened, {}, [&](const auto& one) { return best_us(one.first); });
+    for (auto& [route, proposals] : opened) {
+      for (Settings& settings : proposals) {
+        if (has_time() && best_us(route) < budget_.hopeless_time * best_us()) race(*route, std::move(settings));
+      }
+    }
+  }
+
+  /// Tries the neighbours of the fastest candidates, for as long as that finds new ones.
+  void refine() {
+    constexpr double kWorthVarying = 1.15;
+    while (has_time()) {
+      Entry& good = *std::ranges::min_element(entries_, {}, [](const Entry& entry) {
+        return entry.varied || entry.route == nullptr ? INFINITY : entry.time_us();
+      });
+      if (good.varied || good.route == nullptr || !(good.time_us() <= kWorthVarying * best_us())) return;
+      good.varied = true;
+      const Route& route = *good.route;
+      for (Settings& settings :
+           route.family->vary(stream_, route.kernel_problem, good.plan.kernel.settings, request_.effort)) {
+        if (has_time()) race(route, std::move(settings));
+      }
+    }
+  }
+
+  /// The default, then the fastest others that screening cannot tell from the best.
+  std::vector<Entry*> shortlist(Entry& by_rule) {
+    constexpr double kScreeningError = 1.2;
+    std::vector<Entry*> others;
+    for (Entry& entry : entries_) {
+      if (&entry != &by_rule && entry.built && entry.time_us() <= kScreeningError * best_us()) others.push_back(&entry);
+    }
+    std::ranges::stable_sort(others, {}, &Entry::time_us);
+    others.resize(std::min(others.size(), budget_.finalists));
+    if (by_rule.built) others.insert(others.begin(), &by_rule);
+    return others;
+  }
+
+  const Entry& decide(Entry& by_rule, Choice& choice) {
+    std::vector<Entry*> entries;
+    std::vector<std::function<double()>> samplers;
+    double round_us = 0;
+    for (Entry* entry : shortlist(by_rule)) {
+      take_turn(entry->evidence.plan);
+      guarded(*entry, [&] {
+        const int launches = kFinal.launches(entry->time_us());
+        const auto series = std::make_shared<Stopwatch::Series>(stopwatch_.series(*entry->built, launches));
+        series->replay();
+        stream_.wait();
+        samplers.emplace_back([this, series, entry] { return take_turn(entry->evidence.plan), series->sample(); });
+        entries.push_back(entry);
+        round_us += launches * entry->time_us();
+      });
+    }
+    if (entries.empty()) fail(Code::out_of_memory, "no plan could be timed: {}", by_rule.evidence.rejected);
+
+    const int rounds = static_cast<int>(std::clamp<double>(budget_.seconds * 1e6 / round_us, 3, budget_.rounds));
+    const Finals finals = run_finals(samplers, rounds, [&] { return device_.conditions(); }, request_.own_processes);
+    std::vector<Finalist> finalists;
+    for (Entry* entry : entries) {
+      const Finalist& result =
+          finalists.emplace_back(summarise(finals.samples[finalists.size()], entry->evidence.workspace));
+      entry->evidence.time_us = result.median_us;
+      entry->evidence.spread = result.spread;
+    }
+    const std::size_t winner = select_winner(finalists);
+    choice.time_us = finalists[winner].median_us;
+    choice.default_us = finalists.front().median_us;
+    choice.noisy = finals.noisy;
+    return *entries[winner];
+  }
+
+  [[nodiscard]] Tuning conclude(const Entry& winner, Choice choice) const {
+    choice.plan = winner.plan;
+    choice.plan.kernel.compiled = winner.built->compiled();
+    for (const FamilyInfo& family : device_.registry().families()) {
+      const bool copies = family.name == kMapFamily && !choice.plan.restatements.empty();
+      if (copies || choice.plan.uses(family.name)) choice.versions.push_back({family.name, family.version});
+    }
+    if (!choice.searched()) choice.versions.push_back({std::string(kRuleName), kRuleVersion});
+    choice.floor_us = floor_us(problem_, device_.rates());
+    choice.seconds_spent = seconds_spent();
+    choice.chosen_at = std::time(nullptr);
+    Tuning tuning{std::move(choice)};
+    for (const Entry& entry : entries_) tuning.evidence.push_back(entry.evidence);
+    return tuning;
+  }
+
+  Clock::time_point start_ = Clock::now();
+  const Device& device_;
+  Stream& stream_;
+  const SearchRequest& request_;
+  const Announce& announce_;
+  const Problem& problem_;
+  const Budget& budget_;
+  std::vector<Route> routes_;
+  Stopwatch stopwatch_;
+  Check check_;
+  std::deque<Entry> entries_;
+};
+
+}  // namespace
+
+Tuning search(const Device& device, Stream& stream, const SearchRequest& request, const Announce& announce) {
+  return Search(device, stream, request, announce).run();
+}
+
+}  // namespace fkq

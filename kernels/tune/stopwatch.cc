@@ -1,0 +1,42 @@
+#include "kernels/tune/stopwatch.h"
+
+#include <algorithm>
+
+namespace fkq {
+
+double Stopwatch::Series::sample() const {
+  stream_->evict_cache();
+  return stream_->time(recording_) / launches_;
+}
+
+Stopwatch::Stopwatch(Stream& stream, Problem problem, int most_sets)
+    : stream_(stream), problem_(std::move(problem)), most_sets_(most_sets) {
+  sets_.emplace_back(stream_, problem_, 0);
+}
+
+int Stopwatch::sets_to_outgrow_cache(const Problem& problem, const Rates& rates) {
+  const std::int64_t sets = ceil_div(2 * rates.cache_bytes, std::max<std::int64_t>(problem.bytes(), 1));
+  return static_cast<int>(std::max<std::int64_t>(sets, 1));
+}
+
+Stopwatch::Series Stopwatch::series(const Kernel& kernel, int launches) {
+  Series series;
+  series.stream_ = &stream_;
+  series.launches_ = launches;
+  void* const workspace = series.memory_.emplace_back(stream_.allocate(kernel.workspace_bytes())).get();
+  std::vector<Arguments> rotation;
+  for (int set = 0; set < std::min(launches, most_sets_); ++set) {
+    if (set == std::ssize(sets_)) sets_.emplace_back(stream_, problem_, set);
+    Arguments& arguments = rotation.emplace_back(sets_[set].arguments());
+    arguments.workspace = workspace;
+    arguments.prepared = series.memory_.emplace_back(stream_.allocate(kernel.prepared_bytes())).get();
+    arguments.scalars.clip = 1;
+    kernel.prepare(stream_, arguments);
+  }
+  series.recording_ = stream_.record([&stream = stream_, &kernel, rotation, launches] {
+    for (int launch = 0; launch < launches; ++launch) kernel.launch(stream, rotation[launch % rotation.size()]);
+  });
+  return series;
+}
+
+}  // namespace fkq

@@ -1,0 +1,31 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the libraries under test, so optimising them would only slow the build.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+fkq_library(fkq_test_support support fkq_tune GTest::gmock)
+
+file(GLOB sources CONFIGURE_DEPENDS kernels/*.cc store/*.cc daemon/*.cc cli/*.cc)
+add_executable(fkq-tests ${sources})
+target_link_libraries(fkq-tests PRIVATE fkq_test_support fkq_cpu fkq_daemon fkq_files ${RAPIDCHECK_LIBRARY} GTest::gmock_main)
+gtest_discover_tests(fkq-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+
+if(FKQ_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS gpu/*.cc)
+  add_executable(fkq-gpu-tests ${sources})
+  target_link_libraries(fkq-gpu-tests PRIVATE fkq_test_support fkq_cuda GTest::gmock_main)
+  gtest_discover_tests(fkq-gpu-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX gpu.)
+
+  add_executable(fkq-time-plans bench/time_plans.cc)
+  target_link_libraries(fkq-time-plans PRIVATE fkq_tune fkq_cuda)
+endif()
+
+file(GLOB scripts CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(script ${scripts})
+  cmake_path(GET script STEM name)
+  add_test(NAME e2e.${name} COMMAND ${Python3_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${script})
+  set_tests_properties(e2e.${name} PROPERTIES ENVIRONMENT FKQ_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} TIMEOUT 900)
+endforeach()

@@ -1,0 +1,196 @@
+#!/usr/bin/env python3
+"""Time fkq beside PyTorch on one GPU, in one run. docs/performance.md gives the method."""
+
+import argparse
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+SUITES = ("awkward", "cnn_nchw", "cnn_nhwc", "deepbench", "transformer")
+LAUNCH_US = 2
+SUSPECT = 0.93
+COMPILE_EVERY = 16
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Case:
+    suite: str
+    job: Json
+    # What `fkq tunings list` says of the problem, by tune mode.
+    records: dict[str, Json] = field(default_factory=dict)
+    # Microseconds, by fkq's tune mode or PyTorch's mode. "floor" is the card's.
+    us: dict[str, float] = field(default_factory=dict)
+
+    def speedup(self, mode: str = "now", peers: tuple[str, ...] = ("default", "search")) -> float:
+        return min(self.us[peer] for peer in peers) / self.us[mode]
+
+
+def say(text: str) -> None:
+    print(f"[{time.strftime('%X')}] {text}", file=sys.stderr, flush=True)
+
+
+def output_of(command: list[str | Path], lines: list[Json] | None = None) -> list[Any]:
+    text = "".join(json.dumps(line) + "\n" for line in lines or [])
+    run = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=False)
+    if run.returncode != 0:
+        failures = [line for line in run.stdout.splitlines() if '"error"' in line]
+        sys.exit("\n".join([f"{command[0]} exited with status {run.returncode}", *failures]))
+    return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+class Daemon:
+    def __init__(self, programs: Path, state: Path) -> None:
+        self.programs, self.state, self.socket = programs, state, state / "fkqd.sock"
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        command: list[str | Path] = [self.programs / "fkqd", "--devices", "cuda:0", "--socket", self.socket]
+        with (self.state / "fkqd.log").open("a") as log:
+            process = subprocess.Popen([*command, "--state-dir", self.state], stderr=log)
+        try:
+            while not self.socket.exists():
+                if process.poll() is not None:
+                    sys.exit((self.state / "fkqd.log").read_text())
+                time.sleep(0.005)
+            yield
+        finally:
+            process.terminate()
+            process.wait()
+
+    def ask(self, *words: str, lines: list[Json] | None = None) -> list[Json]:
+        return output_of([self.programs / "fkq", "--socket", self.socket, "--json", *words], lines)
+
+    def submit(self, cases: list[Case], tune: str) -> list[Json]:
+        return self.ask("submit", "-", lines=[case.job | {"tune": tune} for case in cases])
+
+
+def choose_plans(daemon: Daemon, cases: list[Case]) -> None:
+    with daemon.running():
+        for tune in ("off", "now"):
+            say(f"fkq: {len(cases)} jobs with tune {tune}")
+            results = daemon.submit(cases, tune)
+            records = {record["key"]: record for record in daemon.ask("tunings", "list") if record["in_use"]}
+            for case, result in zip(cases, results, strict=True):
+                case.records[tune] = records[result["key"]]
+        for case in cases:
+            shown = daemon.ask("tunings", "show", case.records["now"]["key"])
+            case.records["now"] = next(record for record in shown if record["in_use"])
+
+
+def restart(daemon: Daemon, cases: list[Case]) -> list[str]:
+    """Run the jobs again on a new daemon, and return what there is to say about it."""
+    resnet = [case for case in cases if case.suite == "cnn_nhwc" and case.job["name"].startswith("resnet50")]
+    lines, started = [], time.monotonic()
+    with daemon.running():
+        if resnet:
+            daemon.submit(resnet, "now")
+            lines.append(f"After a restart, {len(resnet)} ResNet-50 jobs took {time.monotonic() - started:.2f} s in all.")
+        stored = sum(result["source"] == "stored" for result in daemon.submit(cases, "now"))
+        searches = daemon.ask("status")[0]["searches"]
+    return [*lines, f"After a restart, {stored} of {len(cases)} jobs said stored, and {searches} searches ran."]
+
+
+def time_fkq(programs: Path, cases: list[Case], tune: str) -> None:
+    say(f"fkq: timing {len(cases)} plans of tune {tune}")
+    times = output_of([programs / "fkq-time-plans"], [case.records[tune] for case in cases])
+    for case, us in zip(cases, times, strict=True):
+        case.us[tune] = us
+
+
+def time_pytorch(cases: list[Case], mode: str) -> None:
+    say(f"PyTorch: {len(cases)} jobs in mode {mode}")
+    rows = output_of([sys.executable, HERE / "torch_baseline.py", "--mode", mode, "/dev/stdin"], [case.job for case in cases])
+    for case, row in zip(cases, rows, strict=True):
+        case.us |= {mode: row["us"], "floor": row["floor_us"] + LAUNCH_US}
+
+
+def print_jobs(cases: list[Case]) -> None:
+    print(f"{'suite':12}{'job':26}{'PyTorch us':>11}{'fkq us':>10}{'speed':>8}{'floor us':>10}  plan")
+    for case in cases:
+        peer = min(case.us["default"], case.us["search"])
+        figures = f"{peer:11.1f}{case.us['now']:10.1f}{case.speedup():7.2f}x{case.us['floor']:10.1f}"
+        print(f"{case.suite:12}{case.job['name']:26}{figures}  {case.records['now']['choice']}")
+
+
+def print_suites(cases: list[Case]) -> None:
+    groups = {suite: [case for case in cases if case.suite == suite] for suite in dict.fromkeys(case.suite for case in cases)}
+    if "transformer" in groups:
+        groups["  without heads"] = [case for case in groups["transformer"] if "-head-" not in case.job["name"]]
+    print(f"\n{'suite':16}{'jobs':>5}{'tune now':>10}{'tune off':>10}{'worst':>8}{'fkq/floor':>11}{'PyTorch/floor':>15}")
+    for name, group in groups.items():
+        now, off = (statistics.geometric_mean(case.speedup(tune) for case in group) for tune in ("now", "off"))
+        above = statistics.geometric_mean(case.us["now"] / case.us["floor"] for case in group)
+        worst = min(case.speedup() for case in group)
+        print(f"{name:16}{len(group):5}{now:9.3f}x{off:9.3f}x{worst:7.2f}x{above:10.2f}x{above * now:14.2f}x")
+
+
+def measure_again(programs: Path, cases: list[Case]) -> list[str]:
+    """Time the jobs that lost once more, on both sides. The suites' figures keep the first measurement."""
+    again = [Case(case.suite, case.job, case.records) for case in cases if case.speedup() < SUSPECT]
+    if again:
+        time_fkq(programs, again, "now")
+        for mode in ("default", "search"):
+            time_pytorch(again, mode)
+    still = [f"{case.suite}/{case.job['name']} {case.speedup():.2f}x" for case in again if case.speedup() < SUSPECT]
+    return [f"{len(again)} jobs were under {SUSPECT}x; measured again, {len(still)} still are. {', '.join(still)}"]
+
+
+def race_compile(cases: list[Case]) -> list[str]:
+    some = cases[::COMPILE_EVERY]
+    time_pytorch(some, "compile")
+    mean = statistics.geometric_mean(case.speedup(peers=("default", "search", "compile")) for case in some)
+    return [f"On every {COMPILE_EVERY}th job ({len(some)}), fkq is {mean:.3f}x the best of all three PyTorch modes."]
+
+
+def read_suite(name: str) -> list[Case]:
+    path = HERE / "suites" / f"{name}.jsonl" if name in SUITES else Path(name)
+    return [Case(path.stem, json.loads(line)) for line in path.read_text().splitlines()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=SUITES, help="names, or files of jobs (default: all five)")
+    parser.add_argument("--programs", type=Path, default=HERE.parent.parent / "build/bin")
+    parser.add_argument("--compile", action="store_true", help=f"also race torch.compile on every {COMPILE_EVERY}th job")
+    parser.add_argument("--state-dir", type=Path, help="a new folder in which to leave the daemon's state")
+    parser.add_argument("--save", type=Path, help="write every time and candidate there, as JSON Lines")
+    args = parser.parse_args()
+    cases = [case for name in args.suites for case in read_suite(name)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        if args.state_dir:
+            args.state_dir.mkdir(parents=True)
+        daemon = Daemon(args.programs, args.state_dir or Path(folder))
+        choose_plans(daemon, cases)
+        notes = restart(daemon, cases)
+    for tune in ("off", "now"):
+        time_fkq(args.programs, cases, tune)
+    for mode in ("default", "search"):
+        time_pytorch(cases, mode)
+    notes += measure_again(args.programs, cases)
+    if args.compile:
+        notes += race_compile(cases)
+    if args.save:
+        args.save.write_text("".join(json.dumps(asdict(case)) + "\n" for case in cases))
+
+    print_jobs(cases)
+    print_suites(cases)
+    seconds = [case.records["now"]["seconds_spent"] for case in cases]
+    environment = cases[0].records["now"]["environment"]
+    print(f"\nA search took {statistics.median(seconds):.2f} s for the median job, and {max(seconds):.1f} s at most.")
+    print(*notes, f"{environment['model']}; {environment['libraries']}", sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+// Times stored plans afresh, exactly as torch_baseline.py times PyTorch. Reads the lines of `fkq tunings list --json`,
+// and writes a time in microseconds for each.
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "kernels/cuda/cuda_device.h"
+#include "kernels/problem/error.h"
+#include "kernels/problem/job.h"
+#include "kernels/problem/json.h"
+#include "kernels/runtime/built_plan.h"
+#include "kernels/tune/select.h"
+#include "kernels/tune/stopwatch.h"
+
+namespace fkq {
+namespace {
+
+constexpr int kMostOperandSets = 512;
+constexpr double kSampleUs = 2000;
+
+double time_us(const Device& device, Stream& stream, const json::value& record) {
+  const Problem problem = parse_job(record.at("job")).work.problem;
+  const BuiltPlan plan(device, stream, problem, choice_from_json(record).plan);
+  const int sets = std::clamp(Stopwatch::sets_to_outgrow_cache(problem, device.rates()), 2, kMostOperandSets);
+  Stopwatch stopwatch(stream, problem, sets);
+  {
+    const Buffer workspace = stream.allocate(plan.workspace_bytes());
+    Arguments arguments = stopwatch.first_set().arguments();
+    arguments.workspace = workspace.get();
+    plan.launch(stream, arguments);
+  }
+  const auto series = stopwatch.series(plan, sets);
+  const auto replay_us = [&](int replays) {
+    return stream.time([&] {
+      for (int replay = 0; replay < replays; ++replay) series.replay();
+    });
+  };
+  const double once = replay_us(1);
+  const int replays = static_cast<int>(std::ceil(kSampleUs / once));
+  std::vector<double> samples(once > 20e3 ? 3 : 9);
+  for (double& sample : samples) sample = replay_us(replays) / replays / sets;
+  return summarise(samples, 0).median_us;
+}
+
+}  // namespace
+}  // namespace fkq
+
+int main() try {
+  const auto device = fkq::cuda::open_device(0);
+  const auto stream = device->make_stream();
+  for (std::string line; std::getline(std::cin, line);)
+    fmt::print("{:.2f}\n", fkq::time_us(*device, *stream, fkq::parse_json(line)));
+} catch (const std::exception& error) {
+  std::cerr << "fkq-time-plans: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,92 @@
+#include <gmock/gmock.h>
+
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/runtime/built_plan.h"
+#include "kernels/tune/operand_set.h"
+#include "kernels/tune/search.h"
+#include "tests/support/jobs.h"
+
+namespace fkq::test {
+namespace {
+
+class RaggedOnCpu : public testing::TestWithParam<std::string> {};
+
+TEST_P(RaggedOnCpu, EveryRouteGivesTheRightAnswer) {
+  const auto families =
+      expect_routes_right(*cpu::open_device(), problem_of(GetParam()), 1, [](const Route&) { return true; });
+  EXPECT_THAT(families, testing::Contains("direct"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Jobs, RaggedOnCpu, testing::ValuesIn(ragged_jobs()));
+
+TEST(Restatements, EachCanBeForcedOnRaggedShapes) {
+  const auto device = cpu::open_device();
+  const auto stream = device->make_stream();
+  for (const auto& restatement : device->registry().restatements()) {
+    Problem problem = problem_of(
+        "'op':'conv','dtype':'fp16','x':[3,5,7,9],'w':[11,5,3,2],'padding':1,'bias':[11],'activation':'relu'");
+    problem.family = restatement->info().name;
+    if (problem.family == "unpack") problem.split = {4, 7};
+    const Tuning tuning = search(*device, *stream, {problem});
+    EXPECT_TRUE(tuning.choice.plan.uses(problem.family)) << problem.family;
+    EXPECT_EQ(tuning.evidence.size(), 1) << tuning.evidence.front().rejected;
+  }
+}
+
+TEST(Restatements, CopiesOfCopiesBecomeOne) {
+  const auto device = cpu::open_device();
+  Draft draft(problem_of("'op':'conv','dtype':'fp16','x':[3,5,7,9],'w':[11,5,3,2],'bias':[11]"));
+  device->registry().restatement("layout").apply(draft, "nhwc");
+  device->registry().restatement("widen").apply(draft, "fp32");
+  device->registry().restatement("pad").apply(draft, "channels,filters");
+  EXPECT_EQ(draft.steps().size(), 4);
+  EXPECT_EQ(draft.finish(), "crop+epilogue");
+}
+
+TEST(Restatements, SplitKeepsEachPieceBelowTwoToThe31) {
+  const auto device = cpu::open_device();
+  const Problem huge = problem_of("'op':'conv','dtype':'bf16','x':[65,128,513,513],'w':[128,128,3,3],'stride':2");
+  const Restatement& split = device->registry().restatement("split");
+  ASSERT_FALSE(split.variants(huge).empty());
+  for (const std::string& variant : split.variants(huge)) {
+    Draft draft(huge);
+    split.apply(draft, variant);
+    EXPECT_LT(draft.core().largest_span(), std::int64_t{1} << 31);
+    EXPECT_EQ(draft.steps().back().inputs[kA].offset + draft.core().a().bytes(), huge.a().bytes());
+  }
+}
+
+TEST(BuiltPlan, ReadsARearrangedConstantOnlyInPrepare) {
+  const auto device = cpu::open_device();
+  const auto stream = device->make_stream();
+  const Problem problem = problem_of(
+      "'op':'gemm','a':[3,5],'b':{'shape':[5,7],'dtype':'int8','constant':true},"
+      "'dtype':'fp32'");
+  const BuiltPlan plan(*device, *stream, problem,
+                       {.restatements = {{"widen", "fp32"}}, .kernel = {.family = "openblas"}});
+  const OperandSet operands(*stream, problem, 0);
+  const Buffer prepared = stream->allocate(plan.prepared_bytes());
+  Arguments arguments = operands.arguments();
+  arguments.prepared = prepared.get();
+  plan.prepare(*stream, arguments);
+  const auto result = [&] {
+    plan.launch(*stream, arguments);
+    const auto* values = static_cast<const float*>(arguments.outputs[0]);
+    return std::vector(values, values + 21);
+  };
+  const auto before = result();
+  stream->set_bytes(operands.input(kB), 0, problem.b().bytes());
+  EXPECT_EQ(result(), before);
+  EXPECT_NE(before[0], 0);
+}
+
+TEST(BuiltPlan, RefusesAPlanThatDoesNotFitTheProblem) {
+  const auto device = cpu::open_device();
+  const Problem problem = problem_of("'op':'gemm','a':[4,4],'b':[4,4]");
+  EXPECT_THAT(rejection_of(*device, *device->make_stream(), problem,
+                           {.restatements = {{"split", "9"}}, .kernel = {.family = "direct"}}),
+              testing::HasSubstr("split(9) does not apply"));
+}
+
+}  // namespace
+}  // namespace fkq::test

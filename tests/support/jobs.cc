@@ -1,0 +1,76 @@
+#include "tests/support/jobs.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <gtest/gtest.h>
+
+#include "kernels/problem/error.h"
+#include "kernels/problem/json.h"
+#include "kernels/runtime/built_plan.h"
+#include "kernels/tune/check.h"
+
+namespace fkq::test {
+
+Job job_of(std::string text) {
+  std::ranges::replace(text, '\'', '"');
+  return parse_job(parse_json("{" + text + "}"));
+}
+
+Problem problem_of(const std::string& text) { return job_of(text).work.problem; }
+
+std::string error_of(const std::function<void()>& action) try {
+  action();
+  return {};
+} catch (const Error& error) {
+  return error.what();
+}
+
+std::string rejection_of(const Device& device, Stream& stream, const Problem& problem, const Plan& plan) {
+  const OperandSet operands(stream, problem, 0);
+  const Check check(device, stream, problem, operands);
+  return error_of([&] { static_cast<void>(check.require_right(BuiltPlan(device, stream, problem, plan))); });
+}
+
+std::set<std::string> expect_routes_right(Device& device, const Problem& problem, std::size_t most,
+                                          const std::function<bool(const Route&)>& is_wanted) {
+  const auto stream = device.make_stream();
+  const OperandSet operands(*stream, problem, 0);
+  const Check check(device, *stream, problem, operands);
+  std::set<std::string> families;
+  for (const Route& route : routes_for(device, problem)) {
+    if (!is_wanted(route)) continue;
+    // All of a family's kernels on the problem as it is; the restatements need only a few each.
+    auto proposals = route.family->propose(*stream, route.kernel_problem, most > 8 ? Tune::exhaustive : Tune::now);
+    proposals.resize(std::min(proposals.size(), route.plan.restatements.empty() ? most : 2));
+    for (const Settings& settings : proposals) {
+      const Plan plan = route.with(settings);
+      try {
+        static_cast<void>(check.require_right(BuiltPlan(device, *stream, problem, plan)));
+        families.insert(plan.kernel.family);
+        for (const Restating& restating : plan.restatements) families.insert(restating.family);
+      } catch (const Error& error) {
+        // A vendor's kernel may decline, or be less precise than we ask. Ours may do neither.
+        const bool is_vendors = plan.kernel.family.starts_with("cu");
+        const bool is_imprecise = std::string_view(error.what()).find("random data") != std::string_view::npos;
+        EXPECT_TRUE(is_vendors && (error.code() == Code::unsupported || is_imprecise))
+            << describe(plan) << ": " << error.what();
+        if (error.code() == Code::device_fault) throw;
+      }
+    }
+  }
+  return families;
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "fkq-test-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) fail_with_errno(Code::bad_file, "cannot make " + name);
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace fkq::test

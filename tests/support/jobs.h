@@ -1,0 +1,46 @@
+// Jobs for tests, and a way to put every plan for one through the check.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernels/problem/job.h"
+#include "kernels/tune/routes.h"
+
+namespace fkq::test {
+
+/// `text` is a job without its braces, with ' for ".
+Job job_of(std::string text);
+Problem problem_of(const std::string& text);
+
+/// Small jobs with ragged edges, which between them reach every family and every path through our kernels.
+const std::vector<std::string>& ragged_jobs();
+
+/// Empty if the plan passes the check.
+std::string rejection_of(const Device& device, Stream& stream, const Problem& problem, const Plan& plan);
+
+/// Checks up to `most` kernels on each route that `is_wanted`, and fails the test for each that is wrong.
+/// Returns the families that took part in a plan that passed.
+std::set<std::string> expect_routes_right(Device& device, const Problem& problem, std::size_t most,
+                                          const std::function<bool(const Route&)>& is_wanted);
+
+/// The message of the `Error` that `action` throws. Empty if it throws none.
+std::string error_of(const std::function<void()>& action);
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::filesystem::path operator/(const char* name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace fkq::test

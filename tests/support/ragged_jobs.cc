@@ -1,0 +1,59 @@
+#include "tests/support/jobs.h"
+
+namespace fkq::test {
+
+const std::vector<std::string>& ragged_jobs() {
+  // clang-format off
+  static const std::vector<std::string> kJobs = {
+    "'op':'gemm','dtype':'fp16','a':[37,200],'b':[136,200],'trans_b':true,'bias':[136],'activation':'gelu'",
+    "'op':'gemm','dtype':'bf16','a':[5,1096],'b':[1096,72],'c':[5,72],'bias':[72],'activation':'relu'",
+    "'op':'gemm','dtype':'fp16','a':[3,67,131],'b':[3,131,35],'bias':[35],'activation':'relux','clip':1",
+    "'op':'gemm','dtype':'bf16','a':[2200,3],'b':[2200,100],'trans_a':true,'c':[3,100]",
+    "'op':'gemm','dtype':'fp16','a':[2,70,96],'b':[2,96,142]",
+    "'op':'gemm','dtype':'fp16','a':[2,1,9,17],'b':[3,17,11],'c':[3,1,11],'out_dtype':'fp32'",
+    "'op':'gemm','dtype':'fp32','a':[65,33],'b':[19,65],'trans_a':true,'trans_b':true,'split':[3,9,7],'bias':[19]",
+    "'op':'gemm','dtype':'fp32','a':[45,70],'b':[70,1],'bias':[1],'allow_tf32':true,'activation':'silu'",
+    "'op':'gemm','dtype':'fp64','a':[13,21],'b':[21,10],'c':[13,10],'scale_a':[13],'activation':'tanh'",
+    "'op':'gemm','dtype':'int8','a':[19,1100],'b':[1100,23]",
+    "'op':'gemm','dtype':'int8','a':[2,33,50],'b':[21,50],'trans_b':true,'out_dtype':'int8','scale_b':[21],'bias':[21]",
+    "'op':'gemm','dtype':'fp8_e4m3','a':[7,50],'b':{'shape':[50,9],'dtype':'fp8_e5m2'},'out_dtype':'fp8_e4m3'",
+    "'op':'gemm','dtype':'bf16','a':[9,75],'b':{'shape':[41,75],'dtype':'int8','constant':true},'trans_b':true",
+    "'op':'gemm','a':{'shape':[2,37,45],'order':'col32'},'b':{'shape':[35,45],'order':'col4_4r2_8c'},'trans_b':true,"
+        "'out_dtype':'int8','out':{'order':'col32'}",
+    "'op':'gemm','a':{'shape':[45,37],'order':'col32_2r_4r4'},'b':[45,64],'trans_a':true,'out':{'order':'col32'}",
+    "'op':'gemm','dtype':'fp16','a':[21,72],'b':{'shape':[50,72],'constant':true},'trans_b':true,'sparse':'b','bias':[50]",
+    "'op':'gemm','dtype':'int8','a':[40,100],'b':[100,33],'sparse':'a'",
+    "'op':'gemm','dtype':'fp16','a':[7,9,20],'b':[7,20,13],'c':[9,1],'split':[4,9],'family':'split'",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'w':[40,3,3,24],'padding':1,'bias':[40],"
+        "'residual':[2,13,11,40],'activation':'relu'",
+    "'op':'conv','dtype':'bf16','x':[3,19,9,10],'w':[37,19,3,2],'padding':[[2,0],[1,1]],'stride':[2,1],'dilation':[1,2],"
+        "'bias':[37],'alpha':2",
+    "'op':'conv','dtype':'fp16','x':[3,72,14,14],'w':[50,72,1,1],'bias':[50],'residual':[3,50,14,14],'activation':'relu6'",
+    "'op':'conv','dtype':'fp16','x':[2,136,7,7],'w':[72,136,1,1],'bias':[72],'activation':'relu'",
+    "'op':'conv','dtype':'bf16','x':[2,16,8,12],'w':[24,16,1,1],'bias':{'shape':[24],'dtype':'fp32'}",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,23,21,3],'w':[20,7,7,3],'stride':2,'padding':3,'activation':'sigmoid'",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','w_layout':'nchw','x':[2,9,8,32],'w':[18,16,3,3],'groups':2,'bias':[18]",
+    "'op':'conv','dtype':'bf16','x':[5,3,2,8,8],'w':[21,3,2,4,4],'stride':[2,4,4],'bias':[21]",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,15,9,24],'w':[24,3,3,1],'groups':24,'padding':1,'bias':[24],"
+        "'residual':[2,15,9,24],'activation':'relu6'",
+    "'op':'conv','dtype':'bf16','layout':'nhwc','x':[1,17,12,70],'w':[70,7,7,1],'groups':70,'padding':3,'bias':[70]",
+    "'op':'conv','dtype':'fp32','layout':'nhwc','x':[2,19,12,6],'w':[6,5,5,1],'groups':6,'stride':2,'padding':'same'",
+    "'op':'conv','dtype':'fp16','x':[2,5,17,23],'w':[5,1,3,3],'groups':5,'stride':2,'padding':1,'bias':[5],'activation':'silu'",
+    "'op':'conv','dtype':'fp16','x':[2,5,11,9],'w':[5,1,5,5],'groups':5,'padding':2,'residual':[2,5,11,9]",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,40,10],'w':[10,4,1],'groups':10,'dilation':3,'padding':2",
+    "'op':'conv','dtype':'fp16','x':[2,3,601],'w':[3,1,37],'groups':3,'padding':[[20,3]],'bias':[3],'residual':[2,3,588]",
+    "'op':'conv','dtype':'fp32','x':[3,5,21,19],'w':[3,5,3,3],'bias':[3],'residual':[3,3,19,17],'activation':'gelu_tanh'",
+    "'op':'conv','dtype':'fp32','x':[2,12,301],'w':[70,6,2],'groups':2,'dilation':2,'padding':1,'bias':[70]",
+    "'op':'conv','dtype':'fp32','x':[2,4,25,31],'w':[6,2,9,11],'groups':2,'padding':[[4,1],[0,5]],'bias':[6],'alpha':3",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,150,2],'w':[3,70,2],'padding':'same','activation':'relu'",
+    "'op':'conv','dtype':'fp64','layout':'nhwc','x':[1,5,6,7,3],'w':[5,2,3,2,3],'padding':'same','split':[2,3],'bias':[5]",
+    "'op':'conv','dtype':'int8','x':[2,6,9,9],'w':[10,3,3,3],'groups':2,'padding':1,'out_dtype':'int8','alpha':0.01",
+    "'op':'conv','dtype':'fp16','x':[7,9,6,5],'w':[11,9,3,3],'residual':[7,11,4,3],'split':[6,5],'family':'split'",
+    "'op':'conv','dtype':'fp32','x':[1,2,3,3],'w':[2,2,2,2],'stride':4,'padding':[[1,0],[0,0]]",
+    "'op':'conv','dtype':'fp16','x':[2,0,5],'w':[3,0,2],'bias':[3],'activation':'relu'",
+  };
+  // clang-format on
+  return kJobs;
+}
+
+}  // namespace fkq::test
