@@ -1,4 +1,5 @@
 // Plain data as bytes, between programs of one build. Nothing in this form is ever stored.
+// g++ 12 crashes on a struct whose std::array of class type has no initializer, so write `{}` after one.
 #pragma once
 
 #include <cstring>

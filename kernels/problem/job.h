@@ -38,7 +38,7 @@ struct Work {
   Problem problem;
   Scalars scalars;
   /// Meaningful for the roles that the problem has.
-  std::array<Source, kRoleCount> sources;
+  std::array<Source, kRoleCount> sources{};
   /// For each output part, the descriptor that receives it. Empty if the result is dropped.
   std::vector<int> destinations;
   /// The factor that the job declared 2:4. Its values are checked even where k rules out sparse kernels.

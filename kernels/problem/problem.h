@@ -26,7 +26,7 @@ inline constexpr std::size_t kMostParts = 64;
 /// Transposes, layouts and broadcasts are all strides. Addend, bias and scales have the shape of `out`.
 struct Problem {
   Op op = Op::gemm;
-  std::array<std::optional<Operand>, kRoleCount> inputs;
+  std::array<std::optional<Operand>, kRoleCount> inputs{};
   Operand out;
   Activation activation = Activation::identity;
   /// Whether alpha may differ from 1. A job's GEMM always allows it, since that costs no kernel anything.

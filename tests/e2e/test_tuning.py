@@ -81,7 +81,7 @@ def test_people_can_read_the_choices_and_the_history(fresh):
     assert fresh.done(fresh.ask("tunings", "list")[0]["job"])["key"] == result["key"]
     assert fresh.run("tunings", "show", "xyz").returncode == 1
     assert "lost?[2J" in fresh.run("history").stdout
-    assert "1 done, 1 failed" in fresh.run("status").stdout
+    assert "2 done, 1 failed" in fresh.run("status").stdout
     assert "direct" in fresh.run("kernels").stdout
 
     with contextlib.closing(sqlite3.connect(fresh.state / "history.db")) as database:

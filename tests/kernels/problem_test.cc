@@ -62,11 +62,11 @@ TEST(Job, ItsLineReproducesTheProblemAndHoldsNothingPrivate) {
 
 // Stores hold these. If one changes, every stored choice is orphaned.
 TEST(Key, NeverChanges) {
-  EXPECT_EQ(key_of(problem_of("'op':'gemm','a':[4,5],'b':[5,7]")), "KEY1");
+  EXPECT_EQ(key_of(problem_of("'op':'gemm','a':[4,5],'b':[5,7]")), "5ece3f05f5fcf00f");
   EXPECT_EQ(
       key_of(problem_of("'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,9,9,8],'w':[4,3,3,4],'groups':2,'stride':2,"
                         "'padding':1,'bias':[4],'activation':'relu','deterministic':true,'workspace_limit':'1MiB'")),
-      "KEY2");
+      "44e724924e04ac7f");
 }
 
 TEST(Json, ReadsAndWritesNumbersExactly) {

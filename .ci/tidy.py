@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""Run clang-tidy on every source of a build folder, skipping those that passed before and have not changed."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fkq/tidy"
+TIDY = "clang-tidy-19"
+# clang 19's CUDA wrapper includes headers that CUDA 13 no longer has. Empty ones do.
+RETIRED_CUDA_HEADERS = ("texture_fetch_functions.h",)
+
+
+@cache
+def included_by(source: Path) -> frozenset[Path]:
+    """The file, and all of ours that it includes."""
+    headers = (ROOT / name for name in re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE))
+    return frozenset({source}.union(*(included_by(header) for header in headers if header.exists())))
+
+
+def flags_for(entry: dict[str, str], stand_ins: str) -> list[str]:
+    words = shlex.split(entry["command"].replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
+    flags = ["-std=c++20", *(word for word in words if word.startswith(("-D", "-I", "-isystem")))]
+    if not entry["file"].endswith(".cu"):
+        return flags
+    toolkit = Path(shutil.which(words[0]) or words[0]).resolve().parent.parent
+    cuda = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
+    return [*flags, *cuda, f"-isystem{toolkit}/include/cccl", f"-idirafter{stand_ins}"]
+
+
+def passes(entry: dict[str, str], settings: str, stand_ins: str) -> bool:
+    source, flags = Path(entry["file"]), flags_for(entry, stand_ins)
+    texts = [settings, *flags, *(path.read_text() for path in sorted(included_by(source)))]
+    digest = hashlib.sha256("\0".join(texts).replace(str(ROOT), "").replace(stand_ins, "").encode()).hexdigest()
+    if (PASSED / digest).exists():
+        return True
+    run = subprocess.run([TIDY, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+    if run.returncode != 0:
+        print(run.stdout or run.stderr, flush=True)
+        return False
+    (PASSED / digest).touch()
+    return True
+
+
+def main() -> int:
+    entries = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
+    settings = subprocess.check_output([TIDY, "--version"], text=True) + (ROOT / ".clang-tidy").read_text()
+    PASSED.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as stand_ins, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for header in RETIRED_CUDA_HEADERS:
+            Path(stand_ins, header).touch()
+        results = list(pool.map(lambda entry: passes(entry, settings, stand_ins), entries))
+    print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")
+    return not all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
