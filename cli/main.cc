@@ -35,7 +35,7 @@ std::vector<std::string> arguments_for_cli11(int argc, char** argv) {
 int run(int argc, char** argv) {
   CommonOptions common;
   CLI::App app("Runs GEMM and convolution jobs through fkqd, on plans that it has checked and tuned.", "fkq");
-  app.fallthrough()->require_subcommand(1);
+  app.fallthrough()->require_subcommand(0, 1);
   app.set_version_flag("--version", FKQ_VERSION);
   app.add_option("--socket", common.socket,
                  "The daemon's socket. Default: $FKQ_SOCKET, the system service, or a private daemon")
@@ -72,6 +72,7 @@ int run(int argc, char** argv) {
 
   try {
     app.parse(arguments_for_cli11(argc, argv));
+    if (app.get_subcommands().empty()) return std::fputs(app.help().c_str(), stderr), kWrongUsage;
     if (*submit && paths.empty() == submit->get_subcommands().empty()) {
       throw CLI::ValidationError("submit takes either job files, or gemm or conv with flags");
     }

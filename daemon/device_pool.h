@@ -15,7 +15,7 @@ class DevicePool {
 
   /// The device that the job insists on, or else the least loaded.
   DeviceService& place(const Job& job);
-  [[nodiscard]] const std::list<DeviceService>& devices() const { return devices_; }
+  [[nodiscard]] std::list<DeviceService>& devices() { return devices_; }
 
  private:
   void add(const DeviceName& name);

@@ -51,6 +51,11 @@ void DeviceService::submit(const TicketPtr& ticket) {
   advance_soon();
 }
 
+void DeviceService::drop_abandoned() {
+  tuner_->drop_abandoned();
+  advance_soon();
+}
+
 void DeviceService::find_plan(const TicketPtr& ticket) {
   const Job& job = ticket->job;
   const Tune effort = job.tune >= Tune::now && !job.work.problem.deterministic ? job.tune : Tune::off;
@@ -81,6 +86,8 @@ void DeviceService::on_ran(const TicketPtr& ticket, const Ran& ran) {
     ticket->finish(State::done);
   } else if (ran.failure->code == Code::out_of_memory && !std::exchange(ticket->runs_alone, true)) {
     dispatcher_.push(ticket);
+  } else if (ran.failure->code == Code::out_of_memory && !std::exchange(ticket->needs_lean_plan, true)) {
+    tuner_->request(ticket, Tune::off);
   } else if (ran.plan_is_stale && !std::exchange(ticket->was_replanned, true)) {
     spdlog::warn("the plan for {} no longer builds: {}", ticket->result.key, ran.failure->message);
     book_->distrust(ticket->bytes);

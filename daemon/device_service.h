@@ -18,6 +18,9 @@ class DeviceService {
   /// Fails if the job can never run here. Otherwise the ticket is finished later.
   void submit(const TicketPtr& ticket);
 
+  /// Call it when a client has left.
+  void drop_abandoned();
+
   [[nodiscard]] const DeviceName& name() const { return name_; }
   [[nodiscard]] bool is_open() const { return book_ != nullptr; }
   [[nodiscard]] const ChoiceBook& book() const { return *book_; }

@@ -24,7 +24,7 @@ File claim_socket(const fs::path& path) {
     if (try_connect(path)) fail(Code::no_daemon, "another fkqd is listening on {}", path.string());
     if (errno == ECONNREFUSED) fs::remove(path);
   }
-  make_private_folder(path.parent_path());
+  fs::create_directories(path.parent_path());
   return listen_at(path);
 }
 
@@ -48,7 +48,10 @@ Server::Server(ServerOptions options)
   loop_.on_termination([this] { begin_stopping(); });
 }
 
-Server::~Server() { stop_listening(); }
+Server::~Server() {
+  stop_listening();
+  service_.cancel_all();
+}
 
 void Server::accept_clients() {
   while (listener_) {
@@ -63,6 +66,7 @@ void Server::accept_clients() {
           Connection::Events{[this](const Request& request) { service_.handle(request); },
                              [this](const Connection* closed) {
                                connections_.remove_if([&](const auto& one) { return one.get() == closed; });
+                               for (DeviceService& device : pool_.devices()) device.drop_abandoned();
                                watch_for_idleness();
                              }}));
     } catch (const std::exception& error) {
@@ -101,7 +105,9 @@ void Server::stop_when_settled(Clock::time_point deadline) {
   stop_timer_.set(kPause, [this, deadline] {
     const bool is_settled =
         std::ranges::all_of(connections_, [](const auto& connection) { return connection->is_settled(); });
-    is_settled || Clock::now() > deadline ? loop_.stop() : stop_when_settled(deadline);
+    if (Clock::now() > deadline) service_.cancel_all();
+    // The extra moment is for those last results to reach their clients.
+    is_settled || Clock::now() > deadline + 10 * kPause ? loop_.stop() : stop_when_settled(deadline);
   });
 }
 

@@ -70,7 +70,9 @@ void Service::submit(const Request& request, const json::value& job, const std::
     state_.history().add(
         {done.result, done.bytes.empty() ? "" : describe(done.job.work.problem), done.uid, submitted_at});
     reply(to_json(done.result));
+    under_way_.erase(done.result.id);
   };
+  under_way_[result.id] = ticket;
   try {
     if (refusal) throw Error(refusal->code, refusal->message);
     ticket->job = parse_job(job);
@@ -84,6 +86,12 @@ void Service::submit(const Request& request, const json::value& job, const std::
     pool_.place(ticket->job).submit(ticket);
   } catch (const std::exception& error) {
     ticket->finish(State::failed, Failure::of(error));
+  }
+}
+
+void Service::cancel_all() {
+  for (const auto& [id, ticket] : std::exchange(under_way_, {})) {
+    ticket->finish(State::cancelled, Failure{Code::no_daemon, "the daemon stopped before this job was done"});
   }
 }
 

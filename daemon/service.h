@@ -16,6 +16,9 @@ class Service {
   /// Never fails: whatever goes wrong is the reply.
   void handle(const Request& request);
 
+  /// Finishes every job that is still under way as cancelled, so that its client and the history hear of it.
+  void cancel_all();
+
  private:
   void submit(const Request& request, const json::value& job, const std::optional<Failure>& refusal);
   json::object answer(const std::string& command, const Fields& fields, std::uint32_t uid);
@@ -28,6 +31,7 @@ class Service {
   std::filesystem::path socket_;
   Callback on_stop_;
   Clock::time_point started_ = Clock::now();
+  std::map<std::int64_t, TicketPtr> under_way_;
   /// Since the start, by `State`.
   std::array<std::int64_t, 3> finished_{};
 };

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "daemon/protocol/file.h"
 #include "kernels/plan/choice.h"
@@ -23,17 +24,20 @@ struct Ticket {
   /// It failed in company, so it runs once more with the device to itself.
   bool runs_alone = false;
   bool was_replanned = false;
+  /// Its problem's plan did not fit in memory even then, so it gets one of its own.
+  bool needs_lean_plan = false;
 
   /// Whether its client has gone, so that nobody would see the result.
   std::function<bool()> is_abandoned;
-  /// Called once, with `result` complete.
+  /// Called by the first `finish`, with `result` complete.
   std::function<void(const Ticket&)> on_finished;
 
   void finish(State state, std::optional<Failure> failure = {}) {
+    if (!on_finished) return;
     result.state = state;
     result.failure = std::move(failure);
     files.clear();
-    on_finished(*this);
+    std::exchange(on_finished, {})(*this);
   }
 };
 

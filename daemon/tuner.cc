@@ -1,9 +1,11 @@
 #include "daemon/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <spdlog/spdlog.h>
 
+#include "kernels/plan/floor.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
@@ -11,8 +13,10 @@ namespace {
 
 /// The worker stays this long after its last task, since starting one takes a second.
 constexpr std::chrono::seconds kLinger{20};
-constexpr int kMostLosses = 12;
+constexpr int kMostLosses = 24;
 constexpr int kMostBlamelessLosses = 2;
+/// Picks by rule count as equally urgent up to this much work, and then by factors of 16.
+constexpr double kQuickWork = 1e8;
 /// The serving worker and the searching one.
 constexpr int kOwnProcesses = 2;
 
@@ -21,7 +25,13 @@ constexpr int kOwnProcesses = 2;
 int Tuner::Task::urgency() const {
   if (request.effort == Tune::automatic) return 0;
   if (request.effort == Tune::exhaustive) return 1;
-  return request.effort == Tune::now ? 2 : 3;
+  if (request.effort == Tune::now) return 2;
+  const double work = flops(request.problem) + 100 * static_cast<double>(request.problem.bytes());
+  return 100 - std::ilogb(std::max(work / kQuickWork, 1.0)) / 4;
+}
+
+bool Tuner::Task::is_abandoned() const {
+  return !waiters.empty() && std::ranges::all_of(waiters, [](const TicketPtr& one) { return one->is_abandoned(); });
 }
 
 Tuner::Tuner(EventLoop& loop, DeviceName device, ChoiceBook& book, Events events)
@@ -30,7 +40,7 @@ Tuner::Tuner(EventLoop& loop, DeviceName device, ChoiceBook& book, Events events
 void Tuner::request(const TicketPtr& ticket, Tune effort) {
   for (Tasks* tasks : {&active_, &pending_}) {
     for (Task& task : *tasks) {
-      if (task.request.effort != effort || task.bytes != ticket->bytes) continue;
+      if (task.request.effort != effort || task.bytes != ticket->bytes || ticket->needs_lean_plan) continue;
       task.waiters.push_back(ticket);
       return;
     }
@@ -40,6 +50,7 @@ void Tuner::request(const TicketPtr& ticket, Tune effort) {
             ticket->bytes,
             ticket->job.line,
             {ticket}};
+  task.is_private = task.runs_alone = ticket->needs_lean_plan;
   if (const auto twin = book_.find(canonical_bytes(plain_twin(problem)), Tune::now); twin && effort == Tune::off) {
     task.request.hint = twin->plan;
   }
@@ -73,12 +84,12 @@ bool Tuner::wants_device() const {
 /// Another task may have made the choice meanwhile, or the clients may have left.
 bool Tuner::settle_without_worker(Task& task) {
   const bool is_idle = task.request.effort == Tune::automatic;
-  if (const auto choice = book_.find(task.bytes, is_idle ? Tune::now : task.request.effort)) {
+  if (const auto choice = book_.find(task.bytes, is_idle ? Tune::now : task.request.effort);
+      choice && !task.is_private) {
     hand_over(task, choice, false);
     return true;
   }
-  if (is_idle || !std::ranges::all_of(task.waiters, [](const TicketPtr& one) { return one->is_abandoned(); }))
-    return false;
+  if (!task.is_abandoned()) return false;
   for (const TicketPtr& ticket : task.waiters) ticket->finish(State::cancelled);
   return true;
 }
@@ -125,6 +136,11 @@ void Tuner::start(Tasks::const_iterator task) {
   }
 }
 
+void Tuner::drop_abandoned() {
+  if (std::ranges::any_of(active_, &Task::is_abandoned)) stop_worker();
+  pending_.remove_if([&](Task& task) { return task.is_abandoned() && settle_without_worker(task); });
+}
+
 void Tuner::stop_worker() {
   worker_.reset();
   linger_.cancel();
@@ -161,7 +177,10 @@ void Tuner::on_searched(const Searched& searched) {
       spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.text(), key_of(task.bytes),
                    describe(task.request.problem), choice.time_us, describe(choice.plan));
     }
-    hand_over(task, book_.put(task.request.problem, task.line, *tuning), true);
+    const bool is_kept = !task.is_private && !tuning->is_makeshift;
+    hand_over(task,
+              is_kept ? book_.put(task.request.problem, task.line, *tuning) : std::make_shared<const Choice>(choice),
+              true);
     return;
   }
   const auto& failure = std::get<Failure>(searched.outcome);
@@ -178,13 +197,13 @@ void Tuner::on_lost(const std::string& reason) {
   spdlog::error("{}: the searching worker is lost: {}", device_.text(), cause);
   if (!active_.empty()) {
     Task& task = active_.back();
-    // A deterministic problem's plan must not depend on an accident, so it takes a second loss to ban one of its own.
-    const bool has_culprit = !task.trying.candidate.empty() && !task.awaits_turn;
-    if (has_culprit && (!task.request.problem.deterministic || task.losses > 0)) {
-      task.request.banned.push_back({.plan = task.trying.candidate, .rejected = "banned: " + cause});
+    // One loss may be an accident, such as the host's running out of memory.
+    const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
+    if (!suspect.empty() && std::ranges::count(task.suspects, suspect) > 0) {
+      task.request.banned.push_back({.plan = suspect, .rejected = "banned: " + cause});
     }
-    ++task.losses;
-    if (task.losses > kMostLosses || task.losses - std::ssize(task.request.banned) > kMostBlamelessLosses) {
+    task.suspects.push_back(suspect);
+    if (task.suspects.size() > kMostLosses || std::ranges::count(task.suspects, "") > kMostBlamelessLosses) {
       give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.text(), cause)});
       active_.pop_back();
     }

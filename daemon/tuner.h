@@ -9,9 +9,9 @@
 
 namespace fkq {
 
-/// Picks by rule go before searches that a job waits for, and those before idle searches. A more urgent task runs
-/// between two candidates of a less urgent one. A candidate that kills or hangs the worker is banned, and its task
-/// starts again without it.
+/// Picks by rule go first, the smaller problem before one far larger; then searches that a job waits for; then idle
+/// searches. A more urgent task runs between two launches of a less urgent one. A candidate that kills or hangs the
+/// worker twice is banned, and its task starts again without it.
 class Tuner {
  public:
   struct Events {
@@ -35,6 +35,8 @@ class Tuner {
   void request_idle(const Problem& problem, const std::string& line);
   /// Starts a task or grants a turn, if it can.
   void advance(const Traffic& traffic);
+  /// Ends the work for jobs whose clients have left.
+  void drop_abandoned();
   /// Frees all that the worker holds on the device. Its tasks start again at the next `advance`.
   void stop_worker();
 
@@ -57,9 +59,13 @@ class Tuner {
     bool awaits_turn = false;
     /// It ran out of memory in company, so it runs once more with the device to itself.
     bool runs_alone = false;
-    int losses = 0;
+    /// Its result is for its waiter alone.
+    bool is_private = false;
+    /// The candidate that was running each time that the worker was lost. Empty if none was.
+    std::vector<std::string> suspects;
 
     [[nodiscard]] int urgency() const;
+    [[nodiscard]] bool is_abandoned() const;
   };
   using Tasks = std::list<Task>;
 

@@ -38,6 +38,7 @@ std::optional<Client> find_private_daemon() {
 Client start_private_daemon() try {
   const Places places = private_places();
   make_private_folder(places.state);
+  make_private_folder(places.socket.parent_path());
   const File lock = File::open(places.state / "start.lock", O_RDWR | O_CREAT);
   if (TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_EX)) != 0)
     fail_with_errno(Code::no_daemon, "cannot lock " + places.state.string());

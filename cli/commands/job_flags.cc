@@ -66,13 +66,15 @@ json::value as_list(const std::string& text) {
   return json_or(text.starts_with('[') ? text : "[" + numbers + "]", text);
 }
 
+/// Whole numbers are a shape. Nested lists, and numbers with a point or a sign, are values.
 json::value as_tensor(const std::string& text) {
   if (text.starts_with('{')) return parse_json(text);
-  if (text.empty() || (!text.starts_with('[') && text.find_first_not_of("0123456789x,") != std::string::npos))
+  if (text.empty() || (!text.starts_with('[') && text.find_first_not_of("0123456789x,.-") != std::string::npos))
     return json::value(text);
   json::value list = as_list(text);
-  const bool is_nested = list.is_array() && !list.get_array().empty() && list.get_array()[0].is_array();
-  return is_nested ? json::object{{"values", list}} : list;
+  const bool has_values =
+      list.is_array() && (text.find_first_of(".-") != std::string::npos || text.find('[', 1) != std::string::npos);
+  return has_values ? json::object{{"values", list}} : list;
 }
 
 json::value as_outputs(const std::vector<std::string>& texts, bool is_split) {

@@ -19,7 +19,10 @@ constexpr std::int64_t kCorner = 3;
 constexpr double kSlack = 3;
 
 json::value nest(const StoredTensor& tensor, const std::string& bytes, std::size_t axis, std::int64_t& next) {
-  if (axis == tensor.shape.size()) return load(tensor.dtype, bytes.data(), next++);
+  if (axis == tensor.shape.size()) {
+    const double value = load(tensor.dtype, bytes.data(), next++);
+    return std::isfinite(value) ? json::value(value) : json::value(std::isnan(value) ? "nan" : fmt::to_string(value));
+  }
   json::array items;
   for (std::int64_t place = 0; place < tensor.shape[axis]; ++place)
     items.push_back(nest(tensor, bytes, axis + 1, next));
@@ -65,6 +68,19 @@ void probe_part(const Formula& formula, const PartView& part, std::int64_t most,
   }
 }
 
+/// Where large terms cancel, a right sum is off by their rounding, however small it is itself. This much, times the
+/// sum of their sizes.
+double cancellation_error(const Problem& problem) {
+  if (problem.out.dtype == DType::int32) return 0;
+  if (problem.may_use_tf32()) return 0x1p-11;
+  return problem.out.dtype == DType::fp64 ? 0x1p-51 : 0x1p-22;
+}
+
+void make_positive(DType dtype, std::vector<std::byte>& bytes) {
+  for (std::int64_t i = 0; i < std::ssize(bytes) / size_of(dtype); ++i)
+    store(dtype, bytes.data(), i, std::abs(load(dtype, bytes.data(), i)));
+}
+
 }  // namespace
 
 json::value values_as_json(const StoredTensor& tensor) {
@@ -96,6 +112,8 @@ json::object check_result(const OutgoingJob& outgoing) {
   double squares = 0;
   for (const Probe& probe : probes) squares += std::isfinite(probe.sum) ? probe.sum * probe.sum : 0;
   const Tolerance tolerance(problem, std::sqrt(squares / std::max(1.0, static_cast<double>(probes.size()))), kSlack);
+  // From here on, the formula's sums are those of the terms' sizes.
+  for (const Role role : {kA, kB}) make_positive(problem.inputs[role]->dtype, inputs[role]);
   std::int64_t wrong = 0;
   double largest_error = 0;
   for (const Probe& probe : probes) {
@@ -106,7 +124,9 @@ json::object check_result(const OutgoingJob& outgoing) {
     // Where the right answer is no finite number of the output's type, the result must not be one either.
     if (!std::isfinite(load(problem.out.dtype, &rounded, 0)) && !std::isfinite(probe.got)) continue;
     const double error = std::abs(probe.got - want);
-    wrong += error <= tolerance.allowed(exact, formula.factor(probe.index)) ? 0 : 1;
+    const double factor = std::abs(formula.factor(probe.index));
+    const double excess = error - tolerance.allowed(exact, factor);
+    wrong += excess <= 0 || excess <= factor * cancellation_error(problem) * formula.sum(probe.index) ? 0 : 1;
     largest_error = std::max(largest_error, error);
   }
   return {{"passed", wrong == 0},

@@ -48,7 +48,7 @@ class Submission {
     }
   }
 
-  int run() {
+  int run() try {
     if (!common_.json) table_.print_headings();
     progress_.show(0);
     for (const Listed& job : jobs_) {
@@ -60,6 +60,9 @@ class Submission {
     }
     while (!window_.empty()) receive();
     return any_failed_ ? kSomeFailed : kAllDone;
+  } catch (const Error& error) {
+    fail(error.code(), "{}; {} of {} job(s) have no result", error.what(), jobs_.size() - succeeded_.size(),
+         jobs_.size());
   }
 
  private:

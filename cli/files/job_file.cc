@@ -29,10 +29,21 @@ void blank_comments(std::string& text) {
   }
 }
 
+/// Where an array's element ends, if it is no object.
+std::size_t end_of_element(std::string_view text, std::size_t at) {
+  const std::size_t start = at;
+  for (int depth = 0; at < text.size(); at = text[at] == '"' ? end_of_string(text, at) : at + 1) {
+    if (depth <= 0 && at > start && std::string_view(",]\n").find(text[at]) != std::string_view::npos) break;
+    if (text[at] == '[') ++depth;
+    if (text[at] == ']') --depth;
+  }
+  return at;
+}
+
 /// Where the entry that starts at `at` ends. In JSON Lines, a brace that opens a line starts the next entry, even if
 /// this one was never closed; `trusts_nesting` looks past that.
-std::size_t end_of_entry(std::string_view text, std::size_t at, bool trusts_nesting) {
-  if (text[at] != '{') return std::min(text.find('\n', at), text.size());
+std::size_t end_of_entry(std::string_view text, std::size_t at, bool in_array, bool trusts_nesting) {
+  if (text[at] != '{') return in_array ? end_of_element(text, at) : std::min(text.find('\n', at), text.size());
   for (int depth = 0; at < text.size();) {
     const char letter = text[at];
     if (letter == '{' && depth > 0 && text[at - 1] == '\n' && !trusts_nesting) return at;
@@ -44,12 +55,12 @@ std::size_t end_of_entry(std::string_view text, std::size_t at, bool trusts_nest
 }
 
 /// Reads the entry at `at`, and moves past it.
-JobEntry read_entry(std::string_view text, std::size_t& at, int line) {
+JobEntry read_entry(std::string_view text, std::size_t& at, int line, bool in_array) {
   JobEntry entry{.line = line};
-  std::size_t end = end_of_entry(text, at, false);
+  std::size_t end = end_of_entry(text, at, in_array, false);
   for (const bool trusts_nesting : {false, true}) {
     try {
-      const std::size_t other_end = end_of_entry(text, at, trusts_nesting);
+      const std::size_t other_end = end_of_entry(text, at, in_array, trusts_nesting);
       entry.job = parse_json(text.substr(at, other_end - at), line);
       entry.failure.reset();
       end = other_end;
@@ -85,7 +96,7 @@ std::vector<JobEntry> read_jobs(std::string text) {
     } else if (std::string_view(" \t\r\n,\x1a").find(letter) != std::string_view::npos) {
       ++at;
     } else {
-      entries.push_back(read_entry(text, at, line));
+      entries.push_back(read_entry(text, at, line, open_array_line != 0));
     }
     line += static_cast<int>(std::ranges::count(std::string_view(text).substr(start, at - start), '\n'));
   }

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <random>
 
 #include "cli/files/npy.h"
@@ -92,6 +94,10 @@ PendingOutput::PendingOutput(TensorPath path) : path_(std::move(path)) {
   if (fs::exists(status) && access(path_.file.c_str(), W_OK) != 0) fail_with_errno(Code::bad_file, what);
   is_stream_ = fs::exists(status) && !fs::is_regular_file(status);
   if (is_stream_) return;
+  constexpr std::array kOtherFormats = {".csv", ".txt", ".json", ".npz", ".pt", ".pth", ".h5", ".mat"};
+  if (path_.file.filename() == "-" || std::ranges::count(kOtherFormats, path_.file.extension().string()) > 0) {
+    fail(Code::bad_file, "{}: fkq writes .npy and .safetensors files; --print shows the values", what);
+  }
   if (path_.name.empty()) path_.name = "out";
   if (fs::exists(status) && is_safetensors(path_.file) &&
       holds_other_tensors(File::open(path_.file, O_RDONLY), path_.name)) {

@@ -16,6 +16,12 @@ if(NOT CUSPARSELT_INCLUDE_DIR)
   message(STATUS "No cusparseLt.h: sparse jobs will run dense")
   list(FILTER sources EXCLUDE REGEX "cusparselt\\.cc$")
 endif()
+# The mma family needs Hopper's own instructions.
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
+  add_compile_definitions(FKQ_HAS_SM90A)
+else()
+  list(FILTER sources EXCLUDE REGEX "/mma[^/]*\\.cu$")
+endif()
 
 add_library(fkq_cuda STATIC ${sources})
 target_include_directories(fkq_cuda SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

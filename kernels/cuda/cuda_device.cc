@@ -65,7 +65,9 @@ class CudaDevice final : public Device {
     registry_.add(make_cusparselt());
 #endif
     registry_.add(make_fft());
-    registry_.add(make_mma(hardware_));
+#ifdef FKQ_HAS_SM90A
+    if (properties.major == 9) registry_.add(make_mma(hardware_));
+#endif
     registry_.add(make_depthwise());
     registry_.add(make_thin());
     registry_.add(make_direct());

@@ -77,7 +77,9 @@ struct Fill {
       const std::int64_t place = component(index, depth_axis);
       constexpr unsigned kSixMasks = 0xca9653;
       const auto mask = kSixMasks >> (hash(with_component(index, depth_axis, ~(place / 4))) % 6 * 4);
-      if ((mask >> (place % 4) & 1) == 0) return 0;
+      // A group in the very middle is its own mirror image, so it keeps just one pair.
+      const bool is_middle = pattern == Pattern::cancelling && place / 4 * 8 + 4 == depth_span;
+      if (((is_middle ? 1 : mask) >> (place % 4) & 1) == 0) return 0;
     }
     const std::uint64_t bits =
         pattern == Pattern::generated ? scramble(seed + static_cast<std::uint64_t>(offset) * kGolden) : hash(index);

@@ -35,7 +35,7 @@ struct SmallFloat {
     const int exponent = static_cast<int>(magnitude >> kFractionBits);
     const unsigned fraction = (magnitude & ((1U << kFractionBits) - 1)) | (exponent > 0 ? 1U << kFractionBits : 0);
     double value = fraction * power_of_two((exponent > 0 ? exponent : 1) - kBias - kFractionBits);
-    if (magnitude > kLargest) value = magnitude == kLargest + 1 && magnitude != kNan ? INFINITY : NAN;
+    if (magnitude > kLargest) value = magnitude == kLargest + 1 && fraction == 1U << kFractionBits ? INFINITY : NAN;
     return (code & kSign) != 0 ? -value : value;
   }
 

@@ -86,6 +86,8 @@ struct SearchRequest {
 struct Tuning {
   Choice choice;
   std::vector<Candidate> evidence;
+  /// A lack of free memory ruled the usual plan out, so the choice is good for now and not for keeping.
+  bool is_makeshift = false;
 };
 
 boost::json::value to_json(const Environment& environment);

@@ -96,7 +96,10 @@ std::string shareable_line(const Fields& fields, const GivenTensors& tensors, co
     line[role_name(problem.op, role)] = form.size() == 1 ? form["shape"] : json::value(form);
   }
   if (problem.out.order != Order::strided) line["out"] = json::object{{"order", name_of(problem.out.order)}};
-  static constexpr std::array kPrivateKeys = {"out", "name", "tune", "device", "priority", "calls"};
+  // Where a launch's values matter to the problem, any other value stands for them.
+  if (problem.op == Op::conv && problem.scaled) line["alpha"] = 2;
+  if (problem.activation == Activation::relux) line["clip"] = 1;
+  static constexpr std::array kPrivateKeys = {"out", "name", "tune", "device", "priority", "calls", "alpha", "beta"};
   for (const auto& item : fields.all()) {
     if (std::ranges::find(kPrivateKeys, item.key()) == kPrivateKeys.end()) line.emplace(item.key(), item.value());
   }

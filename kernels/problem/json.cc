@@ -101,6 +101,10 @@ json::value parse_json(std::string_view text, int first_line) {
   if (const std::string& key = parser.handler().repeated_key; !key.empty()) {
     fail(Code::invalid_job, "line {}: the key \"{:.64}\" is given twice", line, key);
   }
+  if (used < text.size() && static_cast<unsigned char>(text[used]) >= 0x80) {
+    fail(Code::invalid_job, "line {}: the text is not UTF-8, or has a typographic quote where a plain one belongs",
+         line);
+  }
   std::string near(text.substr(used, std::min<std::size_t>(24, text.find_first_of("\r\n", used) - used)));
   std::ranges::replace_if(near, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
   fail(Code::invalid_job, "line {}: not valid JSON: {}{}", line, status ? status.message() : "text after the value",

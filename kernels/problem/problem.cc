@@ -14,7 +14,7 @@ bool merge_everywhere(Problem& problem, int axis, bool into_rows) {
   Problem result = problem;
   const auto merge = [&](Operand& operand) {
     auto joined = merged(operand, axis, 2);
-    if (joined) operand = *std::move(joined);
+    if (joined) operand = *joined;
     return joined.has_value();
   };
   if (into_rows) {

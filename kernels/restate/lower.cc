@@ -85,7 +85,8 @@ class Lower final : public Restatement {
   [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
     if (problem.op != Op::conv || problem.is_packed()) return {};
     if (!is_padded(problem) && windows_in_place(windows_of(problem, problem.a()))) return {"view"};
-    const double terms = flops(problem) / 2 / static_cast<double>(problem.out.size(1) / problem.groups);
+    const std::int64_t filters = problem.out.size(1) / problem.groups;
+    const double terms = flops(problem) / 2 / static_cast<double>(filters);
     if (terms * size_of(problem.a().dtype) > kMostUnfoldedBytes) return {};
     return {"unfold"};
   }

@@ -67,8 +67,9 @@ class Pad final : public Restatement {
     if (!runs.empty()) variants.push_back(fmt::to_string(fmt::join(runs, ",")));
     const bool wants_all = size_of(problem.a().dtype) == 1 || problem.sparse != Sparse::none;
     if (wants_all && all != runs) variants.push_back(fmt::to_string(fmt::join(all, ",")));
-    if (problem.op == Op::gemm && (is_misaligned(problem, problem.a()) || is_misaligned(problem, problem.b()) ||
-                                   is_misaligned(problem, problem.out))) {
+    if (variants.empty() && problem.op == Op::gemm &&
+        (is_misaligned(problem, problem.a()) || is_misaligned(problem, problem.b()) ||
+         is_misaligned(problem, problem.out))) {
       variants.emplace_back("rows");
     }
     return variants;

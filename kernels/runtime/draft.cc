@@ -176,8 +176,8 @@ std::int64_t Draft::scratch_bytes() const {
 
 std::optional<Problem> Draft::kernel_problem() const {
   Problem problem = core();
-  if (problem.workspace_limit && (*problem.workspace_limit -= scratch_bytes()) < 0) return std::nullopt;
-  return problem;
+  if (problem.workspace_limit) *problem.workspace_limit -= scratch_bytes();
+  return problem.workspace_limit.value_or(0) < 0 ? std::nullopt : std::optional(problem);
 }
 
 double Draft::copies_us(const Rates& rates) const {

@@ -9,7 +9,9 @@ bool continues(const MapAxis& outer, const MapAxis& inner) {
   for (int role = 0; role < kRoleCount; ++role) {
     if (outer.strides[role] != inner.strides[role] * inner.size) return false;
   }
-  return !inner.is_padded() && outer.out_stride == inner.out_stride * inner.size;
+  // Kernels count along an axis with 32 bits.
+  constexpr std::int64_t kLongest = std::int64_t{1} << 30;
+  return !inner.is_padded() && outer.size * inner.size <= kLongest && outer.out_stride == inner.out_stride * inner.size;
 }
 
 }  // namespace

@@ -126,9 +126,12 @@ double Check::run(const Kernel& kernel, const Trial& trial) const {
   return largest_error / (trial.typical_sum * trial.scalars.alpha);
 }
 
-double Check::require_right(const Kernel& kernel) const {
+double Check::require_right(const Kernel& kernel, const std::function<void()>& pause) const {
   double error = 0;
-  for (const Trial& trial : trials_) error = run(kernel, trial);
+  for (const Trial& trial : trials_) {
+    if (pause && &trial != &trials_.front()) pause();
+    error = run(kernel, trial);
+  }
   return error;
 }
 

@@ -18,8 +18,8 @@ class Check {
   /// Overwrites the factors in `operands`, and leaves random values there after each check that passes.
   Check(const Device& device, Stream& stream, const Problem& problem, const OperandSet& operands);
 
-  /// Returns `Candidate::error`, or fails with `Code::wrong_result`.
-  [[nodiscard]] double require_right(const Kernel& kernel) const;
+  /// Returns `Candidate::error`, or fails with `Code::wrong_result`. `pause` is called between two launches.
+  [[nodiscard]] double require_right(const Kernel& kernel, const std::function<void()>& pause = {}) const;
 
  private:
   struct Trial {

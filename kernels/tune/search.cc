@@ -29,7 +29,7 @@ struct Budget {
   int rounds;
 };
 
-constexpr Budget kQuick = {.seconds = 0.35, .hopeless_estimate = 4, .hopeless_time = 1.5, .finalists = 5, .rounds = 7};
+constexpr Budget kQuick = {.seconds = 0.45, .hopeless_estimate = 4, .hopeless_time = 1.5, .finalists = 5, .rounds = 7};
 constexpr Budget kDeep = {.seconds = 20, .hopeless_estimate = 20, .hopeless_time = 3, .finalists = 10, .rounds = 15};
 constexpr double kOvertime = 8;
 constexpr std::size_t kOpeningKernels = 2;
@@ -73,6 +73,7 @@ class Search {
 
   Tuning run() {
     Entry& by_rule = pick_by_rule();
+    const bool is_makeshift = lacked_memory_;
     Choice choice;
     if (request_.effort != Tune::off && !problem_.deterministic) choice.effort = std::max(request_.effort, Tune::now);
     const Entry* winner = &by_rule;
@@ -82,7 +83,9 @@ class Search {
       refine();
       winner = &decide(by_rule, choice);
     }
-    return conclude(*winner, std::move(choice));
+    Tuning tuning = conclude(*winner, std::move(choice));
+    tuning.is_makeshift = is_makeshift;
+    return tuning;
   }
 
  private:
@@ -111,6 +114,7 @@ class Search {
       if (error.code() == Code::device_fault) throw;
       // What a deterministic job runs must not depend on how much memory happens to be free.
       if (error.code() == Code::out_of_memory && problem_.deterministic) throw;
+      lacked_memory_ = lacked_memory_ || error.code() == Code::out_of_memory;
       stream_.wait();
       entry.evidence.rejected = error.what();
       entry.built.reset();
@@ -130,7 +134,7 @@ class Search {
     guarded(entry, [&] {
       entry.built = std::make_unique<BuiltPlan>(device_, stream_, problem_, entry.plan);
       entry.evidence.workspace = entry.built->workspace_bytes() + entry.built->prepared_bytes();
-      entry.evidence.error = check_.require_right(*entry.built);
+      entry.evidence.error = check_.require_right(*entry.built, [&] { take_turn(name, false); });
     });
     return entry.built ? &entry : nullptr;
   }
@@ -282,6 +286,7 @@ class Search {
   Stopwatch stopwatch_;
   Check check_;
   std::deque<Entry> entries_;
+  bool lacked_memory_ = false;
 };
 
 }  // namespace

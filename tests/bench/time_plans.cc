@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <thread>
 
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/problem/error.h"
@@ -17,6 +18,8 @@ namespace {
 
 constexpr int kMostOperandSets = 512;
 constexpr double kSampleUs = 2000;
+constexpr double kHeatsTheCardUs = 10;
+constexpr std::chrono::milliseconds kRest{50};
 
 double time_us(const Device& device, Stream& stream, const json::value& record) {
   const Problem problem = parse_job(record.at("job")).work.problem;
@@ -30,6 +33,10 @@ double time_us(const Device& device, Stream& stream, const json::value& record) 
     plan.launch(stream, arguments);
   }
   const auto series = stopwatch.series(plan, sets);
+  // PyTorch collects garbage and empties its allocator before each capture, which lets a card that has been at its
+  // power limit recover. Without the same rest, each large product here would inherit the last one's slower clock.
+  stream.wait();
+  if (arithmetic_us(problem, device.rates()) > kHeatsTheCardUs) std::this_thread::sleep_for(kRest);
   const auto replay_us = [&](int replays) {
     return stream.time([&] {
       for (int replay = 0; replay < replays; ++replay) series.replay();

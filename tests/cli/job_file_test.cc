@@ -35,6 +35,16 @@ TEST(JobFile, ABrokenLineFailsAloneAndIsNamed) {
   }
 }
 
+TEST(JobFile, AStrayElementOfAnArrayTakesNoOtherWithIt) {
+  EXPECT_THAT(entries_of(R"([{}, 5, [1, 2], "a,]", {"z": 0}])"),
+              ElementsAre("{}", "5", "[1, 2]", R"("a,]")", R"({"z": 0})"));
+}
+
+TEST(JobFile, Latin1IsNamed) {
+  EXPECT_THAT(entries_of("{}\n{\"name\": \"caf\xe9 au lait\"}"),
+              ElementsAre("{}", HasSubstr("line 2: the text is not UTF-8")));
+}
+
 TEST(JobFile, ANestedObjectMayStartALine) {
   EXPECT_THAT(entries_of("{\"a\":\n{\"b\":1}\n}"), ElementsAre(R"({"a": {"b": 1}})"));
 }

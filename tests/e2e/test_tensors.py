@@ -207,3 +207,16 @@ def test_a_nan_stays_within_its_job(daemon):
     daemon.submit(*[PRODUCT | {"a": "nan.npy", "out": "z.npy"}, PRODUCT] * 4)
     assert np.isnan(np.load("z.npy")).all()
     assert np.array_equal(np.load("y.npy"), A @ B)
+
+
+def test_check_allows_for_terms_that_cancel(daemon):
+    a, b = RNG.normal(size=(2, 32, 512))
+    np.save("a.npy", (a + 1000).astype(np.float32))
+    np.save("b.npy", (b - b.mean(1, keepdims=True)).astype(np.float32))
+    assert daemon.done(PRODUCT | {"trans_b": True}, flags=["--check"])["check"]["passed"]
+
+
+def test_a_flag_with_a_point_is_a_value_and_other_formats_are_not_written(daemon):
+    flags = ["submit", "gemm", "--a", "[[4]]", "--b", "[[1,2]]", "--scale-a", "0.5", "--bias", "1.0,-1", "--tune", "off"]
+    assert daemon.ask(*flags, "--print")[0]["values"] == [[3, 3]]
+    assert "writes .npy" in daemon.refusal(PRODUCT | {"out": "y.csv"})

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import wait_for
+from conftest import PROGRAMS, wait_for
 
 GEMM = {"op": "gemm", "dtype": "fp16", "a": [33, 70], "b": [70, 45], "bias": [45], "name": "fc"}
 CONV = {"op": "conv", "x": [2, 3, 9, 9], "w": [4, 3, 3, 3], "padding": "same", "activation": "relu"}
@@ -130,3 +130,38 @@ def test_a_killed_worker_costs_no_job(fresh, worker):
         os.kill(pid, signal.SIGKILL)
         assert [result["state"] for result in results.result()] == ["done"] * 3
     assert fresh.status()["devices"][0][worker] not in (0, pid)
+
+
+def test_one_lost_searcher_bans_nothing(fresh):
+    job = {"op": "gemm", "a": [400, 400], "b": [400, 400], "tune": "now"}
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(fresh.done, job)
+        pid = wait_for(lambda: fresh.status()["devices"][0]["searcher_pid"])
+        time.sleep(0.1)
+        os.kill(pid, signal.SIGKILL)
+        [record] = fresh.ask("tunings", "show", result.result()["key"])
+    assert not any("banned" in candidate.get("rejected", "") for candidate in record["candidates"])
+
+
+def submit_to_a_stopped_searcher(daemon):
+    daemon.done(GEMM)
+    os.kill(daemon.status()["devices"][0]["searcher_pid"], signal.SIGSTOP)
+    words = ["--socket", daemon.socket, "--json", "submit", "gemm", "--a", "9x9", "--b", "9x9", "--tune", "now"]
+    client = subprocess.Popen([PROGRAMS / "fkq", *words], stdout=subprocess.PIPE, text=True)
+    wait_for(lambda: daemon.status()["devices"][0]["tuning"] == 1)
+    return client
+
+
+def test_a_search_ends_when_its_client_leaves(fresh):
+    client = submit_to_a_stopped_searcher(fresh)
+    client.kill()
+    client.communicate()
+    wait_for(lambda: fresh.status()["jobs"]["cancelled"] == 1)
+    assert fresh.done(CONV)
+
+
+def test_a_job_cut_off_by_a_stop_gets_a_result_and_a_row(fresh):
+    client = submit_to_a_stopped_searcher(fresh)
+    fresh.restart()
+    assert "the daemon stopped before" in client.communicate()[0]
+    assert fresh.ask("history")[-1]["state"] == "cancelled"

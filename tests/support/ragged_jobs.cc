@@ -50,6 +50,8 @@ const std::vector<std::string>& ragged_jobs() {
     "'op':'conv','dtype':'int8','x':[2,6,9,9],'w':[10,3,3,3],'groups':2,'padding':1,'out_dtype':'int8','alpha':0.01",
     "'op':'conv','dtype':'fp16','x':[7,9,6,5],'w':[11,9,3,3],'residual':[7,11,4,3],'split':[6,5],'family':'split'",
     "'op':'conv','dtype':'fp32','x':[1,2,3,3],'w':[2,2,2,2],'stride':4,'padding':[[1,0],[0,0]]",
+    "'op':'gemm','dtype':'fp16','a':[40100,24],'b':[20,24],'trans_b':true,'bias':[20],'activation':'relu6'",
+    "'op':'conv','dtype':'bf16','x':[9,3,70,68],'w':[5,3,3,3],'padding':1,'residual':[9,5,70,68]",
     "'op':'conv','dtype':'fp16','x':[2,0,5],'w':[3,0,2],'bias':[3],'activation':'relu'",
   };
   // clang-format on

@@ -91,7 +91,7 @@ class Cublaslt final : public KernelFamily {
     };
 
     const auto options = capability(algorithm->algo, CUBLASLT_ALGO_CAP_CUSTOM_OPTION_MAX);
-    const int last_option = std::min(options.empty() ? 0 : options[0], is_deep ? 31 : 3);
+    const int last_option = std::min(options.empty() ? 0 : options[0], is_deep ? 31 : 7);
     for (int option = 0; option <= last_option; ++option) offer({{"option", option}});
     if (setting_or(good, "cluster", 0) != 0) {
       for (const auto cluster :

@@ -111,7 +111,10 @@ std::optional<Orientation> Orientation::of(const Problem& problem) {
 }
 
 int Orientation::alignment(const Problem& problem) const {
-  return std::min({alignment_of(problem.a(), a), alignment_of(problem.b(), b), alignment_of(problem.out, out)});
+  const auto both_ends = [](const Operand& operand, const Matrix& matrix) {
+    return std::min(alignment_of(operand, matrix), alignment_at(operand, operand.size(matrix.run_axis())));
+  };
+  return std::min({both_ends(problem.a(), a), both_ends(problem.b(), b), both_ends(problem.out, out)});
 }
 
 template <class Value>

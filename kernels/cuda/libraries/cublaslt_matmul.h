@@ -22,7 +22,7 @@ struct Orientation {
 
   /// Nothing if cuBLASLt cannot describe the problem, epilogue included.
   static std::optional<Orientation> of(const Problem& problem);
-  /// The lowest alignment of any row of any operand, in bytes.
+  /// The lowest alignment of either end of any row of any operand, in bytes.
   [[nodiscard]] int alignment(const Problem& problem) const;
 };
 

@@ -8,47 +8,56 @@ namespace fkq::cuda {
 inline constexpr int kChunk = 8;
 
 template <class T>
-using Chunk = Vector<T, kChunk>;
+using Chunk = Packed<T, kChunk>;
 
 /// Value i of a chunk lies at `offset + i * stride`, and exists if `first` <= i < `end`.
 struct Span {
   std::int64_t offset;
-  std::int64_t stride;
+  int stride;
   int first;
   int end;
 
+  [[nodiscard]] FKQ_DEVICE bool is_whole() const { return first <= 0 && end >= kChunk; }
   [[nodiscard]] FKQ_DEVICE bool has(int i) const { return i >= first && i < end; }
-  [[nodiscard]] FKQ_DEVICE bool is_whole_run() const { return stride == 1 && first <= 0 && end >= kChunk; }
 };
 
-template <class Unit>
-FKQ_DEVICE bool is_aligned(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer) % alignof(Unit) == 0;
+template <class T>
+FKQ_DEVICE bool is_vector(const T* start, const Span& span) {
+  return span.stride == 1 && span.is_whole() && reinterpret_cast<std::uintptr_t>(start) % alignof(Chunk<T>) == 0;
 }
 
 /// Values that do not exist are zero.
 template <class T>
 FKQ_DEVICE Chunk<T> load_chunk(const void* data, const Span& span) {
-  const T* from = static_cast<const T*>(data) + span.offset;
-  if (span.is_whole_run() && is_aligned<Chunk<T>>(from)) return load_vector<kChunk>(from);
-  Chunk<T> chunk{};
-  FKQ_UNROLL
-  for (int i = 0; i < kChunk; ++i, from += span.stride) {
-    if (span.has(i)) chunk[i] = *from;
+  const T* const from = static_cast<const T*>(data) + span.offset;
+  if (is_vector(from, span)) return load_packed<kChunk>(from);
+  Vector<Word<sizeof(T)>, kChunk> values{};
+  const auto* const words = reinterpret_cast<const Word<sizeof(T)>*>(from);
+  if (span.stride == 1 && span.is_whole()) {
+    FKQ_UNROLL
+    for (int i = 0; i < kChunk; ++i) values[i] = words[i];
+  } else if (span.first < span.end) {
+    const auto* place = words;
+    FKQ_UNROLL
+    for (int i = 0; i < kChunk; ++i, place = advanced(place, span.stride)) {
+      if (span.has(i)) values[i] = *place;
+    }
   }
-  return chunk;
+  return from_bits<Chunk<T>>(values);
 }
 
 template <class T>
 FKQ_DEVICE void store_chunk(void* data, const Span& span, const Chunk<T>& chunk) {
-  T* to = static_cast<T*>(data) + span.offset;
-  if (span.is_whole_run() && is_aligned<Chunk<T>>(to)) {
-    store_vector(to, chunk);
+  T* const to = static_cast<T*>(data) + span.offset;
+  if (is_vector(to, span)) {
+    store_packed(to, chunk);
     return;
   }
+  const auto values = from_bits<Vector<Word<sizeof(T)>, kChunk>>(chunk);
+  auto* place = reinterpret_cast<Word<sizeof(T)>*>(to);
   FKQ_UNROLL
-  for (int i = 0; i < kChunk; ++i, to += span.stride) {
-    if (span.has(i)) *to = chunk[i];
+  for (int i = 0; i < kChunk; ++i, place = advanced(place, span.stride)) {
+    if (span.has(i)) *place = values[i];
   }
 }
 
@@ -76,13 +85,13 @@ FKQ_DEVICE auto with_type(DType dtype, Action action) {
 }
 
 template <class Real>
-FKQ_DEVICE Chunk<Real> load_any_chunk(DType dtype, const void* data, const Span& span) {
-  return with_type(dtype, [&](auto sample) { return cast<Real>(load_chunk<decltype(sample)>(data, span)); });
+FKQ_DEVICE Vector<Real, kChunk> load_any_chunk(DType dtype, const void* data, const Span& span) {
+  return with_type(dtype, [&](auto sample) { return unpack<Real>(load_chunk<decltype(sample)>(data, span)); });
 }
 
 template <class Real>
-FKQ_DEVICE void store_any_chunk(DType dtype, void* data, const Span& span, const Chunk<Real>& chunk) {
-  with_type(dtype, [&](auto sample) { store_chunk(data, span, cast<decltype(sample)>(chunk)); });
+FKQ_DEVICE void store_any_chunk(DType dtype, void* data, const Span& span, const Vector<Real, kChunk>& values) {
+  with_type(dtype, [&](auto sample) { store_chunk(data, span, pack<decltype(sample)>(values)); });
 }
 
 }  // namespace fkq::cuda

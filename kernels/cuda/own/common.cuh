@@ -1,12 +1,9 @@
-// What all our kernels share: division, vectors, the epilogue and prefetching.
+// What all our kernels share: division, the epilogue and prefetching.
 #pragma once
 
-#include <cuda_fp8.h>
-
-#include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/own/ptx.cuh"
+#include "kernels/cuda/own/vector.cuh"
 #include "kernels/runtime/family.h"
 
 namespace fkq::cuda {
@@ -38,71 +35,10 @@ struct Divisor {
   unsigned multiplier = 1;
 };
 
-/// Values that move in one access, or in as few as they can.
-template <class T, int kCount>
-struct alignas(std::min<std::size_t>(16, sizeof(T) * kCount)) Vector {
-  FKQ_DEVICE T& operator[](int index) { return values[index]; }
-  FKQ_DEVICE const T& operator[](int index) const { return values[index]; }
-
-  T values[kCount];
-};
-
-/// Copies through an integer type, since nvcc moves a struct of 16-bit floats value by value.
-template <int kBytes>
-using Word = std::conditional_t<
-    kBytes >= 16, uint4,
-    std::conditional_t<
-        kBytes == 8, uint2,
-        std::conditional_t<kBytes == 4, unsigned, std::conditional_t<kBytes == 2, std::uint16_t, std::uint8_t>>>>;
-
-template <int kCount, class T>
-FKQ_DEVICE Vector<T, kCount> load_vector(const T* from) {
-  using Piece = Word<sizeof(T) * kCount>;
-  Piece pieces[sizeof(T) * kCount / sizeof(Piece)];
-  FKQ_UNROLL
-  for (std::size_t i = 0; i < sizeof pieces / sizeof(Piece); ++i) pieces[i] = reinterpret_cast<const Piece*>(from)[i];
-  Vector<T, kCount> vector;
-  memcpy(static_cast<void*>(&vector), pieces, sizeof pieces);
-  return vector;
-}
-
-template <int kCount, class T>
-FKQ_DEVICE void store_vector(T* to, const Vector<T, kCount>& vector) {
-  using Piece = Word<sizeof(T) * kCount>;
-  Piece pieces[sizeof(T) * kCount / sizeof(Piece)];
-  memcpy(pieces, static_cast<const void*>(&vector), sizeof pieces);
-  FKQ_UNROLL
-  for (std::size_t i = 0; i < sizeof pieces / sizeof(Piece); ++i) reinterpret_cast<Piece*>(to)[i] = pieces[i];
-}
-
-/// Converts as `store` does on the host.
-template <class To, class From>
-FKQ_DEVICE To cast(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else if constexpr (!std::is_arithmetic_v<From>) {
-    return cast<To>(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<To, std::int8_t>) {
-    return to_int8(value);
-  } else if constexpr (std::is_same_v<To, std::int32_t>) {
-    return to_int32(value);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
-template <class To, class From, int kCount>
-FKQ_DEVICE Vector<To, kCount> cast(const Vector<From, kCount>& from) {
-  Vector<To, kCount> to;
-  FKQ_UNROLL
-  for (int i = 0; i < kCount; ++i) to[i] = cast<To>(from[i]);
-  return to;
-}
-
-/// Out of line: these are long, and a kernel would otherwise hold a copy for every value in its registers.
+/// Out of line: it is long, and a kernel would otherwise hold a copy for every value in its registers.
 template <class Real>
-__device__ __noinline__ Real activate_smoothly(Activation activation, Real value) {
-  return activate(activation, value, Real{0});
+__device__ __noinline__ Real activate_exactly(Activation activation, Real value, Real clip) {
+  return activate(activation, value, clip);
 }
 
 /// alpha, beta and the activation of one launch.
@@ -110,21 +46,29 @@ struct Epilogue {
   Epilogue() = default;
   Epilogue(Activation kind, const Scalars& scalars)
       : activation(kind), alpha(static_cast<float>(scalars.alpha)), beta(static_cast<float>(scalars.beta)) {
-    if (kind == Activation::identity) return;
-    least = 0;
+    if (kind != Activation::identity) least = 0;
     if (kind == Activation::relu6) most = 6;
     if (kind == Activation::relux) most = static_cast<float>(scalars.clip);
+    if (kind == Activation::tanh) linear = 2;
+    if (kind == Activation::gelu_tanh) cubic = 0.044715F * (linear = 1.5957691216F);
+  }
+
+  [[nodiscard]] FKQ_DEVICE bool only_clamps() const { return activation <= Activation::relux; }
+
+  template <int kCount>
+  FKQ_DEVICE void clamp(Vector<float, kCount>& values) const {
+    FKQ_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = clamp_keeping_nan(values[i], least, most);
   }
 
   template <int kCount>
   FKQ_DEVICE void activate(Vector<float, kCount>& values) const {
-    if (activation <= Activation::relux) {
-      FKQ_UNROLL
-      for (int i = 0; i < kCount; ++i) values[i] = clamp_keeping_nan(values[i], least, most);
-    } else {
-      FKQ_UNROLL
-      for (int i = 0; i < kCount; ++i) values[i] = activate_smoothly(activation, values[i]);
+    if (only_clamps()) {
+      clamp(values);
+      return;
     }
+    FKQ_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = smooth(values[i]);
   }
 
   Activation activation = Activation::identity;
@@ -132,16 +76,28 @@ struct Epilogue {
   float beta = 1;
   float least = -INFINITY;
   float most = INFINITY;
+  float linear = 1;
+  float cubic = 0;
+
+ private:
+  /// Every smooth activation but the erf form of GELU is made from the sigmoid of `linear` x + `cubic` x^3.
+  [[nodiscard]] FKQ_DEVICE float smooth(float value) const {
+    if (activation == Activation::gelu) return activate_exactly(Activation::gelu, value, 0.0F);
+    const float tame = clamp_keeping_nan(value, -100, 100);
+    const float sigmoid = __fdividef(1, 1 + __expf(-tame * (linear + cubic * tame * tame)));
+    if (activation == Activation::tanh) return 2 * sigmoid - 1;
+    return activation == Activation::sigmoid ? sigmoid : value * sigmoid;
+  }
 };
 
 /// A bias of fp32 or of the kernel's own type, or none.
-template <class T>
 struct Bias {
   Bias() = default;
   Bias(const Problem& problem, const Arguments& arguments)
       : data(arguments.inputs[kBias]), is_fp32(problem.has(kBias) && problem.inputs[kBias]->dtype == DType::fp32) {}
 
-  FKQ_DEVICE float operator[](int index) const {
+  template <class T>
+  [[nodiscard]] FKQ_DEVICE float at(int index) const {
     if (data == nullptr) return 0;
     return is_fp32 ? static_cast<const float*>(data)[index] : cast<float>(static_cast<const T*>(data)[index]);
   }
@@ -165,7 +121,7 @@ inline bool has_plain_epilogue(const Problem& problem) {
 /// Asks for the start of each input while the kernel ahead is still running. A small problem then waits for device
 /// memory once at most, instead of once for each round of loads.
 struct Prefetch {
-  static constexpr int kPiece = 4096;
+  static constexpr int kPiece = 8192;
   static constexpr int kBlocks = 128;
   static constexpr int kRoles = kBias + 1;
   static constexpr std::int64_t kUsualBytes = std::int64_t{8} << 20;
@@ -180,17 +136,15 @@ struct Prefetch {
     }
   }
 
-  /// The first blocks of the grid share the work.
+  /// The first blocks of the grid share the work, with a warp to each input.
   FKQ_DEVICE void start() const {
     const unsigned block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
-    if (block >= kBlocks || threadIdx.x >= 32) return;
-    const int blocks = static_cast<int>(std::min<unsigned>(gridDim.x * gridDim.y * gridDim.z, kBlocks));
-    FKQ_UNROLL
-    for (int role = 0; role < kRoles; ++role) {
-      for (int at = static_cast<int>(block + threadIdx.x * blocks) * kPiece; at < sizes[role];
-           at += 32 * blocks * kPiece) {
-        prefetch(starts[role] + at, std::min(int{kPiece}, sizes[role] - at));
-      }
+    const unsigned role = threadIdx.x / 32;
+    if (block >= kBlocks || threadIdx.x % 32 != 0 || role >= kRoles) return;
+    const int blocks = static_cast<int>(std::min<unsigned>(gridDim.x * gridDim.y * gridDim.z, unsigned{kBlocks}));
+#pragma unroll 1
+    for (int at = static_cast<int>(block) * kPiece; at < sizes[role]; at += blocks * kPiece) {
+      prefetch(starts[role] + at, std::min(int{kPiece}, sizes[role] - at));
     }
   }
 

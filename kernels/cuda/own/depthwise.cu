@@ -58,7 +58,7 @@ std::vector<int> heights_for(const Problem& problem) {
   std::vector<int> heights = unrolled_taps(problem) != 0 ? std::vector{7, 4} : std::vector{4, 1};
   std::ranges::stable_sort(heights, {},
                            [&](std::int64_t rows) { return ceil_div(problem.out.size(3), rows) * (rows + 1); });
-  if (is_line(problem)) heights.insert(problem.out.size(4) >= kSegment / 4 ? heights.begin() : heights.end(), 0);
+  if (is_line(problem)) heights.insert(problem.out.size(4) >= kSegment / 8 ? heights.begin() : heights.end(), 0);
   return heights;
 }
 

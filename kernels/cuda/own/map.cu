@@ -1,11 +1,26 @@
 // The map family: picks one of the two kernels, and lays out its work.
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/own/map.cuh"
+#include "kernels/runtime/map_axes.h"
 
 namespace fkq::cuda {
 namespace {
 
+constexpr int kRowChunks = 2;
+
+int narrow(std::int64_t number) {
+  if (number > kMostIndexed) decline("a copy is too large for one launch");
+  return static_cast<int>(number);
+}
+
+NarrowAxis narrow(const MapAxis& axis) {
+  NarrowAxis result{narrow(axis.size), narrow(axis.first), narrow(axis.end), narrow(axis.out_stride)};
+  for (int role = 0; role < kRoleCount; ++role) result.strides[role] = narrow(axis.strides[role]);
+  return result;
+}
+
 struct Entries {
+  void (*short_rows)(MapParameters);
   void (*rows)(MapParameters);
   void (*tiles)(MapParameters);
   int held_bytes;
@@ -13,7 +28,7 @@ struct Entries {
 
 template <class Policy>
 Entries entries() {
-  return {map_rows<Policy>, map_tiles<Policy>, sizeof(typename Policy::Held)};
+  return {map_rows<Policy, 1>, map_rows<Policy, kRowChunks>, map_tiles<Policy>, sizeof(typename Policy::Held)};
 }
 
 Entries entries_for(const Problem& map) {
@@ -52,26 +67,24 @@ class MapKernel final : public Kernel {
     if (axes.size() > kMaxRank) decline("a copy has too many axes");
     for (const MapAxis& axis : axes) source_shift_ += axis.first * axis.strides[kA] * size_of(map_.a().dtype);
     MapParameters& p = parameters_;
-    p.inner = axes.back();
+    p.inner = narrow(axes.back());
     axes.pop_back();
+    if (axes.empty()) axes.emplace_back();
     p.is_ragged = std::ranges::any_of(axes, [](const MapAxis& axis) { return axis.out_stride % kChunk != 0; });
     const auto cross =
         std::ranges::find_if(axes, [](const MapAxis& axis) { return axis.strides[kA] == 1 && axis.size >= kChunk; });
-    const bool transposes = cross != axes.end() && p.inner.strides[kA] > 2 && p.inner.size >= kChunk &&
-                            std::max(p.inner.size, cross->size) <= kMostIndexed;
-    if (transposes) {
-      p.cross = *cross;
-      axes.erase(cross);
-    }
+    const bool transposes = cross != axes.end() && p.inner.strides[kA] > 2 && p.inner.size >= kChunk;
+    p.cross = narrow(transposes ? *cross : axes.back());
+    axes.erase(transposes ? cross : axes.end() - 1);
     std::int64_t outer_count = 1;
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
       outer_count *= axis->size;
       p.outer_sizes[p.outer_rank] = Divisor(axis->size);
-      p.outer[p.outer_rank++] = *axis;
+      p.outer[p.outer_rank++] = narrow(*axis);
     }
     for (int role = 0; role < kRoleCount; ++role) p.dtypes[role] = map_.inputs[role].value_or(Operand{}).dtype;
     p.out_dtype = map_.out.dtype;
-    transposes ? lay_out_tiles(outer_count) : lay_out_rows(outer_count);
+    transposes ? lay_out_tiles(outer_count) : lay_out_rows(outer_count * p.cross.size, stream.hardware());
     if (transposes) stream.allow_all_shared_memory(entry_);
   }
 
@@ -88,31 +101,28 @@ class MapKernel final : public Kernel {
   }
 
  private:
-  static int countable(std::int64_t count) {
-    if (count > kMostIndexed) decline("a copy is too large for one launch");
-    return static_cast<int>(count);
-  }
-
-  void lay_out_rows(std::int64_t rows) {
+  void lay_out_rows(std::int64_t rows, const Hardware& hardware) {
     MapParameters& p = parameters_;
     // Shifting costs a row one more chunk, which a short row does not earn back.
     p.is_ragged = p.is_ragged && p.inner.size > 2 * kChunk;
     const std::int64_t pieces = ceil_div<std::int64_t>(p.inner.size + (p.is_ragged ? kChunk - 1 : 0), kChunk);
-    p.chunks = countable(pieces * rows);
+    p.cross_pieces = Divisor(p.cross.size);
+    p.chunks = narrow(pieces * rows);
     p.inner_pieces = Divisor(std::max<std::int64_t>(pieces, 1));
-    entry_ = entries_for(map_).rows;
-    grid_ = {dim3(ceil_div(p.chunks, kMapThreads * kChunksPerThread)), kMapThreads};
+    const bool is_small = p.chunks < 1024 * hardware.multiprocessors;
+    entry_ = is_small ? entries_for(map_).short_rows : entries_for(map_).rows;
+    grid_ = {dim3(ceil_div(p.chunks, kMapThreads * (is_small ? 1 : kRowChunks))), kMapThreads};
   }
 
   void lay_out_tiles(std::int64_t planes) {
     MapParameters& p = parameters_;
     p.inner_shift = best_inner_shift(p.inner.size, p.cross.size);
-    const std::int64_t length = kChunk << p.inner_shift;
+    const int length = kChunk << p.inner_shift;
     p.inner_pieces = Divisor(ceil_div(p.inner.size, length));
     p.cross_pieces = Divisor(ceil_div(p.cross.size, kTileValues / length));
     const Entries chosen = entries_for(map_);
     entry_ = chosen.tiles;
-    grid_ = {dim3(countable(planes * p.inner_pieces.value * p.cross_pieces.value)), kMapThreads,
+    grid_ = {dim3(narrow(planes * p.inner_pieces.value * p.cross_pieces.value)), kMapThreads,
              kTileValues * chosen.held_bytes};
   }
 

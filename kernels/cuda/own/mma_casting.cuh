@@ -24,32 +24,31 @@ inline int common_width(int alignment, std::initializer_list<std::int64_t> steps
   return static_cast<int>(width);
 }
 
-/// Settles how operands move, once the strides are known. `is_pointwise`: the pixels are the input itself.
-inline Casting with_widths(Casting casting, const Problem& problem, bool is_pointwise) {
+/// Settles how operands move, once the strides are known. Where the pixels are the input itself, they may all lie
+/// `pixel_stride` apart, or follow each other within planes.
+inline Casting with_widths(Casting casting, const Problem& problem, std::optional<std::int64_t> pixel_stride,
+                           bool has_flat_planes) {
   MmaParameters& p = casting.parameters;
   const Windows& w = p.windows;
   const int filter_alignment = problem.inputs[casting.filters]->alignment;
   const int pixel_alignment = problem.inputs[1 - casting.filters]->alignment;
-  p.filters_aligned =
-      p.filter_term_stride == 1 && common_width(filter_alignment, {p.filter_stride, p.filter_batch_stride}) == 8;
-
-  const bool has_one_tap = w.terms == w.channels.value;
-  const bool has_one_plane = w.pixels == p.plane.value;
-  p.pixels_per_copy = common_width(
-      pixel_alignment, {p.pixel_batch_stride, w.image_stride, w.channel_stride, has_one_plane ? 0 : p.plane.value});
+  p.filters_aligned = p.filter_term_stride == 1 &&
+                      common_width(filter_alignment, {p.filter_stride, p.filter_batch_stride, w.terms}) == 8;
+  p.pixels_per_copy =
+      common_width(pixel_alignment, {p.pixel_batch_stride, w.image_stride, w.channel_stride, p.plane.value});
   if (w.channel_stride == 1 && !w.channels_first &&
-      common_width(pixel_alignment, {p.pixel_batch_stride, w.image_stride, w.y_stride, w.x_stride,
-                                     has_one_tap ? 0 : w.channels.value}) == 8) {
-    casting.feed = Feed::terms;
-  } else if (is_pointwise && p.pixels_per_copy > 1) {
-    casting.feed = Feed::pixels;
+      common_width(pixel_alignment, {p.pixel_batch_stride, w.image_stride, w.y_stride, w.x_stride, w.channels.value}) ==
+          8) {
+    casting.feed = pixel_stride ? Feed::rows : Feed::taps;
+    p.pixel_stride = static_cast<int>(pixel_stride.value_or(0));
+  } else if (has_flat_planes && p.pixels_per_copy > 1) {
+    casting.feed = Feed::columns;
   }
 
   const int run = p.out_runs_along_pixels ? p.plane.value : p.filter_count;
   p.out_width = common_width(problem.out.alignment,
                              {p.out_batch_stride, p.out_runs_along_pixels ? p.out_image_stride : 0, p.out_pitch, run});
-  if (p.out_width == 4) p.out_width = 2;
-  p.bias_is_fp32 = problem.has(kBias) && problem.inputs[kBias]->dtype == DType::fp32;
+  if (p.out_width == 2) p.out_width = 1;
   return casting;
 }
 
@@ -74,11 +73,13 @@ inline Casting cast_conv(const Problem& conv) {
   }
   const bool is_pointwise = conv.depth() == conv.b().size(1) && conv.stride == Spatial{1, 1, 1} &&
                             conv.padding == Spatial{} && conv.a().size(3) == conv.out.size(3) &&
-                            conv.a().size(4) == conv.out.size(4) && is_dense(conv.a());
-  return with_widths(casting, conv, is_pointwise);
+                            conv.a().size(4) == conv.out.size(4);
+  const auto pixels = is_pointwise ? merged(permuted(conv.a(), {1, 0, 2, 3, 4}), 1, 4) : std::nullopt;
+  return with_widths(casting, conv, pixels ? std::optional(pixels->stride(1)) : std::nullopt,
+                     is_pointwise && is_dense(conv.a()));
 }
 
-/// Nothing if the bias is not one value to a row or to a column.
+/// Nothing unless the bias is one value to a filter.
 inline std::optional<Casting> cast_gemm(const Problem& gemm, Role filters) {
   const int filter_axis = filters == kA ? -2 : -1;
   const int pixel_axis = -3 - filter_axis;
@@ -109,12 +110,10 @@ inline std::optional<Casting> cast_gemm(const Problem& gemm, Role filters) {
   p.out_runs_along_pixels = out->run_axis() == pixel_axis;
   p.out_pitch = static_cast<int>(out->pitch);
   if (const auto& bias = gemm.inputs[kBias]) {
-    p.bias_follows_pixels = bias->stride(pixel_axis) != 0 || (bias->stride(filter_axis) == 0 && w.pixels == 1);
     p.bias_batch_stride = stride(*bias, -3);
-    const int followed = p.bias_follows_pixels ? pixel_axis : filter_axis;
-    if (!bias->runs_along(followed) || bias->stride(-3 - followed) != 0) return std::nullopt;
+    if (!bias->runs_along(filter_axis) || bias->stride(pixel_axis) != 0) return std::nullopt;
   }
-  return with_widths(casting, gemm, w.x_stride == 1);
+  return with_widths(casting, gemm, w.x_stride, w.x_stride == 1);
 }
 
 /// Every way in which the kernel can take `problem`.
@@ -128,8 +127,7 @@ inline std::vector<Casting> castings_of(const Problem& problem) {
     }
   }
   std::erase_if(castings, [](const Casting& casting) {
-    return casting.parameters.batches > 65535 ||
-           (casting.feed == Feed::gather && !casting.parameters.windows.fits_mask());
+    return casting.parameters.batches > 65535 || !casting.parameters.windows.fits_mask();
   });
   return castings;
 }

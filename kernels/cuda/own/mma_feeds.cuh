@@ -1,179 +1,201 @@
-// The ways in which a round's filters and pixels reach shared memory. Whatever does not exist arrives as zero.
+// The ways in which a round's filters and pixels reach shared memory. Terms past the last arrive as zeros. Rows past
+// the last repeat another, which costs no test and feeds only outputs that are dropped.
 #pragma once
 
-#include "kernels/cuda/own/chunk.cuh"
 #include "kernels/cuda/own/mma_parameters.cuh"
+#include "kernels/cuda/own/wgmma.cuh"
 
 namespace fkq::cuda {
 
 /// Feeds move bits, whichever 16-bit type those are.
 using Bits = std::uint16_t;
 
-inline constexpr int kRowPitch = kRoundTerms + kRowPadding;
-inline constexpr int kChunksPerRow = kRoundTerms / kChunk;
+inline constexpr int kChunkTerms = 8;
+inline constexpr int kChunksPerRow = kRoundTerms / kChunkTerms;
+/// Where threads run along rows, one pass of the block covers this many.
+inline constexpr int kRowsPerPass = kMmaThreads / kChunksPerRow;
 
-FKQ_DEVICE int thread_number() { return static_cast<int>(threadIdx.x); }
-
-/// Bytes of the chunk that starts at `term`.
-FKQ_DEVICE int present_bytes(int terms, int term) {
-  return std::clamp(terms - term, 0, int{kChunk}) * int{sizeof(Bits)};
+FKQ_DEVICE int own_row() { return static_cast<int>(threadIdx.x / kChunksPerRow); }
+FKQ_DEVICE int own_term() { return static_cast<int>(threadIdx.x % kChunksPerRow * kChunkTerms); }
+FKQ_DEVICE unsigned own_chunk(unsigned tile, int pass) {
+  return tile + swizzled(own_row(), own_term() * int{sizeof(Bits)}) + pass * kRowsPerPass * kRowBytes;
 }
 
-template <int kRows, int kThreads>
-class FilterFeed {
- public:
-  FKQ_DEVICE FilterFeed(const MmaParameters& p, int batch, int first_filter)
-      : base_(static_cast<const Bits*>(p.filters) + batch * p.filter_batch_stride),
-        row_(first_filter + thread_number() / kChunksPerRow) {}
+FKQ_DEVICE uint4 as_chunk(const unsigned (&values)[kChunkTerms]) {
+  constexpr unsigned kLowHalves = 0x5410;
+  return {__byte_perm(values[0], values[1], kLowHalves), __byte_perm(values[2], values[3], kLowHalves),
+          __byte_perm(values[4], values[5], kLowHalves), __byte_perm(values[6], values[7], kLowHalves)};
+}
 
-  FKQ_DEVICE void start(const MmaParameters& p, int first_term, Bits* tile) const {
-    constexpr int kRowStep = kThreads / kChunksPerRow;
-    const int term = first_term + thread_number() % kChunksPerRow * kChunk;
-    const int bytes = present_bytes(p.windows.terms, term);
-    Bits* const to = tile + thread_number() / kChunksPerRow * kRowPitch + thread_number() % kChunksPerRow * kChunk;
-    if (p.filters_aligned) {
-      FKQ_UNROLL
-      for (int row = 0; row < kRows; row += kRowStep) {
-        const bool exists = row_ + row < p.filter_count && bytes > 0;
-        copy_async<16>(to + row * kRowPitch, base_ + (exists ? (row_ + row) * p.filter_stride + term : 0),
-                       exists ? bytes : 0);
-      }
-      return;
-    }
+/// `kRows` rows of a matrix, from `first`.
+template <int kRows>
+class RowFeed {
+ public:
+  FKQ_DEVICE void aim(int first, int count, int stride) {
     FKQ_UNROLL
-    for (int row = 0; row < kRows; row += kRowStep) {
-      const int count = row_ + row < p.filter_count ? bytes / int{sizeof(Bits)} : 0;
-      const Bits* const from = base_ + (count > 0 ? (row_ + row) * p.filter_stride + term * p.filter_term_stride : 0);
-      Chunk<Bits> chunk;
+    for (int pass = 0; pass < kPasses; ++pass)
+      offsets_[pass] = std::min(first + own_row() + pass * kRowsPerPass, count - 1) * stride;
+  }
+
+  /// Rows are aligned, and `terms` is a multiple of a chunk.
+  FKQ_DEVICE void start(const Bits* base, int first_term, int terms, unsigned tile) const {
+    const int term = first_term + own_term();
+    const Bits* const column = advanced(base, term);
+    if (kRows < kRowsPerPass && own_row() >= kRows) return;
+    FKQ_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass)
+      copy_async<16>(own_chunk(tile, pass), advanced(column, offsets_[pass]), term >= terms);
+  }
+
+  /// For any other matrix. It waits for its loads.
+  FKQ_DEVICE void copy_slowly(const Bits* base, int first_term, int terms, int term_stride, unsigned tile) const {
+    const int term = first_term + own_term();
+    const unsigned missing = ~0U << std::clamp(terms - term, 0, int{kChunkTerms});
+    if (kRows < kRowsPerPass && own_row() >= kRows) return;
+    FKQ_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const Bits* from = advanced(base, offsets_[pass] + term * term_stride);
+      unsigned values[kChunkTerms];
       FKQ_UNROLL
-      for (int i = 0; i < kChunk; ++i) chunk[i] = i < count ? from[i * p.filter_term_stride] : 0;
-      store_vector(to + row * kRowPitch, chunk);
+      for (int i = 0; i < kChunkTerms; ++i, from = advanced(from, term_stride))
+        values[i] = load_unless<2>(from, missing & 1U << i);
+      store_shared(own_chunk(tile, pass), as_chunk(values));
     }
   }
 
  private:
-  const Bits* base_;
-  int row_;
+  static constexpr int kPasses = ceil_div(kRows, kRowsPerPass);
+
+  int offsets_[kPasses];
 };
 
-template <Feed kFeed, int kPixels, int kThreads>
+/// `aim` turns a feed to a tile of pixels, and `start` begins to load one round of it.
+template <Feed kFeed, int kPixels>
 class PixelFeed;
 
-/// Each thread copies the same chunk of terms for several pixels.
-template <int kPixels, int kThreads>
-class PixelFeed<Feed::terms, kPixels, kThreads> {
+template <int kPixels>
+class PixelFeed<Feed::rows, kPixels> {
  public:
-  FKQ_DEVICE PixelFeed(const MmaParameters& p, const Bits* base, int first_pixel) : base_(base) {
-    FKQ_UNROLL
-    for (int i = 0; i < kRows; ++i)
-      corners_[i] = p.windows.corner(first_pixel + thread_number() / kChunksPerRow + i * kRowStep);
+  FKQ_DEVICE void aim(const MmaParameters& p, int first_pixel) {
+    rows_.aim(first_pixel, p.windows.pixels, p.pixel_stride);
   }
 
-  FKQ_DEVICE void start(const MmaParameters& p, int first_term, Bits* tile) const {
-    const int number = first_term + thread_number() % kChunksPerRow * kChunk;
-    const int bytes = present_bytes(p.windows.terms, number);
-    const Windows::Term term = p.windows.term(number);
-    Bits* const to = tile + thread_number() / kChunksPerRow * kRowPitch + thread_number() % kChunksPerRow * kChunk;
+  FKQ_DEVICE void start(const MmaParameters& p, const Bits* base, int first_term, unsigned tile) const {
+    rows_.start(base, first_term, p.windows.terms, tile);
+  }
+
+ private:
+  RowFeed<kPixels> rows_;
+};
+
+template <int kPixels>
+class PixelFeed<Feed::taps, kPixels> {
+ public:
+  FKQ_DEVICE void aim(const MmaParameters& p, int first_pixel) {
     FKQ_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const bool exists = bytes > 0 && p.windows.is_inside(corners_[i], term);
-      copy_async<16>(to + i * kRowStep * kRowPitch, base_ + (exists ? corners_[i].offset + term.offset : 0),
-                     exists ? bytes : 0);
+    for (int pass = 0; pass < kPasses; ++pass)
+      corners_[pass] = p.windows.corner(first_pixel + own_row() + pass * kRowsPerPass);
+  }
+
+  FKQ_DEVICE void start(const MmaParameters& p, const Bits* base, int first_term, unsigned tile) const {
+    const Windows::Term term = p.windows.term(first_term + own_term());
+    const Bits* const tap = advanced(base, term.offset);
+    FKQ_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      copy_async<16>(own_chunk(tile, pass), advanced(tap, corners_[pass].offset), term.needs & corners_[pass].missing);
     }
   }
 
  private:
-  static constexpr int kRowStep = kThreads / kChunksPerRow;
-  static constexpr int kRows = kPixels / kRowStep;
+  static constexpr int kPasses = kPixels / kRowsPerPass;
 
-  const Bits* base_;
-  Windows::Corner corners_[kRows];
+  Windows::Corner corners_[kPasses];
 };
 
-/// Each thread copies the same few pixels for several terms. The tile lies terms by pixels.
-template <int kPixels, int kThreads>
-class PixelFeed<Feed::pixels, kPixels, kThreads> {
+/// Each thread copies the same few pixels for several terms. The tile lies terms by pixels, in halves of 64 pixels.
+template <int kPixels>
+class PixelFeed<Feed::columns, kPixels> {
  public:
-  FKQ_DEVICE PixelFeed(const MmaParameters& p, const Bits* base, int first_pixel) {
-    const int pixel = first_pixel + thread_number() * p.pixels_per_copy % kPixels;
-    bytes_ = std::clamp(p.windows.pixels - pixel, 0, p.pixels_per_copy) * int{sizeof(Bits)};
-    start_ = base + p.windows.corner(pixel).offset;
+  FKQ_DEVICE void aim(const MmaParameters& p, int first_pixel) {
+    int image = std::min(first_pixel + static_cast<int>(threadIdx.x * p.pixels_per_copy % kPixels),
+                         p.windows.pixels - p.pixels_per_copy);
+    offset_ = p.plane.take(image);
+    offset_ += image * p.windows.image_stride;
   }
 
-  FKQ_DEVICE void start(const MmaParameters& p, int first_term, Bits* tile) const {
+  FKQ_DEVICE void start(const MmaParameters& p, const Bits* base, int first_term, unsigned tile) const {
     if (p.pixels_per_copy == 8) {
-      copy<8>(p, first_term, tile);
+      copy<8>(p, base, first_term, tile);
     } else if (p.pixels_per_copy == 4) {
-      copy<4>(p, first_term, tile);
+      copy<4>(p, base, first_term, tile);
     } else {
-      copy<2>(p, first_term, tile);
+      copy<2>(p, base, first_term, tile);
     }
   }
 
  private:
   template <int kCount>
-  FKQ_DEVICE void copy(const MmaParameters& p, int first_term, Bits* tile) const {
-    constexpr int kRowStep = kThreads * kCount / kPixels;
-    const int first_row = thread_number() * kCount / kPixels;
-    Bits* const to = tile + first_row * (kPixels + kRowPadding) + thread_number() * kCount % kPixels;
+  FKQ_DEVICE void copy(const MmaParameters& p, const Bits* base, int first_term, unsigned tile) const {
+    constexpr int kRowStep = kMmaThreads * kCount / kPixels;
+    const int first_row = static_cast<int>(threadIdx.x * kCount / kPixels);
+    const unsigned pixel = threadIdx.x * kCount % kPixels;
+    const int stride = p.windows.channel_stride;
+    const int rows = p.windows.terms - first_term - first_row;
+    const Bits* from = advanced(base, offset_ + (first_term + first_row) * stride);
+    tile += pixel / 64 * kRoundTerms * kRowBytes;
     FKQ_UNROLL
-    for (int row = 0; row < kRoundTerms; row += kRowStep) {
-      const int term = first_term + first_row + row;
-      const bool exists = term < p.windows.terms;
-      copy_async<kCount * sizeof(Bits)>(to + row * (kPixels + kRowPadding),
-                                        start_ + (exists ? term * p.windows.channel_stride : 0), exists ? bytes_ : 0);
+    for (int row = 0; row < kRoundTerms; row += kRowStep, from = advanced(from, kRowStep * stride)) {
+      const unsigned to =
+          tile + swizzled(first_row + row % 8, static_cast<int>(pixel % 64 * sizeof(Bits))) + row / 8 * 8 * kRowBytes;
+      copy_async<kCount * sizeof(Bits)>(to, from, row >= rows);
     }
   }
 
-  const Bits* start_;
-  int bytes_;
+  int offset_;
 };
 
 /// Each thread fetches several chunks of terms for one pixel, so that a warp's loads are neighbours. The block's
 /// table says where each term lies.
-template <int kPixels, int kThreads>
-class PixelFeed<Feed::gather, kPixels, kThreads> {
+template <int kPixels>
+class PixelFeed<Feed::gather, kPixels> {
  public:
-  FKQ_DEVICE PixelFeed(const MmaParameters& p, const Bits* base, int first_pixel) {
-    const Windows::Corner corner = p.windows.corner(first_pixel + thread_number() % kPixels);
-    corner_ = base + corner.offset;
-    missing_ = ~p.windows.mask(corner);
+  FKQ_DEVICE void aim(const MmaParameters& p, int first_pixel) {
+    corner_ = p.windows.corner(first_pixel + static_cast<int>(threadIdx.x % kPixels));
   }
 
-  /// Starts loading into registers. `entries` are the round's, of which `count` will be multiplied.
-  FKQ_DEVICE void fetch(const Windows::Entry* entries, int count) {
+  /// Starts loading into registers. `terms` are the round's, of which `count` exist.
+  FKQ_DEVICE void fetch(const Bits* base, const Windows::Term* terms, int count) {
+    const Bits* const corner = advanced(base, corner_.offset);
     FKQ_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      if (first_term(chunk) >= count) break;
-      const auto some = load_vector<kChunk>(entries + first_term(chunk));
       FKQ_UNROLL
-      for (int i = 0; i < kChunk; ++i)
-        values_[chunk][i] = (some[i].needs & missing_) == 0 ? corner_[some[i].offset] : 0;
+      for (int i = 0; i < kChunkTerms; ++i) values_[chunk][i] = 0;
+      if (chunk * kTermsPerPass >= count) continue;
+      const auto some = unpack<Windows::Term>(load_packed<kChunkTerms>(terms + first_term(chunk)));
+      FKQ_UNROLL
+      for (int i = 0; i < kChunkTerms; ++i)
+        values_[chunk][i] = load_unless<2>(advanced(corner, some[i].offset), some[i].needs & corner_.missing);
     }
   }
 
-  FKQ_DEVICE void deposit(Bits* tile) const {
+  FKQ_DEVICE void deposit(unsigned tile) const {
     FKQ_UNROLL
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      Vector<unsigned, kChunk / 2> pairs;
-      FKQ_UNROLL
-      for (int i = 0; i < kChunk / 2; ++i)
-        pairs[i] = __byte_perm(values_[chunk][2 * i], values_[chunk][2 * i + 1], 0x5410);
-      store_vector(reinterpret_cast<unsigned*>(tile + thread_number() % kPixels * kRowPitch + first_term(chunk)),
-                   pairs);
+      store_shared(tile + swizzled(static_cast<int>(threadIdx.x % kPixels), first_term(chunk) * int{sizeof(Bits)}),
+                   as_chunk(values_[chunk]));
     }
   }
 
  private:
-  static constexpr int kChunks = kChunksPerRow * kPixels / kThreads;
+  static constexpr int kTermsPerPass = kMmaThreads / kPixels * kChunkTerms;
+  static constexpr int kChunks = kRoundTerms / kTermsPerPass;
 
   static FKQ_DEVICE int first_term(int chunk) {
-    return (thread_number() / kPixels + chunk * (kThreads / kPixels)) * kChunk;
+    return static_cast<int>(threadIdx.x / kPixels * kChunkTerms) + chunk * kTermsPerPass;
   }
 
-  const Bits* corner_;
-  unsigned missing_;
-  unsigned values_[kChunks][kChunk] = {};
+  Windows::Corner corner_;
+  unsigned values_[kChunks][kChunkTerms];
 };
 
 }  // namespace fkq::cuda

@@ -7,192 +7,179 @@
 
 namespace fkq::cuda {
 
-/// One warp's part of a tile of sums, in the registers of the matrix units.
-template <class T, TileShape kTile, Feed kFeed>
-class WarpSums {
- public:
-  /// Adds the first `count` terms of a round.
-  FKQ_DEVICE void multiply(const Bits* filters, const Bits* pixels, int count) {
-    constexpr bool kTransposed = kFeed == Feed::pixels;
-    constexpr int kPixelStep = kTransposed ? 1 : kRowPitch;
-    constexpr int kTermStep = kTransposed ? kTile.pixels + kRowPadding : 1;
-    const int lane = thread_number() % 32;
-    filters += (first_filter() + lane % 16) * kRowPitch + lane / 16 * 8;
-    pixels += (first_pixel() + lane / 16 * 8) * kPixelStep + lane / 8 % 2 * 8 * kTermStep +
-              lane % 8 * (kTransposed ? kTermStep : kPixelStep);
-    const auto step = [&](int term) {
-      unsigned a[kRows][4];
-      unsigned b[kColumns / 2][4];
-      FKQ_UNROLL
-      for (int row = 0; row < kRows; ++row) load_matrices<false>(a[row], filters + row * 16 * kRowPitch + term);
-      FKQ_UNROLL
-      for (int pair = 0; pair < kColumns / 2; ++pair)
-        load_matrices<kTransposed>(b[pair], pixels + pair * 16 * kPixelStep + term * kTermStep);
-      FKQ_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        FKQ_UNROLL
-        for (int column = 0; column < kColumns; ++column) {
-          multiply_add<T>(sums_[row][column], a[row], b[column / 2][column % 2 * 2], b[column / 2][column % 2 * 2 + 1]);
-        }
-      }
-    };
-    if (count >= kRoundTerms) {
-      FKQ_UNROLL
-      for (int term = 0; term < kRoundTerms; term += 16) step(term);
-    } else {
-#pragma unroll 1
-      for (int term = 0; term < count; term += 16) step(term);
-    }
+/// A block's progress through its rounds, tile after tile, and through the ring of buffers that they take in turn.
+struct Cursor {
+  /// Returns whether that began a new tile.
+  FKQ_DEVICE bool advance(const MmaParameters& p, int rounds, int tile_pixels) {
+    stage = stage + 1 == p.stages ? 0 : stage + 1;
+    if (++round < rounds) return false;
+    round = 0;
+    pixel += p.lanes.value * tile_pixels;
+    return true;
   }
 
-  /// Calls `visit(filter, pixel, sum, sum of the next pixel)` for this thread's sums, by place in the tile.
-  template <class Visit>
-  FKQ_DEVICE void for_each_pair(Visit visit) const {
-    const int filter = first_filter() + thread_number() % 32 / 4;
-    const int pixel = first_pixel() + thread_number() % 4 * 2;
-    FKQ_UNROLL
-    for (int half = 0; half < 2 * kRows; ++half) {
-      FKQ_UNROLL
-      for (int column = 0; column < kColumns; ++column) {
-        visit(filter + half * 8, pixel + column * 8, sums_[half / 2][column][half % 2 * 2],
-              sums_[half / 2][column][half % 2 * 2 + 1]);
-      }
-    }
-  }
+  [[nodiscard]] FKQ_DEVICE bool is_done(const MmaParameters& p) const { return pixel >= p.windows.pixels; }
+  [[nodiscard]] FKQ_DEVICE int filter_stage(const MmaParameters& p) const { return p.filters_stay ? round : stage; }
 
- private:
-  static constexpr int kRows = kTile.filters / kTile.filter_warps / 16;
-  static constexpr int kColumns = kTile.pixels / kTile.pixel_warps / 8;
-
-  static FKQ_DEVICE int first_filter() { return thread_number() / 32 / kTile.pixel_warps * kRows * 16; }
-  static FKQ_DEVICE int first_pixel() { return thread_number() / 32 % kTile.pixel_warps * kColumns * 8; }
-
-  float sums_[kRows][kColumns][4] = {};
+  int pixel;
+  int round = 0;
+  int stage = 0;
 };
 
 template <class T, TileShape kTile, Feed kFeed>
-FKQ_DEVICE void finish(const MmaParameters& p, const TilePlace& place, const WarpSums<T, kTile, kFeed>& warp) {
-  if (p.partials != nullptr) {
-    warp.for_each_pair([&](int filter, int pixel, float first, float second) {
-      filter += place.filter;
-      pixel += place.pixel;
-      if (filter >= p.filter_count || pixel >= p.windows.pixels) return;
-      float* const partial = partial_at(p, static_cast<int>(blockIdx.z), place.batch, filter, pixel);
-      partial[0] = first;
-      if (pixel + 1 < p.windows.pixels) partial[1] = second;
-    });
-    return;
+FKQ_DEVICE void start_round(float* sums, unsigned pixels, unsigned filters, int warp, bool adds) {
+  constexpr bool kTransposed = kFeed == Feed::columns;
+  constexpr int kColumns = std::min(kTile.group_filters(), 128);
+  // A descriptor counts 16 bytes as one.
+  const std::uint64_t a = tile_at(pixels + warp_pixel(kTile, warp) / 64 * 64 * kRowBytes);
+  const std::uint64_t b = tile_at(filters + warp_filter(kTile, warp) * kRowBytes);
+  begin_products();
+  FKQ_UNROLL
+  for (int term = 0; term < kRoundTerms; term += 16) {
+    FKQ_UNROLL
+    for (int filter = 0; filter < kTile.group_filters(); filter += kColumns) {
+      start_product<T, kColumns, kTransposed>(sums + filter / 2, a + term * (kTransposed ? kRowBytes : 2) / 16,
+                                              b + (filter * kRowBytes + term * 2) / 16, adds || term > 0);
+    }
   }
-
-  const auto* const bias = reinterpret_cast<const float*>(shared_memory());
-  auto* const sums = reinterpret_cast<float*>(shared_memory()) + kBiasValues;
-  constexpr int kPixelsPitch = kTile.pixels + 8;
-  constexpr int kFiltersPitch = kTile.filters + 4;
-  SumTile tile{sums, bias, std::countr_zero<unsigned>(kTile.pixels), kPixelsPitch, kTile.filters};
-  __syncthreads();
-  if (p.out_runs_along_pixels) {
-    warp.for_each_pair([&](int filter, int pixel, float first, float second) {
-      store_vector<2>(sums + filter * kPixelsPitch + pixel, {first, second});
-    });
-  } else {
-    tile = {sums, bias, std::countr_zero<unsigned>(kTile.filters), kFiltersPitch, kTile.pixels};
-    warp.for_each_pair([&](int filter, int pixel, float first, float second) {
-      sums[pixel * kFiltersPitch + filter] = first;
-      sums[(pixel + 1) * kFiltersPitch + filter] = second;
-    });
-  }
-  p.splits > 1 ? sync_cluster() : __syncthreads();
-  if (p.out_width == 8) {
-    finish_tile<T, 8, kTile.threads()>(p, place, tile);
-  } else if (p.out_width == 2) {
-    finish_tile<T, 2, kTile.threads()>(p, place, tile);
-  } else {
-    finish_tile<T, 1, kTile.threads()>(p, place, tile);
-  }
-  // A block's shared memory goes when it ends, so none may end while another still reads there.
-  if (p.splits > 1) {
-    __syncwarp();
-    sync_cluster();
-  }
+  commit_products();
 }
 
-/// The grid is tiles by batches by splits.
-template <class T, std::size_t kTileNumber, Feed kFeed>
-__global__ void __launch_bounds__(kTileShapes[kTileNumber].threads(), 512 / kTileShapes[kTileNumber].threads())
-    multiply_tiles(const __grid_constant__ MmaParameters p) {
-  constexpr TileShape kTile = kTileShapes[kTileNumber];
-  constexpr int kThreads = kTile.threads();
-  constexpr int kStages = kTile.stages();
-  constexpr bool kGathers = kFeed == Feed::gather;
-  p.prefetch.start();
+/// Loads run several rounds ahead of the products, and on into the block's next tiles.
+template <TileShape kTile, Feed kFeed>
+class Loader {
+ public:
+  static constexpr bool kGathers = kFeed == Feed::gather;
 
-  int slow = static_cast<int>(blockIdx.x);
-  const int fast = p.fast_tiles.take(slow);
-  const TilePlace place{static_cast<int>(blockIdx.y), (p.filters_vary_fastest ? fast : slow) * kTile.filters,
-                        (p.filters_vary_fastest ? slow : fast) * kTile.pixels};
-  const int first_term = static_cast<int>(blockIdx.z) * p.rounds * kRoundTerms;
-  const int terms = std::min(p.windows.terms - first_term, p.rounds * kRoundTerms);
-  const int rounds = ceil_div(terms, kRoundTerms);
-  auto* const bias = reinterpret_cast<float*>(shared_memory());
-  auto* const table = reinterpret_cast<Windows::Entry*>(bias + kBiasValues);
-  const auto filter_tile = [&](int round) {
-    return reinterpret_cast<Bits*>(shared_memory() + p.filters_at) +
-           static_cast<unsigned>(round) % kStages * kTile.filter_values();
-  };
-  const auto pixel_tile = [&](int round) {
-    return reinterpret_cast<Bits*>(shared_memory() + p.pixels_at) +
-           static_cast<unsigned>(round) % kTile.pixel_stages(kFeed) * kTile.pixel_values(kFeed);
-  };
+  FKQ_DEVICE Loader(const MmaParameters& p, const TilePlace& place, int first_term, int rounds)
+      : filter_base_(advanced(static_cast<const Bits*>(p.filters), place.batch * p.filter_batch_stride)),
+        pixel_base_(advanced(static_cast<const Bits*>(p.pixels), place.batch * p.pixel_batch_stride)),
+        first_term_(first_term),
+        rounds_(rounds),
+        first_pixel_(place.pixel),
+        ahead_{place.pixel} {
+    filters_.aim(place.filter, p.filter_count, p.filter_stride);
+    pixels_.aim(p, place.pixel);
+    if constexpr (kGathers) {
+      for (int term = thread_number(); term < rounds * kRoundTerms; term += kMmaThreads)
+        table(p)[term] = p.windows.term(first_term + term);
+      __syncthreads();
+    }
+  }
 
-  const FilterFeed<kTile.filters, kThreads> filters(p, place.batch, place.filter);
-  PixelFeed<kFeed, kTile.pixels, kThreads> pixels(
-      p, static_cast<const Bits*>(p.pixels) + place.batch * p.pixel_batch_stride, place.pixel);
-  const auto start_round = [&](int round) {
-    if (round < rounds) {
-      filters.start(p, first_term + round * kRoundTerms, filter_tile(round));
-      if constexpr (!kGathers) pixels.start(p, first_term + round * kRoundTerms, pixel_tile(round));
+  static FKQ_DEVICE unsigned filter_tile(int stage) {
+    return shared_address(shared_memory()) + stage * kTile.filters * kRowBytes;
+  }
+  static FKQ_DEVICE unsigned pixel_tile(const MmaParameters& p, int stage) {
+    return shared_address(shared_memory()) + p.pixels_at + stage * kTile.pixels * kRowBytes;
+  }
+
+  /// Starts the copies of one more round, as one group.
+  FKQ_DEVICE void start_copies(const MmaParameters& p) {
+    if (!ahead_.is_done(p)) {
+      const int term = first_term_ + ahead_.round * kRoundTerms;
+      if (!p.filters_stay || ahead_.pixel == first_pixel_) {
+        const unsigned tile = filter_tile(ahead_.filter_stage(p));
+        p.filters_aligned ? filters_.start(filter_base_, term, p.windows.terms, tile)
+                          : filters_.copy_slowly(filter_base_, term, p.windows.terms, p.filter_term_stride, tile);
+      }
+      if constexpr (!kGathers) pixels_.start(p, pixel_base_, term, pixel_tile(p, ahead_.stage));
+      if (ahead_.advance(p, rounds_, kTile.pixels) && !kGathers) pixels_.aim(p, ahead_.pixel);
+      // Once our last loads are under way, the next kernel's prefetch keeps the memory busy.
+      if (ahead_.is_done(p)) admit_next_kernel();
     }
     commit_copies();
-  };
-  const auto fetch_round = [&](int round) {
-    if constexpr (kGathers) pixels.fetch(table + round * kRoundTerms, round_up(terms, 16) - round * kRoundTerms);
-  };
-  if constexpr (kGathers) {
-    for (int term = thread_number(); term < round_up(terms, 16); term += kThreads)
-      table[term] = p.windows.entry(first_term + term);
+  }
+
+  /// Gathered pixels run one round ahead, in registers.
+  FKQ_DEVICE void fetch(const MmaParameters& p, const Cursor& next) {
+    if constexpr (kGathers) {
+      if (next.is_done(p)) return;
+      if (next.round == 0 && next.pixel != first_pixel_) pixels_.aim(p, next.pixel);
+      pixels_.fetch(pixel_base_, table(p) + next.round * kRoundTerms,
+                    p.windows.terms - first_term_ - next.round * kRoundTerms);
+    }
+  }
+
+  /// Waits until the whole block has loaded the round that uses `tile`.
+  FKQ_DEVICE void await_round(const MmaParameters& p, [[maybe_unused]] unsigned tile) const {
+    if constexpr (kGathers) pixels_.deposit(tile);
+    await_copies<kMostStages - 2>(p.stages - 2);
+    publish_tiles();
     __syncthreads();
   }
+
+ private:
+  static FKQ_DEVICE Windows::Term* table(const MmaParameters& p) {
+    return reinterpret_cast<Windows::Term*>(shared_memory() + p.table_at);
+  }
+
+  const Bits* filter_base_;
+  const Bits* pixel_base_;
+  int first_term_;
+  int rounds_;
+  int first_pixel_;
+  Cursor ahead_;
+  RowFeed<kTile.filters> filters_;
+  PixelFeed<kFeed, kTile.pixels> pixels_;
+};
+
+/// The grid is filter tiles times lanes, by batches, by splits.
+template <class T, std::size_t kTileNumber, Feed kFeed>
+__global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blocks(kFeed))
+    multiply_tiles(const __grid_constant__ MmaParameters p) {
+  constexpr TileShape kTile = kTileShapes[kTileNumber];
+  p.prefetch.start();
+  const bool is_shared = p.splits.value > 1;
+  if (is_shared && p.partials == nullptr) greet_cluster();
+  // The shuffle tells the compiler that the whole warp has the same value.
+  const int warp = __shfl_sync(~0U, thread_number() / 32, 0);
+  int lane = static_cast<int>(blockIdx.x);
+  const int filter_tile = p.filter_tiles.take(lane);
+  TilePlace place{static_cast<int>(blockIdx.y), filter_tile * kTile.filters, lane * kTile.pixels};
+  const int first_term = static_cast<int>(blockIdx.z) * p.rounds * kRoundTerms;
+  const int rounds = std::min(ceil_div(p.windows.terms - first_term, int{kRoundTerms}), p.rounds);
+  Loader<kTile, kFeed> loader(p, place, first_term, rounds);
+  Cursor cursor{place.pixel};
 
   await_inputs();
-  const int bias_place = thread_number() % std::max(kTile.filters, kTile.pixels);
-  const float my_bias = bias_at<T>(p, place.batch, place.filter + (p.bias_follows_pixels ? 0 : bias_place),
-                                   place.pixel + (p.bias_follows_pixels ? bias_place : 0));
-  fetch_round(0);
+  const float bias = thread_number() < kTile.filters ? bias_at<T>(p, place.batch, place.filter + thread_number()) : 0;
+  loader.fetch(p, cursor);
 #pragma unroll 1
-  for (int round = 0; round < kStages - 1; ++round) start_round(round);
+  for (int stage = 1; stage < p.stages; ++stage) loader.start_copies(p);
+  if (thread_number() < kTile.filters) reinterpret_cast<float*>(shared_memory() + p.bias_at)[thread_number()] = bias;
 
-  WarpSums<T, kTile, kFeed> warp;
+  float sums[kTile.group_filters() / 2] = {};
 #pragma unroll 1
-  for (int round = 0; round < rounds; ++round) {
-    // Once our last loads are under way, the next kernel's prefetch keeps the memory busy.
-    if (round == std::max(rounds - kStages, 0)) admit_next_kernel();
-    if constexpr (kGathers) pixels.deposit(pixel_tile(round));
-    await_copies<kStages - 2>();
-    __syncthreads();
-    if (round + 1 < rounds) fetch_round(round + 1);
-    start_round(round + kStages - 1);
-    warp.multiply(filter_tile(round), pixel_tile(round), terms - round * kRoundTerms);
+  for (int parity = 0; !cursor.is_done(p); parity ^= 1) {
+    const unsigned pixels = loader.pixel_tile(p, loader.kGathers ? parity : cursor.stage);
+    loader.await_round(p, pixels);
+    start_round<T, kTile, kFeed>(sums, pixels, loader.filter_tile(cursor.filter_stage(p)), warp, cursor.round > 0);
+    place.pixel = cursor.pixel;
+    const bool ends_tile = cursor.advance(p, rounds, kTile.pixels);
+    loader.fetch(p, cursor);
+    loader.start_copies(p);
+    await_products(sums);
+    if (ends_tile && !is_shared) finish_tile<T, kTile>(p, place, warp, sums);
   }
-  if (thread_number() == bias_place) bias[bias_place] = my_bias;
-  finish(p, place, warp);
+
+  if (p.partials != nullptr) {
+    FKQ_UNROLL
+    for (int j = 0; j < kTile.group_filters() / 8; ++j) {
+      *partial_at(p, j * kMmaWarps + warp, static_cast<int>(blockIdx.z)) = {sums[4 * j], sums[4 * j + 1],
+                                                                            sums[4 * j + 2], sums[4 * j + 3]};
+    }
+  } else if (is_shared) {
+    finish_in_cluster<T, kTile>(p, place, warp, sums);
+  }
 }
 
 template <class T>
 MmaEntry mma_entry(std::size_t tile, Feed feed) {
   const auto entries = []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array{std::array<MmaEntry, 3>{multiply_tiles<T, kNumbers, Feed::terms>,
-                                              multiply_tiles<T, kNumbers, Feed::pixels>,
-                                              multiply_tiles<T, kNumbers, Feed::gather>}...};
+    return std::array{std::array<MmaEntry, 4>{
+        multiply_tiles<T, kNumbers, Feed::rows>, multiply_tiles<T, kNumbers, Feed::taps>,
+        multiply_tiles<T, kNumbers, Feed::columns>, multiply_tiles<T, kNumbers, Feed::gather>}...};
   }(std::make_index_sequence<kTileShapes.size()>());
   return entries.at(tile).at(static_cast<std::size_t>(feed));
 }

@@ -1,4 +1,4 @@
-// The mma kernel multiplies filters [f, terms] by pixels [p, terms] on the matrix units, and fuses the epilogue.
+// The mma kernel multiplies pixels [p, terms] by filters [f, terms] on Hopper's matrix units, and fuses the epilogue.
 // A convolution's pixels are its windows, read in place. A GEMM is a convolution with one row and one tap.
 #pragma once
 
@@ -6,62 +6,52 @@
 
 namespace fkq::cuda {
 
-/// Terms per round of the main loop.
+/// Two groups of four warps. They share a tile's pixels if it has 128, and its filters if it has 64.
+inline constexpr int kMmaThreads = 256;
+inline constexpr int kMmaWarps = kMmaThreads / 32;
+/// Terms per round of the main loop: a row of a tile in shared memory.
 inline constexpr int kRoundTerms = 64;
-/// Rows in shared memory are one chunk longer than their data, so that eight of them cover all banks.
-inline constexpr int kRowPadding = 8;
+inline constexpr int kMostStages = 6;
 inline constexpr int kMostClusterBlocks = 8;
+/// Lines of finished outputs are a chunk longer than their data, so that eight of them cover all banks.
+inline constexpr int kLinePadding = 8;
 
 /// How the pixels reach shared memory.
 enum class Feed : std::uint8_t {
-  /// Terms are contiguous: channels last, or a GEMM factor that runs along k.
-  terms,
-  /// Pixels are contiguous and there is one tap: channels first, or a factor that runs across k.
-  pixels,
+  /// They are the rows of a matrix: one tap with channels last, or a GEMM factor that runs along k.
+  rows,
+  /// Each tap's channels are contiguous.
+  taps,
+  /// They are the columns of a matrix: one tap with channels first, or a factor that runs across k.
+  columns,
   /// Anything else, value by value through registers.
   gather,
 };
 
 struct TileShape {
-  int filters;
   int pixels;
-  int filter_warps;
-  int pixel_warps;
+  int filters;
 
-  [[nodiscard]] constexpr int threads() const { return 32 * filter_warps * pixel_warps; }
-  /// Rounds of loads in flight, plus the one being multiplied.
-  [[nodiscard]] constexpr int stages() const { return filters + pixels <= 96 ? 6 : (filters + pixels <= 192 ? 4 : 3); }
-  [[nodiscard]] constexpr int filter_values() const { return filters * (kRoundTerms + kRowPadding); }
-  [[nodiscard]] constexpr int pixel_values(Feed feed) const {
-    return feed == Feed::pixels ? kRoundTerms * (pixels + kRowPadding) : pixels * (kRoundTerms + kRowPadding);
+  /// How many filters one group of warps multiplies.
+  [[nodiscard]] constexpr int group_filters() const { return pixels == 64 ? filters / 2 : filters; }
+  /// How many blocks a multiprocessor has registers for.
+  [[nodiscard]] constexpr int most_blocks(Feed feed) const {
+    const int registers = 44 + group_filters() / 2 + (feed == Feed::gather ? pixels / 4 : 0);
+    return std::clamp(256 / registers, 1, 4);
   }
-  /// Gathered pixels wait in registers, so they need only two buffers.
-  [[nodiscard]] constexpr int pixel_stages(Feed feed) const { return feed == Feed::gather ? 2 : stages(); }
-  /// Floats in which the sums wait for the epilogue, whichever way round they lie.
-  [[nodiscard]] constexpr int sum_values() const { return std::max(filters * (pixels + 8), pixels * (filters + 4)); }
 };
 
-inline constexpr std::array<TileShape, 9> kTileShapes = {{{16, 64, 1, 4},
-                                                          {32, 32, 2, 2},
-                                                          {32, 64, 1, 4},
-                                                          {32, 128, 1, 8},
-                                                          {64, 32, 2, 2},
-                                                          {64, 64, 2, 2},
-                                                          {64, 128, 2, 4},
-                                                          {128, 64, 4, 2},
-                                                          {128, 128, 2, 4}}};
-
-/// Floats at the start of shared memory that hold a tile's bias.
-inline constexpr int kBiasValues = 128;
+inline constexpr std::array<TileShape, 8> kTileShapes = {
+    {{64, 32}, {64, 64}, {64, 128}, {128, 16}, {128, 32}, {128, 64}, {128, 128}, {128, 256}}};
 
 struct MmaParameters {
   const void* filters;
   const void* pixels;
   const void* addend;
-  const void* bias;
   void* out;
-  /// If set, blocks write bare sums here as [split, batch, filter, pixel], and a second kernel finishes.
-  float* partials;
+  /// If set, blocks leave their bare sums here, and a second kernel finishes.
+  float4* partials;
+  Bias bias;
   Epilogue epilogue;
   Prefetch prefetch;
   Windows windows;
@@ -71,7 +61,8 @@ struct MmaParameters {
   int filter_term_stride;
   /// Rows of filters can be copied 16 bytes at a time.
   bool filters_aligned;
-  /// `Feed::pixels`: how many can be copied at a time.
+  /// `Feed::rows`: from one pixel to the next. `Feed::columns`: how many pixels can be copied at a time.
+  int pixel_stride;
   int pixels_per_copy;
 
   /// From one group or matrix to the next.
@@ -87,20 +78,27 @@ struct MmaParameters {
   int out_image_stride;
   /// From one run to the next.
   int out_pitch;
-  /// Outputs per store: 8, 2 or 1.
+  /// Outputs per store.
   int out_width;
-  bool bias_follows_pixels;
-  bool bias_is_fp32;
 
-  /// Blocks that follow each other share their pixels, unless there are more filters than pixels.
-  bool filters_vary_fastest;
-  Divisor fast_tiles;
-  /// The terms are shared among this many blocks, each taking `rounds` rounds.
-  int splits;
+  TileShape tile;
+  /// A block keeps one tile of filters, and takes every `lanes`th tile of pixels.
+  Divisor filter_tiles;
+  Divisor lanes;
+  int pixel_tiles;
+  /// The terms are shared among this many blocks, each taking `rounds` rounds. Each then has one tile.
+  Divisor splits;
   int rounds;
-  /// Shared memory, in bytes from its start.
-  int filters_at;
+  /// Rounds of loads in flight, plus the one being multiplied.
+  int stages;
+  /// All the block's filters fit in shared memory, so they are loaded once.
+  bool filters_stay;
+
+  /// Shared memory, in bytes from its start, where the filters are. Outputs may reuse that start.
   int pixels_at;
+  int outputs_at;
+  int bias_at;
+  int table_at;
 };
 
 using MmaEntry = void (*)(MmaParameters);
@@ -110,6 +108,5 @@ template <class T>
 MmaEntry mma_entry(std::size_t tile, Feed feed);
 template <class T>
 MmaEntry mma_finish_entry();
-inline constexpr int kFinishThreads = 128;
 
 }  // namespace fkq::cuda

@@ -1,9 +1,10 @@
-// The instructions that C++ has no words for. All inline assembly is here.
+// The instructions that C++ has no words for, apart from the matrix units' in wgmma.cuh.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -11,8 +12,10 @@
 
 namespace fkq::cuda {
 
+FKQ_DEVICE int thread_number() { return static_cast<int>(threadIdx.x); }
+
 FKQ_DEVICE std::byte* shared_memory() {
-  extern __shared__ uint4 dynamic_shared[];
+  extern __shared__ __align__(1024) uint4 dynamic_shared[];
   return reinterpret_cast<std::byte*>(dynamic_shared);
 }
 
@@ -41,71 +44,62 @@ FKQ_DEVICE void prefetch([[maybe_unused]] const void* start, [[maybe_unused]] in
 #endif
 }
 
-/// Copies `present` bytes to shared memory in the background, and fills the rest of `kBytes` with zeros.
+/// `pointer + count`, in one instruction. Left to itself, nvcc regroups sums of offsets into several 64-bit additions,
+/// and our kernels are bound by their instruction count.
+template <class T>
+FKQ_DEVICE T* advanced(T* pointer, int count) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(pointer) : "r"(count), "n"(sizeof(T)));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+/// The bits at `from`, or zero if any bit of `obstacles` is set. No branch is taken, so many can be in flight.
 template <int kBytes>
-FKQ_DEVICE void copy_async(void* to, const void* from, int present) {
-  if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-                 "r"(present)
-                 : "memory");
+FKQ_DEVICE auto load_unless(const void* from, unsigned obstacles) {
+  std::conditional_t<kBytes == 8, std::uint64_t, unsigned> bits = 0;
+  if constexpr (kBytes == 2) {
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
+                 : "+r"(bits)
+                 : "l"(from), "r"(obstacles));
+  } else if constexpr (kBytes == 4) {
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
+                 : "+r"(bits)
+                 : "l"(from), "r"(obstacles));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(kBytes),
-                 "r"(present)
-                 : "memory");
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.u64 %0, [%1]; }"
+                 : "+l"(bits)
+                 : "l"(from), "r"(obstacles));
+  }
+  return bits;
+}
+
+/// Copies to shared memory in the background; zeros instead, if any bit of `obstacles` is set.
+template <int kBytes>
+FKQ_DEVICE void copy_async(unsigned to, const void* from, unsigned obstacles) {
+  if constexpr (kBytes == 16) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(to),
+        "l"(from), "r"(obstacles));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(to),
+                 "l"(from), "r"(obstacles), "n"(kBytes));
   }
 }
 
 FKQ_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Waits for all of this thread's groups of copies but the last `kPending`.
-template <int kPending>
-FKQ_DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
-/// Loads four 8x8 matrices of 16-bit values. Lane 8i + r gives the address of row r of matrix i.
-template <bool kTransposed>
-FKQ_DEVICE void load_matrices(unsigned (&to)[4], const void* row) {
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row)));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row)));
+/// Waits for all of this thread's groups of copies but the last `pending`, which is `kMost` or less.
+template <int kMost>
+FKQ_DEVICE void await_copies(int pending) {
+  if constexpr (kMost > 0) {
+    if (pending < kMost) return await_copies<kMost - 1>(pending);
   }
+  asm volatile("cp.async.wait_group %0;" ::"n"(kMost) : "memory");
 }
 
-/// sums (16x8) += a (16x16) times b (16x8), across a warp.
-template <class T>
-FKQ_DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  if constexpr (std::is_same_v<T, __half>) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
-        "%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-  } else {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
-        "%2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-  }
-}
-
-/// A barrier for every thread of the cluster, which also orders their accesses to each other's shared memory.
-FKQ_DEVICE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-#endif
-}
-
-/// The same place in the shared memory of another block of the cluster.
-FKQ_DEVICE float* in_block(float* shared, [[maybe_unused]] int rank) {
-#if __CUDA_ARCH__ >= 900
-  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
-#endif
-  return shared;
+FKQ_DEVICE void store_shared(unsigned to, const uint4& words) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words.x), "r"(words.y), "r"(words.z),
+               "r"(words.w));
 }
 
 /// Keeps a NaN, which fminf and fmaxf would drop.

@@ -10,13 +10,14 @@ constexpr int kThreads = 128;
 constexpr int kMostSharedBytes = 48 << 10;
 /// Terms whose loads are in flight together.
 constexpr int kBatch = 4;
+constexpr int kPlentyOfBlocks = 2048;
 
 struct Thin {
   const float* x;
   const float* w;
   const float* addend;
   float* out;
-  Bias<float> bias;
+  Bias bias;
   Epilogue epilogue;
   Prefetch prefetch;
   Windows windows;
@@ -29,80 +30,106 @@ struct Thin {
 };
 
 template <int kFilters, int kPixels>
-__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Thin p) {
-  p.prefetch.start();
-  const Windows& windows = p.windows;
-  const int terms = round_up(windows.terms, kBatch);
-  auto* const weights = reinterpret_cast<float*>(shared_memory());
-  auto* const table = reinterpret_cast<Windows::Entry*>(weights + terms * kFilters);
-  int block = static_cast<int>(blockIdx.x);
-  const int first_filter = p.filter_blocks.take(block) * kFilters;
-  const int first_pixel = block * kThreads * kPixels + static_cast<int>(threadIdx.x);
-  const int group_filter = static_cast<int>(blockIdx.y) * p.filters;
-  const float* const x = p.x + static_cast<int>(blockIdx.y) * windows.channels.value * windows.channel_stride;
+using Sums = Vector<float, kPixels>[kFilters];
 
-  int corners[kPixels];
-  unsigned masks[kPixels];
+/// This thread's pixels are a block's width apart.
+template <int kFilters, int kPixels>
+FKQ_DEVICE void sum_terms(const Thin& p, int first_pixel, const float* weights, const Windows::Term* table,
+                          Sums<kFilters, kPixels>& sums) {
+  const Windows& windows = p.windows;
+  const float* corners[kPixels];
+  unsigned missing[kPixels];
   FKQ_UNROLL
   for (int i = 0; i < kPixels; ++i) {
     const Windows::Corner corner = windows.corner(first_pixel + i * kThreads);
-    corners[i] = corner.offset;
-    masks[i] = windows.mask(corner);
+    corners[i] =
+        advanced(p.x, static_cast<int>(blockIdx.y) * windows.channels.value * windows.channel_stride + corner.offset);
+    missing[i] = corner.missing;
   }
-  for (int term = static_cast<int>(threadIdx.x); term < terms; term += kThreads) table[term] = windows.entry(term);
-  await_inputs();
-  admit_next_kernel();
-  for (int cell = static_cast<int>(threadIdx.x); cell < terms * kFilters; cell += kThreads) {
-    const int filter = first_filter + cell % kFilters;
-    const int term = cell / kFilters;
-    weights[cell] =
-        filter < p.filters && term < windows.terms ? p.w[(group_filter + filter) * windows.terms + term] : 0;
-  }
-  __syncthreads();
-
-  Vector<float, kPixels> sums[kFilters] = {};
-  for (int first = 0; first < terms; first += kBatch) {
+#pragma unroll 1
+  for (int first = 0; first < windows.terms; first += kBatch) {
+    const auto terms = unpack<Windows::Term>(load_packed<kBatch>(table + first));
     float cells[kBatch][kPixels];
     FKQ_UNROLL
     for (int term = 0; term < kBatch; ++term) {
-      const Windows::Entry entry = table[first + term];
       FKQ_UNROLL
-      for (int i = 0; i < kPixels; ++i)
-        cells[term][i] = (entry.needs & ~masks[i]) == 0 ? x[corners[i] + entry.offset] : 0;
+      for (int i = 0; i < kPixels; ++i) {
+        cells[term][i] =
+            __uint_as_float(load_unless<4>(advanced(corners[i], terms[term].offset), terms[term].needs & missing[i]));
+      }
     }
     FKQ_UNROLL
     for (int term = 0; term < kBatch; ++term) {
-      const auto row = load_vector<kFilters>(weights + (first + term) * kFilters);
+      const auto row = unpack<float>(load_packed<kFilters>(weights + (first + term) * kFilters));
       FKQ_UNROLL
-      for (int cell = 0; cell < kFilters * kPixels; ++cell) {
+      for (int cell = 0; cell < kFilters * kPixels; ++cell)
         sums[cell / kPixels][cell % kPixels] += row[cell / kPixels] * cells[term][cell % kPixels];
-      }
     }
   }
+}
 
-  int places[kPixels];
+/// `kIsPlain`: there is no addend, and the activation only clamps.
+template <int kFilters, int kPixels, bool kIsPlain>
+FKQ_DEVICE void finish(const Thin& p, int first_pixel, int first_filter, const float* bias,
+                       Sums<kFilters, kPixels>& sums) {
+  int offsets[kPixels];
   FKQ_UNROLL
   for (int i = 0; i < kPixels; ++i) {
     int image = first_pixel + i * kThreads;
-    const bool exists = image < windows.pixels;
     const int pixel = p.plane.take(image);
-    places[i] = exists ? image * p.image_stride + pixel * p.pixel_stride : -1;
+    offsets[i] = image * p.image_stride + pixel * p.pixel_stride +
+                 (static_cast<int>(blockIdx.y) * p.filters + first_filter) * p.filter_stride;
   }
   FKQ_UNROLL
   for (int row = 0; row < kFilters; ++row) {
-    if (first_filter + row >= p.filters) break;
-    const int filter = group_filter + first_filter + row;
-    const float bias = p.bias[filter];
+    if (first_filter + row >= p.filters) return;
+    const auto exists = [&](int i) { return first_pixel + i * kThreads < p.windows.pixels; };
     FKQ_UNROLL
     for (int i = 0; i < kPixels; ++i) {
-      const bool adds = p.addend != nullptr && places[i] >= 0;
-      sums[row][i] =
-          p.epilogue.alpha * sums[row][i] + bias + (adds ? p.addend[places[i] + filter * p.filter_stride] : 0);
+      sums[row][i] = p.epilogue.alpha * sums[row][i] + bias[row];
+      if (kIsPlain) continue;
+      sums[row][i] += __uint_as_float(
+          load_unless<4>(advanced(p.addend, offsets[i] + row * p.filter_stride), p.addend == nullptr || !exists(i)));
     }
-    p.epilogue.activate(sums[row]);
+    kIsPlain ? p.epilogue.clamp(sums[row]) : p.epilogue.activate(sums[row]);
+    float* const plane = advanced(p.out, row * p.filter_stride);
     FKQ_UNROLL
     for (int i = 0; i < kPixels; ++i) {
-      if (places[i] >= 0) p.out[places[i] + filter * p.filter_stride] = sums[row][i];
+      if (exists(i)) *advanced(plane, offsets[i]) = sums[row][i];
+    }
+  }
+}
+
+template <int kFilters, int kPixels>
+__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Thin p) {
+  p.prefetch.start();
+  const Windows& windows = p.windows;
+  const int terms = round_up(windows.terms, int{kBatch});
+  auto* const bias = reinterpret_cast<float*>(shared_memory());
+  float* const weights = bias + kFilters;
+  auto* const table = reinterpret_cast<Windows::Term*>(weights + terms * kFilters);
+  int block = static_cast<int>(blockIdx.x);
+  const int first_filter = p.filter_blocks.take(block) * kFilters;
+  const int group_filter = static_cast<int>(blockIdx.y) * p.filters;
+  for (int term = thread_number(); term < terms; term += kThreads) table[term] = windows.term(term);
+  await_inputs();
+  admit_next_kernel();
+  const int filter = group_filter + std::min(first_filter + thread_number() % kFilters, p.filters - 1);
+  if (thread_number() < kFilters) bias[thread_number()] = p.bias.at<float>(filter);
+  for (int cell = thread_number(); cell < terms * kFilters; cell += kThreads) {
+    weights[cell] = cell / kFilters < windows.terms ? p.w[filter * windows.terms + cell / kFilters] : 0;
+  }
+  __syncthreads();
+
+  const int step = p.filter_blocks.divide(static_cast<int>(gridDim.x)) * kThreads * kPixels;
+#pragma unroll 1
+  for (int pixel = block * kThreads * kPixels + thread_number(); pixel < windows.pixels; pixel += step) {
+    Sums<kFilters, kPixels> sums = {};
+    sum_terms<kFilters, kPixels>(p, pixel, weights, table, sums);
+    if (p.addend == nullptr && p.epilogue.only_clamps()) {
+      finish<kFilters, kPixels, true>(p, pixel, first_filter, bias, sums);
+    } else {
+      finish<kFilters, kPixels, false>(p, pixel, first_filter, bias, sums);
     }
   }
 }
@@ -113,8 +140,8 @@ struct Shape {
   void (*entry)(Thin);
 
   [[nodiscard]] std::int64_t shared_bytes(const Problem& problem) const {
-    return round_up<std::int64_t>(problem.depth(), kBatch) *
-           (filters * std::int64_t{sizeof(float)} + std::int64_t{sizeof(Windows::Entry)});
+    return (round_up<std::int64_t>(problem.depth(), kBatch) + 1) *
+           (filters * std::int64_t{sizeof(float)} + std::int64_t{sizeof(Windows::Term)});
   }
 
   /// Instructions per term and pixel: the loads of each block of filters, and a multiplication for each in it.
@@ -144,7 +171,9 @@ class ThinKernel final : public Kernel {
     p.image_stride = static_cast<int>(out.stride(0));
     p.filter_stride = static_cast<int>(out.stride(1));
     p.pixel_stride = static_cast<int>(merged(out, 2, kSpatialRank).value().stride(2));
-    grid_ = {dim3(ceil_div(p.windows.pixels, kThreads * shape.pixels) * p.filter_blocks.value, problem_.groups),
+    // A block that takes several turns loads its weights once for all of them.
+    const int turns = ceil_div(p.windows.pixels, kThreads * shape.pixels);
+    grid_ = {dim3(ceil_div(turns, std::clamp(turns / kPlentyOfBlocks, 1, 8)) * p.filter_blocks.value, problem_.groups),
              kThreads, static_cast<int>(shape.shared_bytes(problem_))};
   }
 

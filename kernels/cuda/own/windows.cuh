@@ -14,23 +14,17 @@ inline bool is_planar_conv(const Problem& problem) {
          problem.largest_span() + overhang <= kMostIndexed;
 }
 
+/// A term lies inside the image unless `needs & missing`. Those have a bit for each row of the filter, then one for
+/// each column, and `kNever`.
 struct Windows {
   /// The top left cell of a pixel's window, which may lie in the padding.
   struct Corner {
     int offset;
-    int y;
-    int x;
+    unsigned missing;
   };
 
   /// One term of every sum, relative to a corner.
   struct Term {
-    int offset;
-    int row;
-    int column;
-  };
-
-  /// A term as a table holds it. It is inside the image if a pixel's `mask` has both bits of `needs`.
-  struct alignas(8) Entry {
     int offset;
     unsigned needs;
   };
@@ -56,49 +50,31 @@ struct Windows {
         y_stride(static_cast<int>(conv.a().stride(3))),
         x_stride(static_cast<int>(conv.a().stride(4))),
         step(planar(conv.stride)),
-        dilation(planar(conv.dilation)),
+        dilation_x(conv.dilation[2]),
+        dilation_y(conv.dilation[1]),
         padding(planar(conv.padding)) {}
 
   /// Whether a mask has a bit for each of the filter's rows and columns.
   [[nodiscard]] bool fits_mask() const { return filter_height.value + filter_width.value < 32; }
 
-  /// A pixel past the last has its window far below the image.
+  /// A pixel past the last repeats the last.
   [[nodiscard]] FKQ_DEVICE Corner corner(int pixel) const {
-    if (pixel >= pixels) return {0, height, 0};
+    pixel = std::min(pixel, pixels - 1);
     const int x = out_width.take(pixel) * step.x - padding.x;
     const int y = out_height.take(pixel) * step.y - padding.y;
-    return {pixel * image_stride + y * y_stride + x * x_stride, y, x};
+    const unsigned inside = taps_inside(y, height, filter_height.value, dilation_y) |
+                            taps_inside(x, width, filter_width.value, dilation_x) << filter_height.value;
+    return {pixel * image_stride + y * y_stride + x * x_stride, ~inside};
   }
 
   [[nodiscard]] FKQ_DEVICE Term term(int number) const {
+    const unsigned beyond = number < terms ? 0 : kNever;
     int channel = channels_first ? 0 : channels.take(number);
     const int column = filter_width.take(number);
     const int row = filter_height.take(number);
     if (channels_first) channel = number;
-    return {channel * channel_stride + row * dilation.y * y_stride + column * dilation.x * x_stride, row, column};
-  }
-
-  [[nodiscard]] FKQ_DEVICE bool is_inside(const Corner& corner, const Term& term) const {
-    return static_cast<unsigned>(corner.y + term.row * dilation.y) < static_cast<unsigned>(height) &&
-           static_cast<unsigned>(corner.x + term.column * dilation.x) < static_cast<unsigned>(width);
-  }
-
-  [[nodiscard]] FKQ_DEVICE unsigned mask(const Corner& corner) const {
-    unsigned bits = 0;
-    for (int row = 0; row < filter_height.value; ++row) {
-      bits |= unsigned{static_cast<unsigned>(corner.y + row * dilation.y) < static_cast<unsigned>(height)} << row;
-    }
-    for (int column = 0; column < filter_width.value; ++column) {
-      bits |= unsigned{static_cast<unsigned>(corner.x + column * dilation.x) < static_cast<unsigned>(width)}
-              << (30 - column);
-    }
-    return bits;
-  }
-
-  [[nodiscard]] FKQ_DEVICE Entry entry(int number) const {
-    if (number >= terms) return {0, kNever};
-    const Term found = term(number);
-    return {found.offset, 1U << found.row | 1U << (30 - found.column)};
+    return {channel * channel_stride + row * dilation_y.value * y_stride + column * dilation_x.value * x_stride,
+            1U << row | 1U << (filter_height.value + column) | beyond};
   }
 
   int pixels = 0;
@@ -116,10 +92,18 @@ struct Windows {
   int y_stride = 0;
   int x_stride = 0;
   int2 step = {1, 1};
-  int2 dilation = {1, 1};
+  Divisor dilation_x;
+  Divisor dilation_y;
   int2 padding = {0, 0};
 
  private:
+  /// A bit for each tap that falls within `size`, if the first is at `start`.
+  static FKQ_DEVICE unsigned taps_inside(int start, int size, int taps, const Divisor& dilation) {
+    const auto below = [&](int place) {
+      return 1U << std::min(dilation.divide(std::max(place - start, 0) + dilation.value - 1), taps);
+    };
+    return below(size) - below(0);
+  }
   static int2 planar(const Spatial& values) { return {static_cast<int>(values[2]), static_cast<int>(values[1])}; }
 };
 
