@@ -53,19 +53,21 @@ FKQ_DEVICE void stage_outputs(const MmaParameters& p, int warp, const float* sum
 }
 
 /// Each thread keeps one place along the staged lines, `kWidth` outputs wide, and visits several lines.
-template <class T, int kWidth>
-FKQ_DEVICE void store_outputs(const MmaParameters& p, const TilePlace& place, const TileShape& tile) {
+template <class T, TileShape kTile, int kWidth>
+FKQ_DEVICE void store_outputs(const MmaParameters& p, const TilePlace& place) {
+  constexpr int kPixelsShift = std::countr_zero<unsigned>(kTile.pixels);
+  constexpr int kFiltersShift = std::countr_zero<unsigned>(kTile.filters);
   const bool along_pixels = p.out_runs_along_pixels;
-  const int length = along_pixels ? tile.pixels : tile.filters;
-  const int shift = along_pixels ? std::countr_zero<unsigned>(tile.pixels) : std::countr_zero<unsigned>(tile.filters);
+  const int shift = along_pixels ? kPixelsShift : kFiltersShift;
+  const int length = 1 << shift;
   const int along = thread_number() * kWidth & (length - 1);
   const int first_line = thread_number() * kWidth >> shift;
   const int step = kMmaThreads * kWidth >> shift;
   const int filter = place.filter + (along_pixels ? first_line : along);
   const int pixel = place.pixel + (along_pixels ? along : first_line);
   if (filter >= p.filter_count || pixel >= p.windows.pixels) return;
-  int lines = along_pixels ? std::min(tile.filters - first_line, p.filter_count - filter)
-                           : std::min(tile.pixels - first_line, p.windows.pixels - pixel);
+  int lines = along_pixels ? std::min(kTile.filters - first_line, p.filter_count - filter)
+                           : std::min(kTile.pixels - first_line, p.windows.pixels - pixel);
   const T* staged =
       reinterpret_cast<const T*>(shared_memory() + p.outputs_at) + first_line * (length + kLinePadding) + along;
   const int staged_step = step * (length + kLinePadding);
@@ -110,11 +112,11 @@ FKQ_DEVICE void finish_tile(const MmaParameters& p, const TilePlace& place, int 
                           : stage_outputs<T, kTile, false>(p, warp, sums);
   __syncthreads();
   if (p.out_width == 8) {
-    store_outputs<T, 8>(p, place, kTile);
+    store_outputs<T, kTile, 8>(p, place);
   } else if (p.out_width == 4) {
-    store_outputs<T, 4>(p, place, kTile);
+    store_outputs<T, kTile, 4>(p, place);
   } else {
-    store_outputs<T, 1>(p, place, kTile);
+    store_outputs<T, kTile, 1>(p, place);
   }
 }
 
