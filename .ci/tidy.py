@@ -31,7 +31,11 @@ def included_by(source: Path) -> frozenset[Path]:
 def flags_for(entry: dict[str, str], stand_ins: str) -> list[str]:
     words = shlex.split(entry["command"].replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
     # The warning is for libstdc++ 12's use of its own deprecated functions.
-    flags = ["-std=c++20", "-Wno-deprecated-declarations", *(word for word in words if word.startswith(("-D", "-I", "-isystem")))]
+    flags = [
+        "-std=c++20",
+        "-Wno-deprecated-declarations",
+        *(word for word in words if word.startswith(("-D", "-I", "-isystem"))),
+    ]
     if not entry["file"].endswith(".cu"):
         return flags
     toolkit = Path(shutil.which(words[0]) or words[0]).resolve().parent.parent

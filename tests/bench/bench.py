@@ -95,7 +95,9 @@ def restart(daemon: Daemon, cases: list[Case]) -> list[str]:
     with daemon.running():
         if resnet:
             daemon.submit(resnet, "now")
-            lines.append(f"After a restart, {len(resnet)} ResNet-50 jobs took {time.monotonic() - started:.2f} s in all.")
+            lines.append(
+                f"After a restart, {len(resnet)} ResNet-50 jobs took {time.monotonic() - started:.2f} s in all."
+            )
         stored = sum(result["source"] == "stored" for result in daemon.submit(cases, "now"))
         searches = daemon.ask("status")[0]["searches"]
     return [*lines, f"After a restart, {stored} of {len(cases)} jobs said stored, and {searches} searches ran."]
@@ -110,7 +112,9 @@ def time_fkq(programs: Path, cases: list[Case], tune: str) -> None:
 
 def time_pytorch(cases: list[Case], mode: str) -> None:
     say(f"PyTorch: {len(cases)} jobs in mode {mode}")
-    rows = output_of([sys.executable, HERE / "torch_baseline.py", "--mode", mode, "/dev/stdin"], [case.job for case in cases])
+    rows = output_of(
+        [sys.executable, HERE / "torch_baseline.py", "--mode", mode, "/dev/stdin"], [case.job for case in cases]
+    )
     for case, row in zip(cases, rows, strict=True):
         case.us |= {mode: row["us"], "floor": row["floor_us"] + LAUNCH_US}
 
@@ -124,10 +128,14 @@ def print_jobs(cases: list[Case]) -> None:
 
 
 def print_suites(cases: list[Case]) -> None:
-    groups = {suite: [case for case in cases if case.suite == suite] for suite in dict.fromkeys(case.suite for case in cases)}
+    groups = {
+        suite: [case for case in cases if case.suite == suite] for suite in dict.fromkeys(case.suite for case in cases)
+    }
     if "transformer" in groups:
         groups["  without heads"] = [case for case in groups["transformer"] if "-head-" not in case.job["name"]]
-    print(f"\n{'suite':16}{'jobs':>5}{'tune now':>10}{'tune off':>10}{'worst':>8}{'fkq/floor':>11}{'PyTorch/floor':>15}")
+    print(
+        f"\n{'suite':16}{'jobs':>5}{'tune now':>10}{'tune off':>10}{'worst':>8}{'fkq/floor':>11}{'PyTorch/floor':>15}"
+    )
     for name, group in groups.items():
         now, off = (statistics.geometric_mean(case.speedup(tune) for case in group) for tune in ("now", "off"))
         above = statistics.geometric_mean(case.us["now"] / case.us["floor"] for case in group)
@@ -162,7 +170,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=SUITES, help="names, or files of jobs (default: all five)")
     parser.add_argument("--programs", type=Path, default=HERE.parent.parent / "build/bin")
-    parser.add_argument("--compile", action="store_true", help=f"also race torch.compile on every {COMPILE_EVERY}th job")
+    parser.add_argument(
+        "--compile", action="store_true", help=f"also race torch.compile on every {COMPILE_EVERY}th job"
+    )
     parser.add_argument("--state-dir", type=Path, help="a new folder in which to leave the daemon's state")
     parser.add_argument("--save", type=Path, help="write every time and candidate there, as JSON Lines")
     args = parser.parse_args()

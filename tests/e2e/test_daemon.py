@@ -31,7 +31,13 @@ def converse(daemon, text, descriptors=()):
 
 
 def test_the_socket_speaks_json_lines_in_order(daemon):
-    lines = [json.dumps(GEMM | {"tune": "now", "name": "slow"}), "", "not json", "[1]", json.dumps(GEMM | {"a": [2, 8]})]
+    lines = [
+        json.dumps(GEMM | {"tune": "now", "name": "slow"}),
+        "",
+        "not json",
+        "[1]",
+        json.dumps(GEMM | {"a": [2, 8]}),
+    ]
     results = converse(daemon, "\r\n".join(lines).encode())
     assert [result["state"] for result in results] == ["done", "failed", "failed", "done"]
     assert results[0]["name"] == "slow"
@@ -92,8 +98,13 @@ def test_like_devices_share_choices(tmp_path):
 
 
 def test_a_second_daemon_is_refused(daemon, tmp_path):
-    for where, state, words in [(tmp_path / "s", daemon.state, "is using"), (daemon.socket, tmp_path / "d", "is listening")]:
-        run = subprocess.run([PROGRAMS / "fkqd", "--socket", where, "--state-dir", state], capture_output=True, text=True, timeout=60)
+    for where, state, words in [
+        (tmp_path / "s", daemon.state, "is using"),
+        (daemon.socket, tmp_path / "d", "is listening"),
+    ]:
+        run = subprocess.run(
+            [PROGRAMS / "fkqd", "--socket", where, "--state-dir", state], capture_output=True, text=True, timeout=60
+        )
         assert run.returncode == 1
         assert f"another fkqd {words}" in run.stderr
     assert daemon.done(GEMM)

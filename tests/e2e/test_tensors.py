@@ -149,13 +149,36 @@ def test_weights_may_have_another_layout(daemon, dtype):
     x, w = (RNG.integers(-2, 3, shape).astype(np.float32) for shape in [(2, 6, 7, 8), (5, 8, 3, 2)])
     np.save("x.npy", x)
     np.save("w.npy", w)
-    daemon.done({"op": "conv", "x": "x.npy", "w": "w.npy", "layout": "channels_last", "w_layout": "NCHW", "dtype": dtype, "out": "y.npy"})
+    daemon.done(
+        {
+            "op": "conv",
+            "x": "x.npy",
+            "w": "w.npy",
+            "layout": "channels_last",
+            "w_layout": "NCHW",
+            "dtype": dtype,
+            "out": "y.npy",
+        }
+    )
     windows = np.lib.stride_tricks.sliding_window_view(x, (3, 2), (1, 2))
     assert np.array_equal(np.load("y.npy"), np.einsum("nhwcrs,kcrs->nhwk", windows, w))
 
 
 def test_values_flags_and_print(daemon):
-    flags = ["submit", "gemm", "--a", "[[1,2],[3,4]]", "--b", "[[1,0],[1,1]]", "--trans-b", "--alpha", "-0.5", "--tune", "off", "--print"]
+    flags = [
+        "submit",
+        "gemm",
+        "--a",
+        "[[1,2],[3,4]]",
+        "--b",
+        "[[1,0],[1,1]]",
+        "--trans-b",
+        "--alpha",
+        "-0.5",
+        "--tune",
+        "off",
+        "--print",
+    ]
     assert daemon.ask(*flags)[0]["values"] == [[-0.5, -1.5], [-1.5, -3.5]]
     assert daemon.run(*flags).stdout.split()[-6:] == ["[[", "-0.5", "-1.5]", "[", "-1.5", "-3.5]]"]
     vectors = {"op": "gemm", "dtype": "int8", "a": {"values": [1, 2]}, "b": {"values": [3, 4]}}
@@ -163,8 +186,16 @@ def test_values_flags_and_print(daemon):
 
 
 def test_flags_mean_what_keys_mean(daemon):
-    flags = "--x 1x3x9x9 --w 4,3,3,3 --stride 1,2 --padding [[0,1],[2,0]] --split 1,3 --out p.npy,q.npy --out_dtype fp16 --tune off"
-    job = {"op": "conv", "x": [1, 3, 9, 9], "w": [4, 3, 3, 3], "stride": [1, 2], "padding": [[0, 1], [2, 0]], "split": [1, 3]}
+    flags = "--x 1x3x9x9 --w 4,3,3,3 --stride 1,2 --padding [[0,1],[2,0]]"
+    flags += " --split 1,3 --out p.npy,q.npy --out_dtype fp16 --tune off"
+    job = {
+        "op": "conv",
+        "x": [1, 3, 9, 9],
+        "w": [4, 3, 3, 3],
+        "stride": [1, 2],
+        "padding": [[0, 1], [2, 0]],
+        "split": [1, 3],
+    }
     assert daemon.ask("submit", "conv", *flags.split())[0]["key"] == daemon.done(job | {"out_dtype": "fp16"})["key"]
     assert np.load("q.npy").shape == (1, 3, 8, 5)
     sizes = daemon.ask("submit", "gemm", "--m", 3, "--n", 4, "--k", 5, "--trans-b", "--tune", "off")[0]
@@ -183,7 +214,15 @@ def test_generated_values_follow_their_seed(daemon):
     "job",
     [
         PRODUCT | {"dtype": "bf16", "split": [2, 5], "out": None, "activation": "gelu"},
-        {"op": "gemm", "dtype": "int8", "a": [33, 64], "b": [64, 9], "sparse": "a", "out_dtype": "int8", "alpha": 0.003},
+        {
+            "op": "gemm",
+            "dtype": "int8",
+            "a": [33, 64],
+            "b": [64, 9],
+            "sparse": "a",
+            "out_dtype": "int8",
+            "alpha": 0.003,
+        },
         {"op": "gemm", "dtype": "e4m3", "a": [9, 40], "b": [40, 9], "scale_a": [9]},
         {"op": "conv", "dtype": "fp16", "x": [2, 5, 9], "w": [7, 5, 3], "bias": [7], "residual": [2, 7, 7]},
     ],
@@ -217,6 +256,19 @@ def test_check_allows_for_terms_that_cancel(daemon):
 
 
 def test_a_flag_with_a_point_is_a_value_and_other_formats_are_not_written(daemon):
-    flags = ["submit", "gemm", "--a", "[[4]]", "--b", "[[1,2]]", "--scale-a", "0.5", "--bias", "1.0,-1", "--tune", "off"]
+    flags = [
+        "submit",
+        "gemm",
+        "--a",
+        "[[4]]",
+        "--b",
+        "[[1,2]]",
+        "--scale-a",
+        "0.5",
+        "--bias",
+        "1.0,-1",
+        "--tune",
+        "off",
+    ]
     assert daemon.ask(*flags, "--print")[0]["values"] == [[3, 3]]
     assert "writes .npy" in daemon.refusal(PRODUCT | {"out": "y.csv"})

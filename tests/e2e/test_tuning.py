@@ -49,7 +49,12 @@ def test_a_heuristic_pick_is_checked_but_never_taken_for_a_search(fresh):
 def test_exhaustive_searches_again_after_now_but_only_once(fresh):
     job = {"op": "gemm", "dtype": "fp64", "a": [8, 8], "b": [8, 8]}
     modes = ["now", "exhaustive", "exhaustive", "now"]
-    assert [fresh.done(job | {"tune": mode})["source"] for mode in modes] == ["searched", "searched", "stored", "stored"]
+    assert [fresh.done(job | {"tune": mode})["source"] for mode in modes] == [
+        "searched",
+        "searched",
+        "stored",
+        "stored",
+    ]
 
 
 def test_auto_runs_at_once_and_searches_when_idle(fresh):
@@ -85,7 +90,9 @@ def test_people_can_read_the_choices_and_the_history(fresh):
     assert "direct" in fresh.run("kernels").stdout
 
     with contextlib.closing(sqlite3.connect(fresh.state / "history.db")) as database:
-        rows = database.execute("SELECT id, name, state, uid, key, device, device_us, submitted_at FROM jobs").fetchall()
+        rows = database.execute(
+            "SELECT id, name, state, uid, key, device, device_us, submitted_at FROM jobs"
+        ).fetchall()
     assert rows[0][:7] == (1, "fc", "done", os.getuid(), result["key"], result["device"], result["device_us"])
     assert rows[1][2] == "failed"
 

@@ -12,7 +12,10 @@ bool is_vendors(const Route& route) {
 class Ragged : public GpuTest, public testing::WithParamInterface<std::string> {};
 
 TEST_P(Ragged, OwnKernelsAreRight) {
-  const auto families = expect_routes_right(*device_, problem_of(GetParam()), 1000, std::not_fn(is_vendors));
+  // Under a sanitizer, every tiling would take hours.
+  const char* most = std::getenv("FKQ_TEST_KERNELS");
+  const auto families = expect_routes_right(*device_, problem_of(GetParam()), most != nullptr ? std::stoul(most) : 1000,
+                                            std::not_fn(is_vendors));
   EXPECT_THAT(families, testing::Contains("direct"));
 }
 

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/problem/error.h"
 #include "kernels/tune/search.h"
 #include "tests/support/jobs.h"
 
@@ -20,7 +21,8 @@ enum class Fault : std::uint8_t {
   skips_one_output,
   swaps_tiles,
   overruns,
-  ignores_alpha
+  ignores_alpha,
+  lacks_memory
 };
 
 /// A 2D GEMM that claims to be the fastest of all.
@@ -35,6 +37,7 @@ class Planted final : public KernelFamily, public Kernel {
   }
 
   void launch(Stream&, const Arguments& arguments) const override {
+    if (fault_ == Fault::lacks_memory) throw Error(Code::out_of_memory, "no room");
     Formula formula(problem_, arguments.inputs, arguments.scalars);
     if (fault_ == Fault::ignores_alpha) formula.scalars.alpha = 1;
     const PartView part(problem_, {problem_.out}, arguments.outputs[0]);
@@ -99,6 +102,15 @@ TEST(Check, SeesAWritePastTheOutput) {
 
 TEST(Check, SeesAnIgnoredAlpha) {
   EXPECT_THAT(rejection(Fault::ignores_alpha, "'a':[5,8],'b':[8,7]"), HasSubstr("wrong"));
+}
+
+TEST(Search, AChoiceForcedByALackOfMemoryIsNotForKeepingAndNeverDeterministic) {
+  const auto device = cpu::open_device(std::make_unique<Planted>(Fault::lacks_memory));
+  const auto stream = device->make_stream();
+  Problem problem = problem_of("'op':'gemm','a':[8,100],'b':[100,8]");
+  EXPECT_TRUE(search(*device, *stream, {problem}).is_makeshift);
+  problem.deterministic = true;
+  EXPECT_EQ(error_of([&] { search(*device, *stream, {problem}); }), "no room");
 }
 
 TEST(Search, RecordsARejectedCandidateAndTakesTheNext) {

@@ -40,11 +40,12 @@ std::set<std::string> expect_routes_right(Device& device, const Problem& problem
   std::set<std::string> families;
   for (const Route& route : routes_for(device, problem)) {
     if (!is_wanted(route)) continue;
-    // All of a family's kernels on the problem as it is; the restatements need only a few each.
-    auto proposals = route.family->propose(*stream, route.kernel_problem, most > 8 ? Tune::exhaustive : Tune::now);
-    proposals.resize(std::min(proposals.size(), route.plan.restatements.empty() ? most : 2));
-    for (const Settings& settings : proposals) {
-      const Plan plan = route.with(settings);
+    // An even spread of a family's kernels on the problem as it is; the restatements need only two each.
+    const auto proposals =
+        route.family->propose(*stream, route.kernel_problem, most > 2 ? Tune::exhaustive : Tune::now);
+    const std::size_t count = std::min(proposals.size(), route.plan.restatements.empty() ? most : 2);
+    for (std::size_t turn = 0; turn < count; ++turn) {
+      const Plan plan = route.with(proposals[turn * proposals.size() / count]);
       try {
         static_cast<void>(check.require_right(BuiltPlan(device, *stream, problem, plan)));
         families.insert(plan.kernel.family);

@@ -58,9 +58,9 @@ class GraphBuilder {
     // cuDNN tells layouts by their strides, even on axes of size 1.
     Dims strides(shape.size());
     std::int64_t stride = 1;
-    const Axes axes = layout_axes(layout_, static_cast<int>(shape.size()));
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis)
-      strides[*axis] = std::exchange(stride, stride * shape[*axis]);
+    Axes fastest_first = layout_axes(layout_, static_cast<int>(shape.size()));
+    std::ranges::reverse(fastest_first);
+    for (const int axis : fastest_first) strides[axis] = std::exchange(stride, stride * shape[axis]);
     return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, cudnn_dtype(dtype))

@@ -196,9 +196,8 @@ class Cusparselt final : public KernelFamily {
     } catch (const Error&) {
       count = 1;  // Building that one fails again, which puts the reason among the evidence.
     }
-    std::vector<Settings> configurations;
-    for (int configuration = 0; configuration < count; ++configuration)
-      configurations.push_back({{"config", configuration}});
+    std::vector<Settings> configurations(count);
+    for (int number = 0; number < count; ++number) configurations[number] = {{"config", number}};
     return configurations;
   }
 

@@ -33,10 +33,10 @@ class SharedLibrary {
 };
 
 /// The function `name` of `library`, with the type that its header declares. It is looked up once.
-#define FKQ_SYMBOL(library, name)                                      \
-  [] {                                                                 \
-    static auto* const function = library.find<decltype(name)>(#name); \
-    return function;                                                   \
+#define FKQ_SYMBOL(library, name)                                        \
+  [] {                                                                   \
+    static auto* const function = (library).find<decltype(name)>(#name); \
+    return function;                                                     \
   }()
 
 }  // namespace fkq::cuda
