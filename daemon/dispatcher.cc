@@ -60,7 +60,8 @@ void Dispatcher::probe(int own_processes) {
 
 void Dispatcher::renew_deadline() {
   std::chrono::seconds longest{};
-  for (const auto& [id, ticket] : in_flight_) longest = std::max(longest, deadline_for(ticket->job.work.problem));
+  for (const auto& [id, ticket] : in_flight_)
+    longest = std::max(longest, deadline_for(device_, ticket->job.work.problem));
   in_flight_.empty() ? worker_->clear_deadline() : worker_->set_deadline(longest);
 }
 

@@ -54,7 +54,8 @@ void Link::flush() {
     }
     piece.files.clear();
     unsent_bytes_ -= *sent;
-    if ((piece.sent += *sent) == piece.bytes.size()) unsent_.pop_front();
+    piece.sent += *sent;
+    if (piece.sent == piece.bytes.size()) unsent_.pop_front();
   }
 }
 

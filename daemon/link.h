@@ -14,7 +14,7 @@ class Link {
 
   /// Asks for one more read. Not asking is what slows a peer down.
   void want_input();
-  void send(std::string bytes, Files files = {});
+  void send(std::string bytes, Files with = {});
 
   /// What has arrived; the owner takes from these.
   std::string received;

@@ -114,7 +114,7 @@ void Tuner::advance(const Traffic& traffic) {
   if ((task.waiters.empty() && traffic.is_recent) || (task.trying.is_timed && traffic.is_running)) return;
   task.awaits_turn = false;
   worker_->send(Turn{});
-  worker_->set_deadline(deadline_for(task.request.problem));
+  worker_->set_deadline(deadline_for(device_, task.request.problem));
 }
 
 void Tuner::start(Tasks::const_iterator task) {
@@ -130,7 +130,7 @@ void Tuner::start(Tasks::const_iterator task) {
                                 [this](const std::string& reason) { on_lost(reason); }});
     }
     worker_->send(task->request);
-    worker_->set_deadline(deadline_for(task->request.problem));
+    worker_->set_deadline(deadline_for(device_, task->request.problem));
   } catch (const Error& error) {
     on_lost(error.what());
   }

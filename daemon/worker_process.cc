@@ -91,10 +91,10 @@ void WorkerProcess::read_reports() {
   }
 }
 
-std::chrono::seconds deadline_for(const Problem& problem) {
-  constexpr double kSlowestFlops = 1e8;
+std::chrono::seconds deadline_for(const DeviceName& device, const Problem& problem) {
+  const double slowest_flops = device.kind == "cpu" ? 1e8 : 2e10;
   constexpr double kSlowestBytes = 1e7;
-  const double seconds = 120 + flops(problem) / kSlowestFlops + static_cast<double>(problem.bytes()) / kSlowestBytes;
+  const double seconds = 120 + flops(problem) / slowest_flops + static_cast<double>(problem.bytes()) / kSlowestBytes;
   return std::chrono::seconds(static_cast<std::int64_t>(std::min(seconds, 86400.0)));
 }
 

@@ -56,6 +56,6 @@ class WorkerProcess {
 
 /// How long a worker may take over one launch, or over building it, before it counts as hung. Generous: it allows for
 /// `direct`, and for loading the libraries from a cold disk.
-std::chrono::seconds deadline_for(const Problem& problem);
+std::chrono::seconds deadline_for(const DeviceName& device, const Problem& problem);
 
 }  // namespace fkq

@@ -19,7 +19,8 @@ json::array fetch(Client& client, const std::string& key, bool with_evidence) {
         client.ask({{"command", "tunings"}, {"key", key}, {"start", start}, {"evidence", with_evidence}});
     const json::array& records = page.at("tunings").as_array();
     all.insert(all.end(), records.begin(), records.end());
-    if ((start = string_at(page, "next")).empty()) return all;
+    start = string_at(page, "next");
+    if (start.empty()) return all;
   }
 }
 

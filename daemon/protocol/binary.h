@@ -58,7 +58,7 @@ template <class Value>
 void read(Value& value, std::string_view& bytes) {
   if constexpr (std::is_scalar_v<Value>) {
     require(bytes.size() >= sizeof value);
-    std::memcpy(&value, bytes.data(), sizeof value);
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
     bytes.remove_prefix(sizeof value);
   } else if constexpr (std::ranges::range<Value>) {
     if constexpr (Growable<Value>) {

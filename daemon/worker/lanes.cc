@@ -67,6 +67,7 @@ void Lanes::execute(Stream& stream, const Run& run, const Files& files, Ran& ran
   const auto parts = output_parts(problem);
   std::vector<Buffer> outputs;
   std::vector<void*> output_pointers;
+  output_pointers.reserve(parts.size());
   for (const OutputPart& part : parts)
     output_pointers.push_back(outputs.emplace_back(stream.allocate(part.operand.bytes())).get());
   arguments.outputs = output_pointers;

@@ -1,5 +1,7 @@
 #include "kernels/cuda/cuda_device.h"
 
+#include <cstdlib>
+
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/libraries/nvml.h"
 #include "kernels/problem/error.h"
@@ -50,7 +52,7 @@ class CudaDevice final : public Device {
                  .multiprocessors = properties.multiProcessorCount,
                  .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
                  .cache_bytes = properties.l2CacheSize,
-                 .is_hopper_or_later = compiled_architecture() >= 90};
+                 .overlaps_launches = compiled_architecture() >= 90 && std::getenv("FKQ_NO_OVERLAP") == nullptr};
     environment_ = {properties.name, properties.multiProcessorCount, library_versions()};
     rates_ = rates_of(properties, index);
     memory_bytes_ = static_cast<std::int64_t>(properties.totalGlobalMem);

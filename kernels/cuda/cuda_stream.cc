@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_stream.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/problem/error.h"
 
@@ -45,6 +46,7 @@ Buffer CudaStream::allocate(std::int64_t bytes) {
   const cudaError_t status = cudaMallocAsync(&memory, std::max<std::int64_t>(bytes, 1), get());
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
+    is_short_of_memory_ = true;
     std::size_t free = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "asking about memory");
@@ -69,7 +71,13 @@ void CudaStream::set_bytes(void* to, std::uint8_t value, std::int64_t bytes) {
   check(cudaMemsetAsync(to, value, bytes, get()), "clearing memory");
 }
 
-void CudaStream::wait() { check(cudaStreamSynchronize(get()), "running a kernel"); }
+void CudaStream::wait() {
+  check(cudaStreamSynchronize(get()), "running a kernel");
+  if (!std::exchange(is_short_of_memory_, false)) return;
+  cudaMemPool_t pool = nullptr;
+  check(cudaDeviceGetDefaultMemPool(&pool, hardware_.index), "finding the memory pool");
+  check(cudaMemPoolTrimTo(pool, 0), "giving memory back");
+}
 
 double CudaStream::time(const std::function<void()>& enqueue) {
   check(cudaEventRecord(start_.get(), get()), "starting a timer");
@@ -105,7 +113,7 @@ void CudaStream::launch_untyped(const void* kernel, const Grid& grid, const void
                             .dynamicSmemBytes = static_cast<std::size_t>(grid.shared_bytes),
                             .stream = get(),
                             .attrs = attributes.data()};
-  if (hardware_.is_hopper_or_later) {
+  if (hardware_.overlaps_launches) {
     cudaLaunchAttribute& overlap = attributes[config.numAttrs++];
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;

@@ -26,8 +26,8 @@ struct Hardware {
   /// The most shared memory that a block can have.
   int shared_bytes = 0;
   std::int64_t cache_bytes = 0;
-  /// Our kernels were compiled with clusters and overlapping launches.
-  bool is_hopper_or_later = false;
+  /// Our kernels may start before the one ahead of them has ended.
+  bool overlaps_launches = false;
 };
 
 struct Grid {
@@ -87,6 +87,8 @@ class CudaStream final : public Stream {
   std::shared_ptr<cublasLtContext> cublaslt_;
   std::shared_ptr<cudnnContext> cudnn_;
   Buffer cache_filler_;
+  /// An allocation failed, so the next `wait` gives what the pool is holding back to the driver.
+  bool is_short_of_memory_ = false;
 };
 
 /// Such as 90: that of the code which the current device runs for our kernels.

@@ -21,14 +21,18 @@ Finals run_finals(const std::vector<std::function<double()>>& samplers, int roun
   Finals finals{.noisy = true};
   for (int take = 0; take < kMostTakes && finals.noisy; ++take) {
     finals.samples.assign(samplers.size(), {});
+    bool was_throttled = false;
+    bool was_shared = false;
     for (int round = 0; round < rounds; ++round) {
       for (std::size_t turn = 0; turn < samplers.size(); ++turn) {
         const std::size_t finalist = (turn + round) % samplers.size();
         finals.samples[finalist].push_back(samplers[finalist]());
       }
+      const Conditions now = conditions();
+      was_throttled = was_throttled || now.throttled;
+      was_shared = was_shared || now.processes > own_processes;
     }
-    const Conditions now = conditions();
-    finals.noisy = now.throttled || (now.processes > own_processes && std::ranges::any_of(finals.samples, scatters));
+    finals.noisy = was_throttled || (was_shared && std::ranges::any_of(finals.samples, scatters));
   }
   return finals;
 }

@@ -53,6 +53,7 @@ struct Entry {
   Candidate evidence;
   /// Null once rejected.
   std::unique_ptr<BuiltPlan> built;
+  double check_seconds = 0;
   bool varied = false;
 
   [[nodiscard]] double time_us() const { return built ? evidence.time_us.value_or(INFINITY) : INFINITY; }
@@ -106,6 +107,9 @@ class Search {
     start_ += Clock::now() - asked;
   }
 
+  /// Asking a library for candidates takes the host's time, not the device's.
+  void give_device_back() { take_turn({}, false); }
+
   /// Runs `action`, and turns a failure into the entry's rejection unless it is not the candidate's alone.
   void guarded(Entry& entry, const std::function<void()>& action) {
     try {
@@ -134,7 +138,9 @@ class Search {
     guarded(entry, [&] {
       entry.built = std::make_unique<BuiltPlan>(device_, stream_, problem_, entry.plan);
       entry.evidence.workspace = entry.built->workspace_bytes() + entry.built->prepared_bytes();
+      const double started = seconds_spent();
       entry.evidence.error = check_.require_right(*entry.built, [&] { take_turn(name, false); });
+      entry.check_seconds = seconds_spent() - started;
     });
     return entry.built ? &entry : nullptr;
   }
@@ -159,6 +165,11 @@ class Search {
     take_turn(entry.evidence.plan);
     guarded(entry, [&] {
       const double best = best_us();
+      // A slow check may mean a very slow kernel, which should not hold the device for a whole series.
+      if (constexpr double kSlowCheck = 5e-3; entry.check_seconds > kSlowCheck && std::isfinite(best)) {
+        entry.evidence.time_us = stopwatch_.series(*entry.built, 1).sample();
+        if (entry.time_us() > 4 * best + kScreening.microseconds) return;
+      }
       const double guess = std::isfinite(best) ? best : floor_us(problem_, device_.rates());
       const auto series = stopwatch_.series(*entry.built, kScreening.launches(guess));
       // The first replay of a recording also sets it up, so a candidate that is anywhere near gets two more.
@@ -179,6 +190,7 @@ class Search {
       const double best = best_us();
       if (route.bound_us > best || route.estimate_us > budget_.hopeless_estimate * best || !has_time(kOvertime))
         continue;
+      give_device_back();
       auto& proposals =
           opened.emplace_back(&route, route.family->propose(stream_, route.kernel_problem, request_.effort)).second;
       for (std::size_t i = 0; i < proposals.size() && has_time(kOvertime); ++i) {
@@ -204,6 +216,7 @@ class Search {
       });
       if (good.varied || good.route == nullptr || !(good.time_us() <= kWorthVarying * best_us())) return;
       good.varied = true;
+      give_device_back();
       const Route& route = *good.route;
       for (Settings& settings :
            route.family->vary(stream_, route.kernel_problem, good.plan.kernel.settings, request_.effort)) {

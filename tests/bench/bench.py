@@ -75,17 +75,24 @@ class Daemon:
         return self.ask("submit", "-", lines=[case.job | {"tune": tune} for case in cases])
 
 
-def choose_plans(daemon: Daemon, cases: list[Case]) -> None:
+def choose_plans(daemon: Daemon, cases: list[Case]) -> list[str]:
     with daemon.running():
         for tune in ("off", "now"):
             say(f"fkq: {len(cases)} jobs with tune {tune}")
+            started = time.monotonic()
             results = daemon.submit(cases, tune)
+            waited = time.monotonic() - started
             records = {record["key"]: record for record in daemon.ask("tunings", "list") if record["in_use"]}
             for case, result in zip(cases, results, strict=True):
                 case.records[tune] = records[result["key"]]
         for case in cases:
             shown = daemon.ask("tunings", "show", case.records["now"]["key"])
             case.records["now"] = next(record for record in shown if record["in_use"])
+    seconds = [case.records["now"]["seconds_spent"] for case in cases]
+    return [
+        f"A search took {statistics.median(seconds):.2f} s for the median job, and {max(seconds):.1f} s at most.",
+        f"The client waited {waited / len(cases):.2f} s a job for them, on average.",
+    ]
 
 
 def restart(daemon: Daemon, cases: list[Case]) -> list[str]:
@@ -103,11 +110,13 @@ def restart(daemon: Daemon, cases: list[Case]) -> list[str]:
     return [*lines, f"After a restart, {stored} of {len(cases)} jobs said stored, and {searches} searches ran."]
 
 
-def time_fkq(programs: Path, cases: list[Case], tune: str) -> None:
-    say(f"fkq: timing {len(cases)} plans of tune {tune}")
-    times = output_of([programs / "fkq-time-plans"], [case.records[tune] for case in cases])
+def time_fkq(programs: Path, cases: list[Case], mode: str) -> None:
+    """The mode "apart" is "now" without the overlap of one launch of our kernels with the next."""
+    say(f"fkq: timing {len(cases)} plans in mode {mode}")
+    command: list[str | Path] = ["env", *(["FKQ_NO_OVERLAP=1"] if mode == "apart" else []), programs / "fkq-time-plans"]
+    times = output_of(command, [case.records["now" if mode == "apart" else mode] for case in cases])
     for case, us in zip(cases, times, strict=True):
-        case.us[tune] = us
+        case.us[mode] = us
 
 
 def time_pytorch(cases: list[Case], mode: str) -> None:
@@ -127,23 +136,26 @@ def print_jobs(cases: list[Case]) -> None:
         print(f"{case.suite:12}{case.job['name']:26}{figures}  {case.records['now']['choice']}")
 
 
+def mean_speedup(cases: list[Case], mode: str) -> float:
+    return statistics.geometric_mean(case.speedup(mode) for case in cases)
+
+
 def print_suites(cases: list[Case]) -> None:
     groups = {
         suite: [case for case in cases if case.suite == suite] for suite in dict.fromkeys(case.suite for case in cases)
     }
     if "transformer" in groups:
         groups["  without heads"] = [case for case in groups["transformer"] if "-head-" not in case.job["name"]]
-    print(
-        f"\n{'suite':16}{'jobs':>5}{'tune now':>10}{'tune off':>10}{'worst':>8}{'fkq/floor':>11}{'PyTorch/floor':>15}"
-    )
+    print("\nsuite            jobs  tune now  tune off     apart   worst  fkq/floor  PyTorch/floor")
     for name, group in groups.items():
-        now, off = (statistics.geometric_mean(case.speedup(tune) for case in group) for tune in ("now", "off"))
+        now, off, apart = (mean_speedup(group, mode) for mode in ("now", "off", "apart"))
         above = statistics.geometric_mean(case.us["now"] / case.us["floor"] for case in group)
         worst = min(case.speedup() for case in group)
-        print(f"{name:16}{len(group):5}{now:9.3f}x{off:9.3f}x{worst:7.2f}x{above:10.2f}x{above * now:14.2f}x")
+        speeds = f"{now:9.3f}x{off:9.3f}x{apart:9.3f}x{worst:7.2f}x"
+        print(f"{name:16}{len(group):5}{speeds}{above:10.2f}x{above * now:14.2f}x")
 
 
-def measure_again(programs: Path, cases: list[Case]) -> list[str]:
+def measure_again(programs: Path, cases: list[Case]) -> str:
     """Time the jobs that lost once more, on both sides. The suites' figures keep the first measurement."""
     again = [Case(case.suite, case.job, case.records) for case in cases if case.speedup() < SUSPECT]
     if again:
@@ -151,14 +163,14 @@ def measure_again(programs: Path, cases: list[Case]) -> list[str]:
         for mode in ("default", "search"):
             time_pytorch(again, mode)
     still = [f"{case.suite}/{case.job['name']} {case.speedup():.2f}x" for case in again if case.speedup() < SUSPECT]
-    return [f"{len(again)} jobs were under {SUSPECT}x; measured again, {len(still)} still are. {', '.join(still)}"]
+    return f"{len(again)} jobs were under {SUSPECT}x; measured again, {len(still)} still are. {', '.join(still)}"
 
 
-def race_compile(cases: list[Case]) -> list[str]:
+def race_compile(cases: list[Case]) -> str:
     some = cases[::COMPILE_EVERY]
     time_pytorch(some, "compile")
     mean = statistics.geometric_mean(case.speedup(peers=("default", "search", "compile")) for case in some)
-    return [f"On every {COMPILE_EVERY}th job ({len(some)}), fkq is {mean:.3f}x the best of all three PyTorch modes."]
+    return f"On every {COMPILE_EVERY}th job ({len(some)}), fkq is {mean:.3f}x the best of all three PyTorch modes."
 
 
 def read_suite(name: str) -> list[Case]:
@@ -182,24 +194,22 @@ def main() -> None:
         if args.state_dir:
             args.state_dir.mkdir(parents=True)
         daemon = Daemon(args.programs, args.state_dir or Path(folder))
-        choose_plans(daemon, cases)
-        notes = restart(daemon, cases)
-    for tune in ("off", "now"):
-        time_fkq(args.programs, cases, tune)
+        notes = choose_plans(daemon, cases) + restart(daemon, cases)
+    for mode in ("off", "now", "apart"):
+        time_fkq(args.programs, cases, mode)
     for mode in ("default", "search"):
         time_pytorch(cases, mode)
-    notes += measure_again(args.programs, cases)
-    if args.compile:
-        notes += race_compile(cases)
-    if args.save:
-        args.save.write_text("".join(json.dumps(asdict(case)) + "\n" for case in cases))
-
     print_jobs(cases)
     print_suites(cases)
-    seconds = [case.records["now"]["seconds_spent"] for case in cases]
     environment = cases[0].records["now"]["environment"]
-    print(f"\nA search took {statistics.median(seconds):.2f} s for the median job, and {max(seconds):.1f} s at most.")
-    print(*notes, f"{environment['model']}; {environment['libraries']}", sep="\n")
+    print("", f"{environment['model']}; {environment['libraries']}", *notes, sep="\n", flush=True)
+    try:
+        print(measure_again(args.programs, cases), flush=True)
+        if args.compile:
+            print(race_compile(cases))
+    finally:
+        if args.save:
+            args.save.write_text("".join(json.dumps(asdict(case)) + "\n" for case in cases))
 
 
 if __name__ == "__main__":

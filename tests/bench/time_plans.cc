@@ -23,6 +23,9 @@ constexpr std::chrono::milliseconds kRest{50};
 
 double time_us(const Device& device, Stream& stream, const json::value& record) {
   const Problem problem = parse_job(record.at("job")).work.problem;
+  // The peer leaves the card idle for longer than this between two jobs, while Python and its allocator work. Without
+  // a rest, each large product here would start at the lower clock to which the last one's power draw led.
+  if (arithmetic_us(problem, device.rates()) > kHeatsTheCardUs) std::this_thread::sleep_for(kRest);
   const BuiltPlan plan(device, stream, problem, choice_from_json(record).plan);
   const int sets = std::clamp(Stopwatch::sets_to_outgrow_cache(problem, device.rates()), 2, kMostOperandSets);
   Stopwatch stopwatch(stream, problem, sets);
@@ -30,13 +33,13 @@ double time_us(const Device& device, Stream& stream, const json::value& record) 
     const Buffer workspace = stream.allocate(plan.workspace_bytes());
     Arguments arguments = stopwatch.first_set().arguments();
     arguments.workspace = workspace.get();
+    const Buffer prepared = stream.allocate(plan.prepared_bytes());
+    arguments.prepared = prepared.get();
+    plan.prepare(stream, arguments);
     plan.launch(stream, arguments);
   }
   const auto series = stopwatch.series(plan, sets);
-  // PyTorch collects garbage and empties its allocator before each capture, which lets a card that has been at its
-  // power limit recover. Without the same rest, each large product here would inherit the last one's slower clock.
-  stream.wait();
-  if (arithmetic_us(problem, device.rates()) > kHeatsTheCardUs) std::this_thread::sleep_for(kRest);
+
   const auto replay_us = [&](int replays) {
     return stream.time([&] {
       for (int replay = 0; replay < replays; ++replay) series.replay();

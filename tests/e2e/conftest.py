@@ -64,7 +64,7 @@ class Daemon:
 
     def done(self, job, **options):
         [result] = self.submit(job, **options)
-        assert result["state"] == "done", result
+        assert result["state"] == "done", json.dumps(result)
         return result
 
     def refusal(self, job, **options):

@@ -45,7 +45,7 @@ def test_a_job_whose_plan_does_not_fit_runs_on_a_leaner_one_that_is_not_kept(gpu
     usual = gpu.done(job)["choice"]
     assert "unfold" in usual
     gpu.restart()
-    with memory_taken_down_to(2 << 30):
+    with memory_taken_down_to(2560 << 20):
         assert gpu.done(job)["choice"] != usual
         huge, small = gpu.submit({"op": "gemm", "a": [40000, 40000], "b": [40000, 8]}, SMALL)
         assert (huge["error"]["code"], small["state"]) == ("out_of_memory", "done")

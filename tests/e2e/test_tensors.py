@@ -272,3 +272,18 @@ def test_a_flag_with_a_point_is_a_value_and_other_formats_are_not_written(daemon
     ]
     assert daemon.ask(*flags, "--print")[0]["values"] == [[3, 3]]
     assert "writes .npy" in daemon.refusal(PRODUCT | {"out": "y.csv"})
+
+
+@pytest.mark.parametrize("activation", ["tanh", "gelu", "gelu_tanh", "silu"])
+def test_activations_keep_their_digits_near_zero(daemon, activation):
+    job = {
+        "op": "gemm",
+        "a": {"values": [[1e-8]]},
+        "b": {"values": [[1, -3]]},
+        "activation": activation,
+        "family": "unfuse",
+    }
+    slope = 1 if activation == "tanh" else 0.5
+    assert np.allclose(
+        daemon.done(job, flags=["--print"])["values"], [[slope * 1e-8, slope * -3e-8]], rtol=1e-5, atol=0
+    )

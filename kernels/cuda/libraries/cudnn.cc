@@ -159,7 +159,10 @@ class Cudnn final : public KernelFamily {
     const double launches = 2.5 * rates.launch_us;
     const std::int64_t channels = problem.b().size(1);
     const double arithmetic = arithmetic_us(problem, rates);
-    if (channels == 1 && problem.groups > 1) return 2.5 * memory + 4 * flops(problem) / rates.fp32_flops + launches;
+    if (channels == 1 && problem.groups > 1) {
+      // Its quick depthwise kernels end at 7x7.
+      return 2.5 * memory + (problem.depth() <= 49 ? 4 : 40) * flops(problem) / rates.fp32_flops + launches;
+    }
     if (!is_half(problem.out.dtype) && !problem.may_use_tf32()) return 1.6 * (memory + arithmetic) + launches;
     // Matrix units want channels last and in whole vectors. cuDNN copies to get them, more slowly than we do.
     const std::int64_t filters = problem.out.size(1) / problem.groups;
@@ -167,7 +170,8 @@ class Cudnn final : public KernelFamily {
     const double idle_share =
         static_cast<double>(round_up<std::int64_t>(channels, 32) * round_up<std::int64_t>(filters, 64)) /
         static_cast<double>(channels * filters);
-    return std::max(1.2 * memory, 1.4 * idle_share * arithmetic) + launches + (copies ? 3 * memory + launches : 0);
+    return std::max(1.2 * memory, 1.4 * std::min(idle_share, 8.0) * arithmetic) + launches +
+           (copies ? 3 * memory + launches : 0);
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& stream, const Problem& problem, Tune effort) const override {

@@ -49,7 +49,7 @@ struct Epilogue {
     if (kind != Activation::identity) least = 0;
     if (kind == Activation::relu6) most = 6;
     if (kind == Activation::relux) most = static_cast<float>(scalars.clip);
-    if (kind == Activation::tanh) linear = 2;
+
     if (kind == Activation::gelu_tanh) cubic = 0.044715F * (linear = 1.5957691216F);
   }
 
@@ -65,10 +65,17 @@ struct Epilogue {
   FKQ_DEVICE void activate(Vector<float, kCount>& values) const {
     if (only_clamps()) {
       clamp(values);
-      return;
+    } else if (activation == Activation::gelu) {
+      FKQ_UNROLL
+      for (int i = 0; i < kCount; ++i) values[i] *= normal_share_below(values[i]);
+    } else if (activation == Activation::tanh) {
+      FKQ_UNROLL
+      for (int i = 0; i < kCount; ++i) values[i] = activate_exactly(Activation::tanh, values[i], 0.0F);
+    } else {
+      FKQ_UNROLL
+      for (int i = 0; i < kCount; ++i)
+        values[i] = gate(values[i]) * (activation == Activation::sigmoid ? 1 : values[i]);
     }
-    FKQ_UNROLL
-    for (int i = 0; i < kCount; ++i) values[i] = smooth(values[i]);
   }
 
   Activation activation = Activation::identity;
@@ -80,13 +87,19 @@ struct Epilogue {
   float cubic = 0;
 
  private:
-  /// Every smooth activation but the erf form of GELU is made from the sigmoid of `linear` x + `cubic` x^3.
-  [[nodiscard]] FKQ_DEVICE float smooth(float value) const {
-    if (activation == Activation::gelu) return activate_exactly(Activation::gelu, value, 0.0F);
+  /// The sigmoid of `linear` x + `cubic` x^3, which SiLU and the tanh form of GELU are made from too.
+  [[nodiscard]] FKQ_DEVICE float gate(float value) const {
     const float tame = clamp_keeping_nan(value, -100, 100);
-    const float sigmoid = __fdividef(1, 1 + __expf(-tame * (linear + cubic * tame * tame)));
-    if (activation == Activation::tanh) return 2 * sigmoid - 1;
-    return activation == Activation::sigmoid ? sigmoid : value * sigmoid;
+    return __fdividef(1, 1 + __expf(-tame * (linear + cubic * tame * tame)));
+  }
+
+  /// Abramowitz and Stegun's formula 26.2.17, which is off by less than 7.5e-8.
+  static FKQ_DEVICE float normal_share_below(float value) {
+    const float t = __fdividef(1, 1 + 0.2316419F * fabsf(value));
+    const float series =
+        t * (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+    const float tail = 0.3989422804F * __expf(-0.5F * value * value) * series;
+    return value < 0 ? tail : 1 - tail;
   }
 };
 

@@ -77,10 +77,10 @@ class MapKernel final : public Kernel {
     p.cross = narrow(transposes ? *cross : axes.back());
     axes.erase(transposes ? cross : axes.end() - 1);
     std::int64_t outer_count = 1;
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      outer_count *= axis->size;
-      p.outer_sizes[p.outer_rank] = Divisor(axis->size);
-      p.outer[p.outer_rank++] = narrow(*axis);
+    for (; !axes.empty(); axes.pop_back()) {
+      outer_count *= axes.back().size;
+      p.outer_sizes[p.outer_rank] = Divisor(axes.back().size);
+      p.outer[p.outer_rank++] = narrow(axes.back());
     }
     for (int role = 0; role < kRoleCount; ++role) p.dtypes[role] = map_.inputs[role].value_or(Operand{}).dtype;
     p.out_dtype = map_.out.dtype;

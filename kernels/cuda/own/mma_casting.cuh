@@ -127,7 +127,8 @@ inline std::vector<Casting> castings_of(const Problem& problem) {
     }
   }
   std::erase_if(castings, [](const Casting& casting) {
-    return casting.parameters.batches > 65535 || !casting.parameters.windows.fits_mask();
+    return casting.parameters.batches > 65535 || casting.parameters.windows.pixels > kMostPixels ||
+           !casting.parameters.windows.fits_mask();
   });
   return castings;
 }

@@ -152,8 +152,7 @@ struct Shape {
 
 /// Those that fit the problem, the cheapest first.
 std::vector<Shape> shapes_for(const Problem& problem) {
-  std::vector<Shape> shapes = {
-      {32, 2, convolve<32, 2>}, {16, 4, convolve<16, 4>}, {8, 4, convolve<8, 4>}, {4, 4, convolve<4, 4>}};
+  std::vector<Shape> shapes = {{16, 4, convolve<16, 4>}, {8, 4, convolve<8, 4>}, {4, 4, convolve<4, 4>}};
   std::erase_if(shapes, [&](const Shape& shape) { return shape.shared_bytes(problem) > kMostSharedBytes; });
   std::ranges::stable_sort(shapes, {}, [&](const Shape& shape) { return shape.cost(problem); });
   return shapes;

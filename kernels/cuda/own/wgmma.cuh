@@ -6,7 +6,7 @@
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define FKQ_HOPPER(...) asm volatile(__VA_ARGS__)
 #else
-#define FKQ_HOPPER(...) static_cast<void>(0)
+#define FKQ_HOPPER(...) static_cast<void>(sizeof(#__VA_ARGS__))
 #endif
 
 namespace fkq::cuda {
