@@ -22,6 +22,7 @@ DeviceService::DeviceService(EventLoop& loop, DeviceName name,
                   {.on_hello = [this, on_hello = std::move(on_hello)](const Hello& hello) { on_hello(*this, hello); },
                    .on_ran = [this](const TicketPtr& ticket, const Ran& ran) { on_ran(ticket, ran); },
                    .on_probed = [this](bool in_use) { on_probed(in_use); },
+                   .on_reserving = [this] { tuner_->stop_worker(); },
                    .on_change = [this] { advance_soon(); }}),
       advance_timer_(loop),
       idle_timer_(loop) {}
@@ -107,10 +108,7 @@ void DeviceService::advance() {
     dispatcher_.dispatch();
     is_jobs_turn_ = !tuner_->wants_device();
   }
-  if (dispatcher_.is_reserved()) {
-    tuner_->stop_worker();
-    return;
-  }
+  if (dispatcher_.is_reserved()) return;
   const std::size_t queued = dispatcher_.queued();
   const bool is_running = dispatcher_.running() > 0;
   const bool wanted_device = tuner_->wants_device();

@@ -40,6 +40,7 @@ void Dispatcher::dispatch() {
       in_flight_[ticket->result.id] = ticket;
     }
     for (const Run& run : batch.runs) in_flight_[run.id]->result.batch_size = static_cast<int>(batch.runs.size());
+    if (is_reserved()) events_.on_reserving();
     try {
       if (!worker_) start_worker();
       worker_->send(batch, std::move(files));

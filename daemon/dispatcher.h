@@ -15,6 +15,8 @@ class Dispatcher {
     std::function<void(const Hello&)> on_hello;
     std::function<void(const TicketPtr&, const Ran&)> on_ran;
     std::function<void(bool in_use)> on_probed;
+    /// A job that needs the device to itself is about to be sent. Whatever else holds memory there must let go now.
+    Callback on_reserving;
     /// Called last, after anything that may allow more to happen.
     Callback on_change;
   };

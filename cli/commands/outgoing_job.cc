@@ -91,6 +91,7 @@ void OutgoingJob::attach_destination(json::value& tensor) {
 
 std::vector<StoredTensor> OutgoingJob::results() const {
   std::vector<StoredTensor> tensors;
+  tensors.reserve(job_.work.destinations.size());
   for (const int descriptor : job_.work.destinations) {
     tensors.push_back({files_[descriptor], 0, job_.work.problem.out.dtype, job_.part_shapes[tensors.size()]});
   }

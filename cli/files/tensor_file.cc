@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::int64_t kPieceValues = std::int64_t{1} << 20;
 
 File open_seekable(const fs::path& path) {
-  const File file(open(path.c_str(), O_RDONLY | O_CLOEXEC), Code::bad_file, "cannot open it");
+  File file(open(path.c_str(), O_RDONLY | O_CLOEXEC), Code::bad_file, "cannot open it");
   if (file.is_regular()) return file;
   if (!fs::is_fifo(path)) fail(Code::bad_file, "it is not a file");
   File copy = File::in_memory();
