@@ -4,12 +4,14 @@
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -119,11 +121,13 @@ def time_fkq(programs: Path, cases: list[Case], mode: str) -> None:
         case.us[mode] = us
 
 
+def baseline_command(mode: str) -> list[str | Path]:
+    return [sys.executable, HERE / "torch_baseline.py", "--mode", mode, "/dev/stdin"]
+
+
 def time_pytorch(cases: list[Case], mode: str) -> None:
     say(f"PyTorch: {len(cases)} jobs in mode {mode}")
-    rows = output_of(
-        [sys.executable, HERE / "torch_baseline.py", "--mode", mode, "/dev/stdin"], [case.job for case in cases]
-    )
+    rows = output_of(baseline_command(mode), [case.job for case in cases])
     for case, row in zip(cases, rows, strict=True):
         case.us |= {mode: row["us"], "floor": row["floor_us"] + LAUNCH_US}
 
@@ -144,7 +148,7 @@ def print_suites(cases: list[Case]) -> None:
     groups = {
         suite: [case for case in cases if case.suite == suite] for suite in dict.fromkeys(case.suite for case in cases)
     }
-    if "transformer" in groups:
+    if any("-head-" not in case.job["name"] for case in groups.get("transformer", [])):
         groups["  without heads"] = [case for case in groups["transformer"] if "-head-" not in case.job["name"]]
     print("\nsuite            jobs  tune now  tune off     apart   worst  fkq/floor  PyTorch/floor")
     for name, group in groups.items():
@@ -166,11 +170,29 @@ def measure_again(programs: Path, cases: list[Case]) -> str:
     return f"{len(again)} jobs were under {SUSPECT}x; measured again, {len(still)} still are. {', '.join(still)}"
 
 
+def compile_triton_kernels(cases: list[Case], folder: Path) -> None:
+    """Fill Triton's cache, many jobs at a time. What Inductor picks amid that crowd is thrown away."""
+    say("PyTorch: compiling kernels")
+
+    def compile_share(share: int) -> None:
+        settings = [f"TORCHINDUCTOR_CACHE_DIR={folder}/crowded-{share}", "TORCHINDUCTOR_COMPILE_THREADS=4"]
+        output_of(["env", *settings, *baseline_command("compile")], [case.job for case in cases[share::shares]])
+
+    shares = min(len(cases), os.cpu_count() or 1, 13)
+    with ThreadPoolExecutor(shares) as pool:
+        list(pool.map(compile_share, range(shares)))
+
+
 def race_compile(cases: list[Case]) -> str:
-    some = cases[::COMPILE_EVERY]
-    time_pytorch(some, "compile")
-    mean = statistics.geometric_mean(case.speedup(peers=("default", "search", "compile")) for case in some)
-    return f"On every {COMPILE_EVERY}th job ({len(some)}), fkq is {mean:.3f}x the best of all three PyTorch modes."
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"TRITON_CACHE_DIR": f"{folder}/triton", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+        compile_triton_kernels(cases, Path(folder))
+        time_pytorch(cases, "compile")
+    speeds = [case.speedup(peers=("default", "search", "compile")) for case in cases]
+    for case, speed in zip(cases, speeds, strict=True):
+        print(f"{case.suite:12}{case.job['name']:26}{case.us['compile']:11.1f}{case.us['now']:10.1f}{speed:7.2f}x")
+    mean = statistics.geometric_mean(speeds)
+    return f"On every {COMPILE_EVERY}th job ({len(cases)}), fkq is {mean:.3f}x the best of all three PyTorch modes."
 
 
 def read_suite(name: str) -> list[Case]:
@@ -183,12 +205,12 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=SUITES, help="names, or files of jobs (default: all five)")
     parser.add_argument("--programs", type=Path, default=HERE.parent.parent / "build/bin")
     parser.add_argument(
-        "--compile", action="store_true", help=f"also race torch.compile on every {COMPILE_EVERY}th job"
+        "--compile", action="store_true", help=f"take every {COMPILE_EVERY}th job, and race torch.compile too"
     )
     parser.add_argument("--state-dir", type=Path, help="a new folder in which to leave the daemon's state")
     parser.add_argument("--save", type=Path, help="write every time and candidate there, as JSON Lines")
     args = parser.parse_args()
-    cases = [case for name in args.suites for case in read_suite(name)]
+    cases = [case for name in args.suites for case in read_suite(name)][:: COMPILE_EVERY if args.compile else 1]
 
     with tempfile.TemporaryDirectory() as folder:
         if args.state_dir:
