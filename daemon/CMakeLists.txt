@@ -1,6 +1,10 @@
-fkq_library(fkq_protocol protocol fkq_plan fkq_element)
+fkq_library(fkq_protocol protocol fkq_file fkq_plan fkq_element)
 fkq_library(fkq_worker worker fkq_protocol fkq_tune Threads::Threads)
-fkq_library(fkq_daemon . fkq_protocol fkq_store)
+fkq_library(fkq_io io fkq_protocol Threads::Threads)
+fkq_library(fkq_scheduling scheduling fkq_protocol PkgConfig::toml)
+fkq_library(fkq_devices devices fkq_io fkq_scheduling fkq_store)
+fkq_library(fkq_service service fkq_devices)
+fkq_library(fkq_daemon . fkq_service PkgConfig::systemd)
 
 add_executable(fkqd main.cc)
 target_link_libraries(fkqd PRIVATE fkq_daemon CLI11::CLI11)

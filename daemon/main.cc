@@ -4,8 +4,6 @@
 #include <csignal>
 
 #include <CLI/CLI.hpp>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
 
 #include "daemon/server.h"
 
@@ -19,40 +17,67 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int serve(int argc, char** argv) {
+struct Flags {
   std::string socket;
   std::string state;
-  std::vector<std::string> devices = {"auto"};
+  std::string config;
+  std::vector<std::string> devices;
   int idle_seconds = 0;
+};
+
+/// A flag goes before the configuration, and that before the defaults.
+fkq::ServerOptions options_from(const Flags& flags) {
+  fkq::ServerOptions options{geteuid() == 0 ? fkq::system_places() : fkq::private_places()};
+  options.read_config = [named = flags.config, usual = options.places.config] {
+    if (!named.empty()) return fkq::Config::read(named);
+    std::error_code unreadable;
+    return std::filesystem::exists(usual, unreadable) ? fkq::Config::read(usual) : fkq::Config();
+  };
+  const fkq::Config config = options.read_config();
+  for (const std::string& socket : {config.socket, flags.socket}) {
+    if (!socket.empty()) options.places.socket = std::filesystem::absolute(socket);
+  }
+  for (const std::string& state : {config.state_dir, flags.state}) {
+    if (!state.empty()) options.places.state = state;
+  }
+  if (const auto& names = flags.devices.empty() ? config.devices : flags.devices;
+      names != std::vector<std::string>{"auto"}) {
+    for (const std::string& name : names) options.devices.push_back(fkq::DeviceName::parse(name));
+  }
+  if (flags.idle_seconds > 0) options.idle_exit = std::chrono::seconds(flags.idle_seconds);
+  return options;
+}
+
+int serve(int argc, char** argv) {
+  Flags flags;
   CLI::App app("Runs GEMM and convolution jobs from a local socket, on plans that it has checked and tuned.", "fkqd");
   app.set_version_flag("--version", FKQ_VERSION);
-  app.add_option("--socket", socket, "Where to listen")->type_name("PATH");
-  app.add_option("--state-dir", state, "Where to keep tunings and history")->type_name("DIR");
-  app.add_option("--devices", devices, "auto, cpu, or a list such as cuda:0,cuda:1")->delimiter(',')->type_name("LIST");
-  app.add_option("--idle-exit", idle_seconds, "Stop after this long without a client or a search")
+  app.add_option("--socket", flags.socket, "Where to listen")->type_name("PATH");
+  app.add_option("--state-dir", flags.state, "Where to keep tunings, history and detached jobs")->type_name("DIR");
+  app.add_option("--devices", flags.devices, "auto, cpu, or a list of GPUs by index or UUID, such as cuda:0,cuda:1")
+      ->delimiter(',')
+      ->type_name("LIST");
+  app.add_option("--config", flags.config, "The configuration, in TOML")->type_name("FILE");
+  const CLI::Option* check = app.add_flag("--check-config")->description("Read the configuration, and exit");
+  app.add_option("--idle-exit", flags.idle_seconds, "Stop after this long without a client, a job or a resident tensor")
       ->check(CLI::PositiveNumber)
       ->type_name("SECONDS");
   fkq::ServerOptions options;
   try {
     app.parse(argc, argv);
-    if (devices != std::vector<std::string>{"auto"}) {
-      for (const std::string& name : devices) options.devices.push_back(fkq::DeviceName::parse(name));
-    }
+    options = options_from(flags);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const fkq::Error& error) {
-    fmt::print(stderr, "fkqd: {}\n", error.what());
+    fkq::log_fatal(error.what());
     return 2;
   }
-  if (socket.empty() || state.empty()) options.places = geteuid() == 0 ? fkq::system_places() : fkq::private_places();
-  if (!socket.empty()) options.places.socket = std::filesystem::absolute(socket);
-  if (!state.empty()) options.places.state = state;
-  if (idle_seconds > 0) options.idle_exit = std::chrono::seconds(idle_seconds);
+  if (*check) return 0;
 
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   raise_descriptor_limit();
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("fkqd"));
-  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
+  fkq::start_logging();
   fkq::Server(options).run();
   return 0;
 }
@@ -60,6 +85,6 @@ int serve(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) try { return serve(argc, argv); } catch (const std::exception& error) {
-  std::fprintf(stderr, "fkqd: %s\n", error.what());
+  fkq::log_fatal(error.what());
   return 1;
 }

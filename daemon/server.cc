@@ -1,9 +1,9 @@
 #include "daemon/server.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
+#include <csignal>
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include "daemon/protocol/socket.h"
@@ -11,100 +11,115 @@
 namespace fkq {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr std::chrono::seconds kDrainLimit{10};
 constexpr std::chrono::milliseconds kPause{20};
-
-/// A socket that nobody answers on was left by a crash, and is replaced.
-File claim_socket(const fs::path& path) {
-  if (fs::exists(fs::symlink_status(path))) {
-    if (!fs::is_socket(path))
-      fail(Code::no_daemon, "cannot listen on {}: it exists, and is not a socket", path.string());
-    if (try_connect(path)) fail(Code::no_daemon, "another fkqd is listening on {}", path.string());
-    if (errno == ECONNREFUSED) fs::remove(path);
-  }
-  fs::create_directories(path.parent_path());
-  return listen_at(path);
-}
 
 }  // namespace
 
 Server::Server(ServerOptions options)
     : options_(std::move(options)),
+      config_(options_.read_config()),
       state_(options_.places.state),
-      listener_(claim_socket(options_.places.socket)),
-      listener_watch_(std::in_place, loop_, listener_),
-      pool_(loop_, state_.tunings(), options_.devices,
-            [this] {
-              spdlog::info("fkqd {} is ready on {}", FKQ_VERSION, options_.places.socket.string());
-              accept_clients();
-              watch_for_idleness();
-            }),
-      service_(state_, pool_, options_.places.socket, [this] { begin_stopping(); }),
-      retry_timer_(loop_),
+      listener_(loop_, options_.places.socket),
+      pool_(loop_, config_, state_.tunings(), options_.devices, [this] { on_ready(); }),
+      service_(loop_, config_, state_, pool_, listener_.path(), [this] { begin_stopping(); }),
+      housekeeping_(service_),
+      watchdog_(loop_, [this] { return makes_progress(); }),
       idle_timer_(loop_),
       stop_timer_(loop_) {
-  loop_.on_termination([this] { begin_stopping(); });
+  loop_.on_signal([this](int signal) { signal == SIGHUP ? reload() : begin_stopping(); });
 }
 
 Server::~Server() {
-  stop_listening();
+  listener_.close();
   service_.cancel_all();
 }
 
-void Server::accept_clients() {
-  while (listener_) {
-    const int descriptor = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
-    if (descriptor < 0 && errno == EAGAIN) {
-      listener_watch_->when_readable([this] { accept_clients(); });
-      return;
-    }
-    try {
-      connections_.push_back(std::make_shared<Connection>(
-          loop_, File(descriptor, Code::internal, "cannot accept a client"),
-          Connection::Events{[this](const Request& request) { service_.handle(request); },
-                             [this](const Connection* closed) {
-                               connections_.remove_if([&](const auto& one) { return one.get() == closed; });
-                               for (DeviceService& device : pool_.devices()) device.drop_abandoned();
-                               watch_for_idleness();
-                             }}));
-    } catch (const std::exception& error) {
-      spdlog::warn("{}", error.what());
-      retry_timer_.set(std::chrono::seconds(1), [this] { accept_clients(); });
-      return;
-    }
+void Server::on_ready() {
+  if (!listener_.is_open()) return;
+  is_ready_ = true;
+  spdlog::info("fkqd {} is ready on {}", FKQ_VERSION, listener_.path().string());
+  announce_readiness();
+  housekeeping_.tidy();
+  service_.detached.start();
+  listener_.accept_all([this](const File& socket) { add_client(socket); });
+  watch_for_idleness();
+}
+
+void Server::announce_readiness() {
+  std::vector<std::string_view> labels;
+  for (const DeviceService& device : pool_.devices()) labels.emplace_back(device.label());
+  notify_ready(fmt::format("Serving {}", fmt::join(labels, ", ")));
+}
+
+void Server::add_client(const File& socket) {
+  Peer peer = Peer::of(socket);
+  Claim claim;
+  try {
+    claim = service_.host.connections.claim(peer.uid, 1, config_.connections);
+  } catch (const Error& error) {
+    const json::object refusal = {{"state", name_of(State::failed)}, {"error", to_json(Failure::of(error))}};
+    static_cast<void>(send_some(socket, to_text(refusal) + '\n', {}));
+    return;
   }
+  const auto on_closed = [this](const Connection* closed) {
+    service_.on_closed(closed);
+    connections_.remove_if([&](const auto& one) { return one.get() == closed; });
+    watch_for_idleness();
+  };
+  connections_.push_back(std::make_shared<Connection>(loop_, socket, std::move(peer), std::move(claim),
+      Connection::Events{[this](Request& request) { service_.handle(request); }, [this] { return service_.jobs.is_congested(); }, on_closed}));
+}
+
+void Server::reload() {
+  if (!is_ready_ || !listener_.is_open()) return;
+  notify_reloading();
+  try {
+    Config fresh = options_.read_config();
+    if (std::tie(fresh.socket, fresh.state_dir, fresh.devices) != std::tie(config_.socket, config_.state_dir, config_.devices)) {
+      spdlog::warn("socket, state_dir and devices change only with a restart");
+    }
+    config_ = std::move(fresh);
+    ++service_.host.reloads;
+    housekeeping_.tidy();
+    for (DeviceService& device : pool_.devices()) device.on_reloaded();
+    spdlog::info("the configuration is reloaded");
+  } catch (const std::exception& error) {
+    spdlog::error("the configuration stays as it was: {}", error.what());
+  }
+  announce_readiness();
+}
+
+/// A hung worker is not the daemon's fault, and has a deadline of its own.
+bool Server::makes_progress() {
+  const History& history = state_.history();
+  const bool history_is_stuck = std::exchange(history_attempts_, history.attempts()) == history.attempts() && history.backlog() > 0;
+  return !history_is_stuck && std::ranges::none_of(pool_.devices(), &DeviceService::is_stalled);
 }
 
 void Server::watch_for_idleness() {
   if (!options_.idle_exit) return;
   idle_timer_.set(*options_.idle_exit, [this] {
-    const bool is_idle = connections_.empty() &&
-                         std::ranges::all_of(pool_.devices(), [](const auto& device) { return device.load() == 0; });
+    const bool keeps_tensors = std::ranges::any_of(service_.host.tensors.by_user(), [](const auto& user) {
+      return std::ranges::any_of(user.second, [](const auto& name) { return name.second->good != nullptr; });
+    });
+    const auto is_needed = [](const DeviceService& device) { return device.load() > 0 || device.is_draining(); };
+    const bool is_idle = connections_.empty() && !keeps_tensors && service_.detached.unfinished() == 0 && std::ranges::none_of(pool_.devices(), is_needed);
     is_idle ? begin_stopping() : watch_for_idleness();
   });
 }
 
-void Server::stop_listening() {
-  if (!listener_) return;
-  std::error_code ignored;
-  fs::remove(options_.places.socket, ignored);
-  listener_watch_.reset();
-  listener_ = {};
-}
-
 void Server::begin_stopping() {
-  if (!listener_) return;
+  if (!listener_.is_open()) return;
   spdlog::info("stopping");
-  stop_listening();
-  stop_when_settled(Clock::now() + kDrainLimit);
+  notify_stopping();
+  listener_.close();
+  service_.detached.close();
+  stop_when_settled(Clock::now() + config_.stop_limit);
 }
 
 void Server::stop_when_settled(Clock::time_point deadline) {
   stop_timer_.set(kPause, [this, deadline] {
-    const bool is_settled =
-        std::ranges::all_of(connections_, [](const auto& connection) { return connection->is_settled(); });
+    const bool is_settled = std::ranges::all_of(connections_, &Connection::is_settled) && !service_.detached.is_busy();
     if (Clock::now() > deadline) service_.cancel_all();
     // The extra moment is for those last results to reach their clients.
     is_settled || Clock::now() > deadline + 10 * kPause ? loop_.stop() : stop_when_settled(deadline);

@@ -1,8 +1,10 @@
-// The daemon's life: listening, serving, and stopping.
+// The daemon's life: starting, serving, reloading and stopping.
 #pragma once
 
+#include "daemon/housekeeping.h"
+#include "daemon/listener.h"
 #include "daemon/protocol/places.h"
-#include "daemon/service.h"
+#include "daemon/systemd.h"
 
 namespace fkq {
 
@@ -10,8 +12,10 @@ struct ServerOptions {
   Places places;
   /// Empty for every GPU, or the CPU where there is none.
   std::vector<DeviceName> devices;
-  /// If set, the daemon stops after this long without a client or a search.
+  /// If set, the daemon stops after this long with nothing to do and nothing to keep.
   std::optional<std::chrono::seconds> idle_exit;
+  /// At the start, and again for each reload.
+  std::function<Config()> read_config;
 };
 
 class Server {
@@ -22,26 +26,33 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server();
 
-  /// Until a signal, a `stop` command or idleness. Jobs that are under way then get a few seconds to finish.
+  /// Until a signal, a `stop` command or idleness. Jobs that are under way then get some time to finish.
   void run() { loop_.run(); }
 
  private:
-  void accept_clients();
+  void on_ready();
+  void announce_readiness();
+  void add_client(const File& socket);
+  void reload();
+  [[nodiscard]] bool makes_progress();
   void watch_for_idleness();
-  void stop_listening();
   void begin_stopping();
   void stop_when_settled(Clock::time_point deadline);
 
   ServerOptions options_;
+  Config config_;
   /// It outlives the stores, so a client that sees its connection close knows that they are closed.
   EventLoop loop_;
   std::list<std::shared_ptr<Connection>> connections_;
   StateFolder state_;
-  File listener_;
-  std::optional<Watch> listener_watch_;
+  Listener listener_;
   DevicePool pool_;
   Service service_;
-  Timer retry_timer_;
+  Housekeeping housekeeping_;
+  Watchdog watchdog_;
+  /// As the watchdog last saw it.
+  std::uint64_t history_attempts_ = 0;
+  bool is_ready_ = false;
   Timer idle_timer_;
   Timer stop_timer_;
 };

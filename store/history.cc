@@ -9,74 +9,47 @@
 namespace fkq {
 namespace {
 
-constexpr std::int64_t kIdBlock = 4096;
-constexpr std::size_t kRememberedIds = 4096;
+constexpr std::int64_t kFewestReservedIds = 4096;
+constexpr std::int64_t kMostReservedIds = 1 << 20;
+constexpr std::size_t kRememberedWords = 4096;
+/// Between two commits, so that a stream of jobs shares each flush to the disk and never has to wake the writer.
+constexpr std::chrono::milliseconds kPause{10};
+constexpr std::chrono::seconds kPauseAfterFailure{1};
 
-/// Format 1, which `user_version` holds. Rows are narrow: whatever repeats is a number that points into `words` or
-/// `problems`. The view `jobs` is the interface; the tables may change with the format.
-constexpr const char* kSchema = R"sql(
-  BEGIN;
-  CREATE TABLE ids (first_unreserved INTEGER NOT NULL);
-  INSERT INTO ids VALUES (1);
-  CREATE TABLE words (id INTEGER PRIMARY KEY, text TEXT NOT NULL UNIQUE);
-  CREATE TABLE problems (id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, description TEXT NOT NULL);
-  CREATE TABLE runs (
-    id INTEGER PRIMARY KEY, uid INTEGER NOT NULL, submitted_us INTEGER NOT NULL, device_us REAL, batch_size INTEGER,
-    problem INTEGER, name INTEGER, state INTEGER NOT NULL, device INTEGER, choice INTEGER, source INTEGER,
-    error_code INTEGER, error TEXT);
-  CREATE VIEW jobs AS SELECT
-    runs.id AS id,
-    (SELECT text FROM words WHERE words.id = name) AS name,
-    (SELECT text FROM words WHERE words.id = state) AS state,
-    uid,
-    key,
-    description AS problem,
-    (SELECT text FROM words WHERE words.id = device) AS device,
-    strftime('%Y-%m-%dT%H:%M:%fZ', submitted_us / 1e6, 'unixepoch') AS submitted_at,
-    device_us,
-    (SELECT text FROM words WHERE words.id = choice) AS choice,
-    (SELECT text FROM words WHERE words.id = source) AS source,
-    batch_size,
-    (SELECT text FROM words WHERE words.id = error_code) AS error_code,
-    error
-  FROM runs LEFT JOIN problems ON problems.id = runs.problem;
-  PRAGMA user_version = 1;
-  COMMIT;
+constexpr const char* kDeleteUnused = R"sql(
+  DELETE FROM words WHERE id IN (
+    SELECT id FROM words EXCEPT SELECT name FROM runs EXCEPT SELECT state FROM runs EXCEPT SELECT device FROM runs
+    EXCEPT SELECT choice FROM runs EXCEPT SELECT source FROM runs EXCEPT SELECT error_code FROM runs);
+  DELETE FROM problems WHERE id IN (SELECT id FROM problems EXCEPT SELECT problem FROM runs);
+  PRAGMA incremental_vacuum;
 )sql";
-
-Sqlite open(const std::filesystem::path& path) {
-  History::require_readable(path);
-  Sqlite database(path, Sqlite::Access::write);
-  const bool is_new = database.integer("PRAGMA user_version") == 0;
-  // auto_vacuum takes effect only before the first table.
-  database.script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-  if (is_new) database.script(kSchema);
-  return database;
-}
 
 json::value unless_empty(const std::string& text) { return text.empty() ? json::value() : json::value(text); }
 
-}  // namespace
-
-void History::require_readable(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) return;
-  // Even a reader leaves files beside a WAL database, and one that may write removes them as it closes. But that one
-  // would also fold a log that a crash left into the database.
-  const bool has_log = std::filesystem::exists(path.string() + "-wal");
-  const std::int64_t format =
-      Sqlite(path, has_log ? Sqlite::Access::read : Sqlite::Access::write).integer("PRAGMA user_version");
-  if (format > kFormat) {
-    fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", path.string(), format,
-         kFormat);
-  }
+/// Nobody knows how far the ids of a damaged file went, but none grew by a million a second since 1970.
+Sqlite replace_damaged(const std::filesystem::path& path, const Damage& damage) {
+  move_aside(path, damage, {"-wal", "-shm"});
+  Sqlite database = open_history(path);
+  database.run("UPDATE ids SET first_unreserved = ?", {std::time(nullptr) * 1'000'000});
+  return database;
 }
 
+Sqlite open_or_replace(const std::filesystem::path& path) try {
+  return open_history(path);
+} catch (const Damage& damage) {
+  return replace_damaged(path, damage);
+}
+
+}  // namespace
+
 History::History(const std::filesystem::path& path)
-    : database_(open(path)),
-      words_(kRememberedIds),
-      problems_(kRememberedIds),
-      next_id_(database_.integer("SELECT first_unreserved FROM ids")),
-      reserved_end_(next_id_),
+    : path_(path),
+      database_(open_or_replace(path)),
+      words_(kRememberedWords),
+      problems_(kRememberedWords),
+      first_id_(database_->integer("SELECT first_unreserved FROM ids")),
+      next_id_(first_id_.load()),
+      reserved_end_(first_id_.load()),
       writer_([this](const std::stop_token& stop) { write_until_stopped(stop); }) {}
 
 History::~History() {
@@ -86,82 +59,113 @@ History::~History() {
     commit_waiting();
     reserve_ids(next_id_);
   } catch (const std::exception& error) {
-    spdlog::error("{} rows of history are lost: {}", uncommitted_.size(), error.what());
+    if (!uncommitted_.empty()) spdlog::error("{} rows of history are lost: {}", uncommitted_.size(), error.what());
   }
 }
 
+/// A crash skips the ids that were reserved, so a quiet daemon reserves few.
+std::int64_t History::ids_to_reserve() const {
+  return std::clamp(8 * (next_id_ - first_id_), kFewestReservedIds, kMostReservedIds);
+}
+
 void History::reserve_ids(std::int64_t end) {
-  const std::scoped_lock lock(database_mutex_);
-  database_.run("UPDATE ids SET first_unreserved = ?", {end});
+  database_->run("UPDATE ids SET first_unreserved = ?", {end});
   reserved_end_ = end;
 }
 
 std::int64_t History::next_id() {
-  const std::scoped_lock lock(id_mutex_);
-  if (next_id_ == reserved_end_) reserve_ids(next_id_ + kIdBlock);
+  // The writer reserves ahead, so this is rare.
+  if (next_id_ == reserved_end_) {
+    if (const std::string why = trouble(); !why.empty()) fail(Code::store_fault, "no job can be recorded: {}", why);
+    const std::scoped_lock lock(database_mutex_);
+    if (next_id_ == reserved_end_) reserve_ids(next_id_ + ids_to_reserve());
+  }
   return next_id_++;
+}
+
+void History::skip_to(std::int64_t id) {
+  const std::scoped_lock lock(database_mutex_);
+  if (id > next_id_) first_id_ = next_id_ = reserved_end_ = id;
 }
 
 void History::add(HistoryRow row) {
   const std::scoped_lock lock(waiting_mutex_);
   waiting_.push_back(std::move(row));
-  arrived_.notify_one();
+  ++backlog_;
+  if (std::exchange(is_asleep_, false)) arrived_.notify_one();
+}
+
+std::string History::trouble() const {
+  const std::scoped_lock lock(waiting_mutex_);
+  return trouble_;
 }
 
 void History::write_until_stopped(const std::stop_token& stop) {
-  for (bool failed = false; !stop.stop_requested();) {
-    {
-      std::unique_lock lock(waiting_mutex_);
-      if (failed) {
-        arrived_.wait_for(lock, stop, std::chrono::seconds(1), [] { return false; });
-      } else {
-        arrived_.wait(lock, stop, [&] { return !waiting_.empty(); });
-      }
-    }
+  while (!stop.stop_requested()) {
+    std::string trouble;
     try {
       commit_waiting();
-      failed = false;
     } catch (const std::exception& error) {
-      if (!std::exchange(failed, true)) spdlog::error("history is waiting until it can be written: {}", error.what());
+      trouble = error.what();
     }
+    ++attempts_;
+    std::unique_lock lock(waiting_mutex_);
+    if (trouble_.empty() && !trouble.empty()) spdlog::error("history is waiting until it can be written: {}", trouble);
+    if (!trouble_.empty() && trouble.empty()) spdlog::info("history is being written again");
+    trouble_ = trouble;
+    arrived_.wait_for(lock, stop, trouble.empty() ? kPause : kPauseAfterFailure, [] { return false; });
+    is_asleep_ = backlog_ == 0 && trouble.empty();
+    arrived_.wait(lock, stop, [&] { return !is_asleep_; });
   }
 }
 
 void History::commit_waiting() {
   const std::scoped_lock lock(database_mutex_);
+  std::vector<HistoryRow> arrived;
   {
     const std::scoped_lock waiting_lock(waiting_mutex_);
-    std::ranges::move(waiting_, std::back_inserter(uncommitted_));
-    waiting_.clear();
+    arrived.swap(waiting_);
   }
+  std::ranges::move(arrived, std::back_inserter(uncommitted_));
   if (uncommitted_.empty()) return;
   try {
-    database_.run("BEGIN IMMEDIATE");
+    commit_uncommitted();
+  } catch (const Damage& damage) {
+    *database_ = replace_damaged(path_, damage);
+    reserve_ids(reserved_end_);
+    commit_uncommitted();
+  }
+}
+
+void History::commit_uncommitted() {
+  try {
+    database_->run("BEGIN IMMEDIATE");
     for (const HistoryRow& row : uncommitted_) insert(row);
-    database_.run("COMMIT");
-    uncommitted_.clear();
+    database_->run("COMMIT");
   } catch (const Error&) {
-    database_.roll_back();
-    // The ids that this transaction gave out went with it.
-    words_.emplace(kRememberedIds);
-    problems_.emplace(kRememberedIds);
+    database_->roll_back();
+    // The numbers that this transaction gave out went with it.
+    words_.clear();
+    problems_.clear();
     throw;
   }
+  backlog_ -= std::exchange(uncommitted_, {}).size();
+  if (const std::int64_t count = ids_to_reserve(); reserved_end_ - next_id_ < count / 2) reserve_ids(next_id_ + count);
 }
 
 json::value History::word_id(const std::string& text) {
   if (text.empty()) return nullptr;
-  if (const auto* known = words_->find(text)) return *known;
-  database_.run("INSERT OR IGNORE INTO words (text) VALUES (?)", {json::value(text)});
-  return words_->put(text, database_.integer("SELECT id FROM words WHERE text = ?", {json::value(text)}));
+  if (const auto* known = words_.find(text)) return *known;
+  database_->run("INSERT OR IGNORE INTO words (text) VALUES (?)", {json::value(text)});
+  return words_.put(text, database_->integer("SELECT id FROM words WHERE text = ?", {json::value(text)}));
 }
 
 json::value History::problem_id(const std::string& key, const std::string& description) {
   if (key.empty()) return nullptr;
-  if (const auto* known = problems_->find(key)) return *known;
-  database_.run("INSERT OR IGNORE INTO problems (key, description) VALUES (?, ?)",
+  if (const auto* known = problems_.find(key)) return *known;
+  database_->run("INSERT OR IGNORE INTO problems (key, description) VALUES (?, ?)",
                 {json::value(key), json::value(description)});
-  return problems_->put(key, database_.integer("SELECT id FROM problems WHERE key = ?", {json::value(key)}));
+  return problems_.put(key, database_->integer("SELECT id FROM problems WHERE key = ?", {json::value(key)}));
 }
 
 void History::insert(const HistoryRow& row) {
@@ -170,19 +174,42 @@ void History::insert(const HistoryRow& row) {
   const auto if_done = [&](json::value value) {
     return result.state == State::done ? std::move(value) : json::value();
   };
-  database_.run(
-      "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+  database_->run(
+      "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
       {result.id, row.uid, row.submitted_at, if_done(result.device_us), if_done(result.batch_size),
        problem_id(result.key, row.problem), word_id(result.name), word_id(std::string(name_of(result.state))),
        word_id(result.device), word_id(result.choice), if_done(word_id(std::string(name_of(result.source)))),
-       word_id(failure ? std::string(name_of(failure->code)) : ""), unless_empty(failure ? failure->message : "")});
+       word_id(failure ? std::string(name_of(failure->code)) : ""), unless_empty(failure ? failure->message : ""), row.count});
+}
+
+bool History::prune(std::int64_t most_rows, std::int64_t oldest_us) {
+  constexpr std::int64_t kRowsAtATime = 10'000;
+  // Counting takes long, so it has a connection of its own and commits go on meanwhile.
+  if (!excess_rows_) excess_rows_ = Sqlite(path_, Sqlite::Access::read).integer("SELECT count(*) FROM runs") - most_rows;
+  const std::scoped_lock lock(database_mutex_);
+  const bool is_too_long = *excess_rows_ > 0;
+  database_->run("DELETE FROM runs WHERE id IN (SELECT id FROM runs ORDER BY id LIMIT ?) AND submitted_us < ?",
+                {is_too_long ? std::min(*excess_rows_, kRowsAtATime) : kRowsAtATime,
+                 is_too_long ? std::numeric_limits<std::int64_t>::max() : oldest_us});
+  const std::int64_t deleted = database_->integer("SELECT changes()");
+  *excess_rows_ -= deleted;
+  if (deleted > 0) return has_pruned_ = true;
+  excess_rows_.reset();
+  if (!std::exchange(has_pruned_, false)) return false;
+  words_.clear();
+  problems_.clear();
+  database_->script(kDeleteUnused);
+  return false;
 }
 
 json::array History::latest(std::int64_t count, std::optional<std::uint32_t> uid) {
   commit_waiting();
-  const std::scoped_lock lock(database_mutex_);
-  json::array rows = database_.run("SELECT * FROM jobs WHERE ?1 IS NULL OR uid = ?1 ORDER BY id DESC LIMIT ?2",
-                                   {uid ? json::value(*uid) : json::value(), count});
+  // Rows are in the order of their ids, so the last jobs lie within as many rows, and within far fewer if runs are long.
+  const std::string last_runs = R"sql((
+    SELECT * FROM (SELECT *, sum(count) OVER (ORDER BY id DESC) - count AS later FROM (
+      SELECT * FROM runs WHERE ?1 IS NULL OR uid = ?1 ORDER BY id DESC LIMIT ?2)) WHERE later < ?2))sql";
+  json::array rows = Sqlite(path_, Sqlite::Access::read)
+                         .run(jobs_in(last_runs) + " ORDER BY 1 DESC LIMIT ?2", {uid ? json::value(*uid) : json::value(), count});
   std::ranges::reverse(rows);
   return rows;
 }

@@ -1,4 +1,4 @@
-// As much of SQLite as the history needs. Failures are `Code::store_fault`. Not thread-safe.
+// As much of SQLite as the history needs. Failures are `Code::store_fault`, or `Damage`. Not thread-safe.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/problem/json.h"
+#include "store/damage.h"
 
 struct sqlite3;
 struct sqlite3_stmt;

@@ -3,6 +3,14 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 include(GoogleTest)
 
+add_executable(fkq-serving-client bench/serving_client.cc)
+target_link_libraries(fkq-serving-client PRIVATE fkq::client fkq_element)
+# It replaces operator new, as the sanitizers do.
+if(NOT FKQ_SANITIZE)
+  add_executable(fkq-time-lookups bench/time_lookups.cc)
+  target_link_libraries(fkq-time-lookups PRIVATE fkq_devices)
+endif()
+
 # Tests spend their time in the libraries under test, so optimising them would only slow the build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
@@ -10,10 +18,15 @@ fkq_library(fkq_test_support support fkq_tune GTest::gmock)
 
 file(GLOB sources CONFIGURE_DEPENDS kernels/*.cc store/*.cc daemon/*.cc cli/*.cc)
 add_executable(fkq-tests ${sources})
-target_link_libraries(fkq-tests PRIVATE fkq_test_support fkq_cpu fkq_daemon fkq_files ${RAPIDCHECK_LIBRARY} GTest::gmock_main)
+target_link_libraries(fkq-tests PRIVATE fkq_test_support fkq_cpu fkq_service fkq_worker fkq_commands ${RAPIDCHECK_LIBRARY} GTest::gmock_main)
 gtest_discover_tests(fkq-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 
+add_executable(fkq-faulty-cpu faulty/cpu_main.cc faulty/faulty.cc)
+target_link_libraries(fkq-faulty-cpu PRIVATE fkq_worker fkq_cpu)
+
 if(FKQ_CUDA)
+  add_executable(fkq-faulty-cuda faulty/cuda_main.cc faulty/faulty.cc)
+  target_link_libraries(fkq-faulty-cuda PRIVATE fkq_worker fkq_cuda)
   file(GLOB sources CONFIGURE_DEPENDS gpu/*.cc)
   add_executable(fkq-gpu-tests ${sources})
   target_link_libraries(fkq-gpu-tests PRIVATE fkq_test_support fkq_cuda GTest::gmock_main)

@@ -1,29 +1,80 @@
-// The commands that ask the daemon about itself.
+// The commands about the daemon itself.
 #include <fmt/format.h>
 
 #include "cli/client/client.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/metrics.h"
 #include "cli/commands/table.h"
+#include "cli/doctor/diagnosis.h"
 
 namespace fkq {
 
-int show_status(const CommonOptions& common) {
+int complain(const std::exception& error) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "fkq: %s\n", printable(error.what()).c_str());
+  return as_error(error).code() == Code::no_daemon ? kNoDaemon : kSomeFailed;
+}
+
+int show_status(const CommonOptions& common, bool as_metrics) {
   const json::value status = Client::connect(common.socket).ask({{"command", "status"}});
+  if (as_metrics) return fmt::print("{}", as_prometheus(status)), kAllDone;
   if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
   const json::value& jobs = status.at("jobs");
   fmt::print("fkqd {}, process {}, up for {} s\nsocket    {}\nstate     {}\n", cell(status, "version"),
              cell(status, "pid"), cell(status, "uptime_s"), cell(status, "socket"), cell(status, "state_dir"));
-  fmt::print("jobs      {} done, {} failed, {} cancelled\nsearches  {}\n\n", cell(jobs, "done"), cell(jobs, "failed"),
-             cell(jobs, "cancelled"), cell(status, "searches"));
-  Table table({"DEVICE", "MODEL", ">MEMORY", ">QUEUED", ">RUNNING", ">TUNING", ">TO SEARCH", "LIBRARIES"});
+  fmt::print("jobs      {} done, {} failed, {} cancelled; {} detached without a result\nsearches  {}\n\n",
+             cell(jobs, "done"), cell(jobs, "failed"), cell(jobs, "cancelled"), cell(status, "detached"),
+             cell(status, "searches"));
+  Table table({"DEVICE", "STATE", "MODEL", ">MEMORY", ">RESIDENT", ">QUEUED", ">RUNNING", ">TUNING", ">TO SEARCH",
+               "LIBRARIES"});
   for (const json::value& device : status.at("devices").as_array()) {
     const json::value& environment = device.at("environment");
-    table.add({cell(device, "device"), cell(environment, "model"), format_bytes(number_at(device, "memory_bytes")),
-               cell(device, "queued"), cell(device, "running"), cell(device, "tuning"), cell(device, "awaiting_search"),
+    const auto* resident = device.as_object().if_contains("resident_bytes");
+    table.add({cell(device, "device"), cell(device, "state"), cell(environment, "model"),
+               format_bytes(number_at(device, "memory_bytes")),
+               format_bytes(resident != nullptr ? resident->to_number<double>() : 0), cell(device, "queued"),
+               cell(device, "running"), cell(device, "tuning"), cell(device, "awaiting_search"),
                cell(environment, "libraries")});
   }
   table.print();
+  for (const json::value& device : status.at("devices").as_array()) {
+    if (!device.as_object().contains("last_fault")) continue;
+    fmt::print("\n{} has lost {} worker(s). The last: {}\n", cell(device, "device"), cell(device, "restarts"),
+               printable(cell(device, "last_fault")));
+  }
+  if (status.as_object().contains("warning")) fmt::print("\n{}\n", printable(cell(status, "warning")));
+  if (const auto* troubles = status.as_object().if_contains("troubles")) {
+    for (const json::value& trouble : troubles->as_array())
+      fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
+  }
   return kAllDone;
+}
+
+int manage_device(const CommonOptions& common, const std::string& action, const std::string& device) {
+  const json::value answer = Client::connect(common.socket).ask({{"command", action}, {"device", device}});
+  if (common.json) return print_json_lines(json::array(1, answer)), kAllDone;
+  for (const json::value& label : answer.at("devices").as_array()) {
+    fmt::print("{} {}.\n", std::string_view(label.as_string()),
+               action == "drain" ? "is drained: fkq holds nothing there" : "takes jobs again");
+  }
+  return kAllDone;
+}
+
+int run_doctor(const CommonOptions& common) {
+  std::vector<Finding> findings = diagnose(examine_gpu());
+  std::ranges::move(diagnose(examine_socket(common.socket)), std::back_inserter(findings));
+  int status = kAllDone;
+  for (const auto& [subject, text, remedy] : findings) {
+    if (!remedy.empty()) status = kSomeFailed;
+    if (common.json) {
+      print_json_lines(
+          {json::object{{"subject", subject}, {"ok", remedy.empty()}, {"finding", text}, {"remedy", remedy}}});
+      continue;
+    }
+    fmt::print("{:9}{:11}{}\n", remedy.empty() ? "ok" : "PROBLEM", subject, printable(text));
+    if (!remedy.empty()) fmt::print("{:20}{}\n", "", printable(remedy));
+  }
+  return status;
 }
 
 int show_history(const CommonOptions& common, std::int64_t limit) {

@@ -10,7 +10,7 @@ namespace {
 
 const FlagSpec& spec_for(std::string_view key) {
   static const std::vector<FlagSpec> kSpecs = {
-      {"a", "TENSOR", "The left factor: a file, a shape such as 64x128, or JSON"},
+      {"a", "TENSOR", "The left factor: a file, @NAME, a shape such as 64x128, or JSON"},
       {"b", "TENSOR", "The right factor"},
       {"c", "TENSOR", "Added, times beta"},
       {"scale_a", "TENSOR", "A factor for each row"},
@@ -22,7 +22,7 @@ const FlagSpec& spec_for(std::string_view key) {
       {"m", "NUMBER", "Rows of a generated a"},
       {"n", "NUMBER", "Columns of a generated b"},
       {"k", "NUMBER", "The inner size of generated factors"},
-      {"x", "TENSOR", "The input: a file, a shape such as 1x3x224x224, or JSON"},
+      {"x", "TENSOR", "The input: a file, @NAME, a shape such as 1x3x224x224, or JSON"},
       {"w", "TENSOR", "The filters"},
       {"residual", "TENSOR", "Added before the activation"},
       {"layout", "WORD", "nchw or nhwc"},
@@ -31,7 +31,7 @@ const FlagSpec& spec_for(std::string_view key) {
       {"dilation", "LIST", "One number, or one for each axis"},
       {"padding", "LIST", "Numbers, same, valid, or pairs such as [[0,1],[0,1]]"},
       {"groups", "NUMBER", "Groups of channels"},
-      {"out", "FILE", "Where the result goes; with --split, a list"},
+      {"out", "FILE", "Where the result goes: a file or @NAME; with --split, a list"},
       {"bias", "TENSOR", "Added to each column or channel"},
       {"alpha", "NUMBER", "Multiplies the product"},
       {"activation", "WORD", "relu, relu6, relux, sigmoid, tanh, silu, gelu or gelu_tanh"},

@@ -12,8 +12,11 @@ std::optional<std::string> take_path(json::value& tensor) {
   if (tensor.is_string() && !tensor.get_string().starts_with('@')) tensor = json::object{{"file", tensor}};
   if (!tensor.is_object()) return std::nullopt;
   const Fields fields(tensor.get_object());
-  if (fields.find("fd") != nullptr) refuse("fd is for programs that speak to the socket; name a file");
+  for (const char* key : {"fd", "memory"}) {
+    if (fields.find(key) != nullptr) refuse("{} is for programs that speak to the socket; name a file", key);
+  }
   auto path = fields.text("file");
+  if (path && path->starts_with('@')) return std::nullopt;
   tensor = fields.all();
   tensor.get_object().erase("file");
   return path;
@@ -33,8 +36,7 @@ void naming(std::string_view key, const std::function<void()>& action) try {
 
 }  // namespace
 
-OutgoingJob::OutgoingJob(const json::value& given, std::filesystem::path folder, bool wants_values,
-                         const BeforeReading& before_reading)
+OutgoingJob::OutgoingJob(const json::value& given, std::filesystem::path folder, const Context& context)
     : folder_(std::move(folder)) {
   if (!given.is_object()) refuse("a job must be an object, but this is {}", mention(given));
   const Fields fields(given.get_object());
@@ -43,28 +45,41 @@ OutgoingJob::OutgoingJob(const json::value& given, std::filesystem::path folder,
   if (op) fields.allow_only(job_keys(*op));
   for (int role = 0; op && role < kRoleCount; ++role) {
     const std::string_view key = role_name(*op, role);
-    if (auto* tensor = request_.if_contains(key)) naming(key, [&] { attach_input(*tensor, before_reading); });
+    if (auto* tensor = request_.if_contains(key)) naming(key, [&] { attach_input(*tensor, context); });
   }
   if (auto* out = request_.if_contains("out")) {
     const auto parts = parts_of(*out);
     if (parts.size() > kMostParts) refuse("out names {} tensors, but the most is {}", parts.size(), kMostParts);
     for (json::value& part : parts) naming("out", [&] { attach_output(part); });
   }
-  job_ = parse_job(request_);
+  if (!context.wants_result && outputs_.empty() && !resident_names(request_).inputs.empty()) return;
+  job_ = parse_job(request_, context.find_resident);
 
-  if (wants_values && job_.work.destinations.empty()) {
-    json::array parts(job_.part_shapes.size(), json::object{{"order", name_of(job_.work.problem.out.order)}});
+  if (context.wants_result && job_->work.destinations.empty()) {
+    json::array parts(job_->part_shapes.size(), json::object{{"order", name_of(job_->work.problem.out.order)}});
     for (json::value& part : parts) attach_destination(part);
     request_["out"] = parts;
-    job_ = parse_job(request_);
+    job_ = parse_job(request_, context.find_resident);
+  }
+  if (context.wants_inputs) fetch_inputs(context);
+}
+
+void OutgoingJob::fetch_inputs(const Context& context) {
+  values_ = files_;
+  for (Source& source : job_->work.sources) {
+    const auto* resident = std::get_if<Resident>(&source);
+    if (resident == nullptr) continue;
+    const StoredTensor tensor = context.fetch_resident(resident->name);
+    source = Passed{static_cast<int>(values_.size()), 0, tensor.dtype};
+    values_.push_back(tensor.file);
   }
 }
 
-void OutgoingJob::attach_input(json::value& tensor, const BeforeReading& before_reading) {
+void OutgoingJob::attach_input(json::value& tensor, const Context& context) {
   const auto text = take_path(tensor);
   if (!text) return;
   const TensorPath path = TensorPath::parse(*text, folder_);
-  before_reading(path.file);
+  context.before_reading(path.file);
   const StoredTensor stored = open_tensor(path);
   tensor.get_object().insert({{"fd", files_.size()},
                               {"offset", stored.offset},
@@ -80,6 +95,7 @@ void OutgoingJob::attach_output(json::value& tensor) {
   if (std::ranges::count(outputs_, resolved(path.file), &PendingOutput::file) > 0 &&
       !std::filesystem::is_character_file(path.file))
     refuse("{} is named twice", path.file.string());
+  if (tensor.get_object().contains("offset")) refuse("offset is for programs that speak to the socket");
   outputs_.emplace_back(path);
   attach_destination(tensor);
 }
@@ -89,19 +105,31 @@ void OutgoingJob::attach_destination(json::value& tensor) {
   files_.push_back(File::in_memory());
 }
 
-std::vector<StoredTensor> OutgoingJob::results() const {
-  std::vector<StoredTensor> tensors;
-  tensors.reserve(job_.work.destinations.size());
-  for (const int descriptor : job_.work.destinations) {
-    tensors.push_back({files_[descriptor], 0, job_.work.problem.out.dtype, job_.part_shapes[tensors.size()]});
+json::array OutgoingJob::output_paths() const {
+  json::array paths;
+  for (const PendingOutput& output : outputs_) {
+    paths.emplace_back(json::object{{"file", std::filesystem::absolute(output.file()).string()}, {"name", output.tensor_name()}});
   }
-  return tensors;
+  return paths;
 }
 
-void OutgoingJob::save_outputs() {
-  const auto tensors = results();
+void OutgoingJob::conclude(const json::object& result, const Context& context) {
+  if (!job_) return;
+  const DType dtype = job_->work.problem.out.dtype;
+  if (result.at("shape") != to_array(job_->shape) || string_at(result, "dtype") != name_of(dtype)) {
+    fail(Code::lost_input, "another client gave a resident input a new shape or type meanwhile");
+  }
+  std::vector<StoredTensor> in_files;
+  for (std::size_t part = 0; part < job_->work.destinations.size(); ++part) {
+    const Destination& destination = job_->work.destinations[part];
+    if (const auto* passed = std::get_if<Passed>(&destination)) {
+      results_.push_back(in_files.emplace_back(files_[passed->descriptor], 0, dtype, job_->part_shapes[part]));
+    } else if (context.wants_result) {
+      results_.push_back(context.fetch_resident(std::get<Resident>(destination).name));
+    }
+  }
   naming("out", [&] {
-    for (std::size_t part = 0; part < outputs_.size(); ++part) outputs_[part].write(tensors[part]);
+    for (std::size_t part = 0; part < outputs_.size(); ++part) outputs_[part].write(in_files[part]);
     for (PendingOutput& output : outputs_) output.publish();
   });
 }

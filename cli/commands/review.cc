@@ -96,11 +96,11 @@ json::object check_result(const OutgoingJob& outgoing) {
   std::array<std::vector<std::byte>, kRoleCount> inputs;
   InputPointers pointers{};
   for (int role = 0; role < kRoleCount; ++role) {
-    if (problem.has(role)) pointers[role] = (inputs[role] = load_input(work, role, outgoing.files())).data();
+    if (problem.has(role)) pointers[role] = (inputs[role] = load_input(work, role, outgoing.values())).data();
   }
   const Formula formula(problem, pointers, work.scalars);
   const auto parts = output_parts(problem);
-  const auto results = outgoing.results();
+  const auto& results = outgoing.results();
   const std::int64_t most =
       std::clamp<std::int64_t>(kMostTerms / std::max<std::int64_t>(problem.depth(), 1), 64, kMostCompared);
   std::vector<Probe> probes;

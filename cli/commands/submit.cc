@@ -7,18 +7,19 @@
 
 #include <fmt/format.h>
 
-#include "cli/client/client.h"
 #include "cli/commands/job_flags.h"
+#include "cli/commands/residents.h"
+#include "cli/commands/result_table.h"
 #include "cli/commands/review.h"
-#include "cli/commands/table.h"
 #include "cli/files/job_file.h"
+#include "kernels/problem/fields.h"
 
 namespace fkq {
 namespace {
 
 /// Outputs wait in memory and hold descriptors, so only this much is under way at a time.
-constexpr std::size_t kMostJobs = 64;
-constexpr std::size_t kMostFiles = 384;
+constexpr std::size_t kMostJobs = 256;
+constexpr std::int64_t kMostFiles = 384;
 constexpr std::int64_t kMostOutputBytes = std::int64_t{2} << 30;
 
 struct Listed {
@@ -40,15 +41,18 @@ class Submission {
         options_(options),
         jobs_(jobs),
         client_(Client::connect(common.socket)),
-        progress_(jobs.size()) {
-    table_.fit({"00000", "", "cancelled", "cuda:0", "[000, 000, 000, 000]", "fp16", "000.00 ms", "heuristic"});
+        progress_(jobs.size()),
+        context_{[this](const auto& file) { await_writers(file); },
+                 [this](const std::string& name) { return form_of(name); },
+                 [this](const std::string& name) { return drain(), fetch_tensor(client_, name); },
+                 options.print || options.check, options.check} {
     for (const Listed& job : jobs) {
-      if (const json::value name = job.name(); name.is_string())
-        table_.fit({"", std::string(name.get_string().subview(0, 40))});
+      if (const json::value name = job.name(); name.is_string()) table_.fit(std::string(name.get_string()));
     }
   }
 
   int run() try {
+    if (!common_.json && !client_.warning().empty()) fmt::print(stderr, "fkq: {}\n", printable(client_.warning()));
     if (!common_.json) table_.print_headings();
     progress_.show(0);
     for (const Listed& job : jobs_) {
@@ -58,7 +62,7 @@ class Submission {
       }
       send(job);
     }
-    while (!window_.empty()) receive();
+    drain();
     return any_failed_ ? kSomeFailed : kAllDone;
   } catch (const Error& error) {
     fail(error.code(), "{}; {} of {} job(s) have no result", error.what(), jobs_.size() - succeeded_.size(),
@@ -67,20 +71,37 @@ class Submission {
 
  private:
   [[nodiscard]] bool is_full(int times) const {
-    std::size_t files = 0;
-    std::int64_t bytes = 0;
-    for (const auto& job : window_) {
-      if (!job) continue;
-      files += job->files().size() + job->job().work.destinations.size();
-      if (!job->job().work.destinations.empty()) bytes += job->job().work.problem.out.bytes();
+    return window_.size() * times >= kMostJobs || window_files_ * times >= kMostFiles ||
+           window_bytes_ * times >= kMostOutputBytes;
+  }
+
+  void count(const std::optional<OutgoingJob>& job, std::int64_t sign) {
+    if (!job) return;
+    window_files_ += sign * (std::ssize(job->files()) + std::ssize(job->output_paths()));
+    window_bytes_ += sign * job->output_bytes();
+  }
+
+  void drain() {
+    while (!window_.empty()) receive();
+  }
+
+  /// Asking empties the window, so the answer is kept until one of our jobs writes the name.
+  TensorForm form_of(const std::string& name) {
+    if (options_.detach) refuse("a detached job cannot use @{}: resident tensors do not outlast the daemon", name);
+    if (!forms_.contains(name)) {
+      drain();
+      forms_.emplace(name, form_in(client_.ask({{"command", "tensor_describe"}, {"name", name}})));
     }
-    return window_.size() * times >= kMostJobs || files * times >= kMostFiles || bytes * times >= kMostOutputBytes;
+    return forms_.at(name);
   }
 
   /// A job may read what an earlier one writes.
   void await_writers(const std::filesystem::path& file) {
     const auto writer = writers_.find(resolved(file));
     if (writer == writers_.end()) return;
+    if (options_.detach)
+      fail(Code::bad_file, "{} is written by an earlier job, but a detached job's output appears only with `fkq wait`",
+           file.string());
     while (succeeded_.size() <= writer->second) receive();
     if (!succeeded_[writer->second]) {
       fail(Code::bad_file, "{} was to be written by an earlier job, which failed", file.string());
@@ -91,33 +112,45 @@ class Submission {
     std::optional<OutgoingJob> job;
     std::optional<Failure> failure = listed.entry.failure;
     try {
-      if (!failure)
-        job.emplace(listed.entry.job, listed.folder, options_.print || options_.check,
-                    [&](const auto& file) { await_writers(file); });
+      if (!failure) job.emplace(listed.entry.job, listed.folder, context_);
     } catch (const std::exception& error) {
       failure = Failure::of(error);
+      if (failure->code == Code::no_daemon) throw;
     }
-    if (job) {
+    json::array written;
+    for (const std::string& name : resident_names(listed.entry.job).outputs) {
+      forms_.erase(name);
+      if (!options_.detach) written.emplace_back('@' + name);
+    }
+    if (job && options_.detach) {
+      client_.send(
+          {{"command", "detach"}, {"job", job->request()}, {"note", json::object{{"paths", job->output_paths()}}}},
+          job->files());
+    } else if (job) {
       client_.send(job->request(), job->files());
     } else {
       // The daemon gives even this job an id and a row of history.
       client_.send({{"command", "refused"},
                     {"name", listed.name()},
+                    {"out", written},
                     {"code", name_of(failure->code)},
                     {"message", failure->message}});
     }
     for (const auto& file : output_files(listed.entry.job, listed.folder))
       writers_[file] = succeeded_.size() + window_.size();
-    window_.push_back(std::move(job));
+    count(window_.emplace_back(std::move(job)), 1);
+    // Its resident outputs are fetched before a later job can replace them.
+    if (context_.wants_result && !written.empty()) drain();
   }
 
   void receive() {
-    json::object result = client_.receive();
+    json::object result = client_.receive().line;
     std::optional<OutgoingJob> job = std::move(window_.front());
     window_.pop_front();
+    count(job, -1);
     const Listed& listed = jobs_[succeeded_.size()];
     if (job && result.at("state") == "done") conclude(*job, result);
-    succeeded_.push_back(result.at("state") == "done");
+    succeeded_.push_back(result.at("state") == "done" || result.at("state") == "queued");
     any_failed_ = any_failed_ || !succeeded_.back();
     if (auto* error = result.if_contains("error"); error != nullptr && !listed.where.empty())
       error->as_object()["where"] = listed.where;
@@ -130,7 +163,7 @@ class Submission {
 
   void conclude(OutgoingJob& job, json::object& result) {
     try {
-      job.save_outputs();
+      job.conclude(result, context_);
       if (options_.check) {
         const json::object check = check_result(job);
         any_failed_ = any_failed_ || !check.at("passed").as_bool();
@@ -148,24 +181,8 @@ class Submission {
   }
 
   void print_for_people(const json::value& result, const std::optional<OutgoingJob>& job) const {
-    Row row = {cell(result, "id"), cell(result, "name"), cell(result, "state")};
-    if (result.at("state") != "done") {
-      if (const auto* error = result.as_object().if_contains("error")) {
-        row.push_back((error->as_object().contains("where") ? cell(*error, "where") + ": " : "") +
-                      cell(*error, "message"));
-      }
-      table_.print_row(row);
-      return;
-    }
-    row.insert(row.end(), {cell(result, "device"), cell(result, "shape"), cell(result, "dtype"),
-                           time_cell(result, "device_us"), cell(result, "source"), cell(result, "choice")});
-    table_.print_row(row);
-    if (const auto* check = result.as_object().if_contains("check")) {
-      fmt::print("check {}: {} of {} outputs compared with float64, largest error {:.3g}\n",
-                 check->at("passed").as_bool() ? "passed" : fmt::format("FAILED with {} wrong", cell(*check, "wrong")),
-                 cell(*check, "compared"), cell(*check, "outputs"), number_at(*check, "largest_error"));
-    }
-    if (!options_.print || !job) return;
+    table_.print(result);
+    if (!options_.print || !job || result.at("state") != "done") return;
     for (const StoredTensor& part : job->results()) fmt::print("{}\n", values_as_text(part));
   }
 
@@ -174,9 +191,13 @@ class Submission {
   const std::vector<Listed>& jobs_;
   Client client_;
   Progress progress_;
-  Table table_{{">ID", "NAME", "STATE", "DEVICE", "SHAPE", "DTYPE", ">TIME", "SOURCE", "PLAN"}};
+  OutgoingJob::Context context_;
+  ResultTable table_;
+  std::map<std::string, TensorForm> forms_;
   /// Sent and not yet answered. Empty for a job that was refused here.
   std::deque<std::optional<OutgoingJob>> window_;
+  std::int64_t window_files_ = 0;
+  std::int64_t window_bytes_ = 0;
   /// For each job that has been answered.
   std::vector<bool> succeeded_;
   /// For each output file, the last job so far that names it.

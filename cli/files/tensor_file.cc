@@ -92,13 +92,14 @@ PendingOutput::PendingOutput(TensorPath path) : path_(std::move(path)) {
   if (!path_.name.empty() && !is_safetensors(path_.file))
     fail(Code::bad_file, "{}: only safetensors files have named tensors", what);
   if (fs::exists(status) && access(path_.file.c_str(), W_OK) != 0) fail_with_errno(Code::bad_file, what);
+  if (path_.name.empty() && is_safetensors(resolved(path_.file))) path_.name = "out";
   is_stream_ = fs::exists(status) && !fs::is_regular_file(status);
   if (is_stream_) return;
   constexpr std::array kOtherFormats = {".csv", ".txt", ".json", ".npz", ".pt", ".pth", ".h5", ".mat"};
   if (path_.file.filename() == "-" || std::ranges::count(kOtherFormats, path_.file.extension().string()) > 0) {
     fail(Code::bad_file, "{}: fkq writes .npy and .safetensors files; --print shows the values", what);
   }
-  if (path_.name.empty()) path_.name = "out";
+
   if (fs::exists(status) && is_safetensors(path_.file) &&
       holds_other_tensors(File::open(path_.file, O_RDONLY), path_.name)) {
     fail(Code::bad_file, "{}: it holds other tensors than {}, which would be lost", what, path_.name);

@@ -1,7 +1,7 @@
 // Tensors in files: .npy, safetensors, and sharded safetensors checkpoints. Failures are `Code::bad_file`.
 #pragma once
 
-#include "daemon/protocol/file.h"
+#include "store/file/file.h"
 #include "kernels/problem/operand.h"
 
 namespace fkq {
@@ -38,6 +38,7 @@ class PendingOutput {
   explicit PendingOutput(TensorPath path);
 
   [[nodiscard]] const std::filesystem::path& file() const { return path_.file; }
+  [[nodiscard]] const std::string& tensor_name() const { return path_.name; }
   void write(const StoredTensor& tensor);
   /// Gives what was written its name, replacing any file of that name.
   void publish();

@@ -21,9 +21,13 @@ concept Optional = requires(Value value) { value.has_value(); };
 template <class Value>
 concept Variant = requires(Value value) { value.valueless_by_exception(); };
 
+/// Types that hold no pointer and no padding travel as they lie in memory.
+template <class Value>
+concept Plain = std::is_scalar_v<Value> || std::has_unique_object_representations_v<Value>;
+
 template <class Value>
 void write(const Value& value, std::string& bytes) {
-  if constexpr (std::is_scalar_v<Value>) {
+  if constexpr (Plain<Value>) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
   } else if constexpr (std::ranges::range<Value>) {
     if constexpr (Growable<Value>) write(value.size(), bytes);
@@ -56,7 +60,7 @@ inline void require(bool holds) {
 /// Takes what it reads off the front of `bytes`.
 template <class Value>
 void read(Value& value, std::string_view& bytes) {
-  if constexpr (std::is_scalar_v<Value>) {
+  if constexpr (Plain<Value>) {
     require(bytes.size() >= sizeof value);
     bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
     bytes.remove_prefix(sizeof value);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <sstream>
 
 #include "kernels/problem/error.h"
 
@@ -27,7 +28,7 @@ fs::path home() {
 
 }  // namespace
 
-Places system_places() { return {"/run/fkq/fkqd.sock", "/var/lib/fkq"}; }
+Places system_places() { return {"/run/fkq/fkqd.sock", "/var/lib/fkq", "/etc/fkq/fkqd.toml"}; }
 
 Places private_places() {
   const fs::path given = folder_from("XDG_STATE_HOME");
@@ -36,7 +37,8 @@ Places private_places() {
   const fs::path runtime = folder_from("XDG_RUNTIME_DIR");
   struct stat status{};
   const bool is_ours = stat(runtime.c_str(), &status) == 0 && status.st_uid == getuid();
-  return {(is_ours ? runtime / "fkq" : state) / "fkqd.sock", state};
+  const fs::path config = folder_from("XDG_CONFIG_HOME");
+  return {(is_ours ? runtime / "fkq" : state) / "fkqd.sock", state, (config.empty() ? home() / ".config" : config) / "fkq/fkqd.toml"};
 }
 
 void make_private_folder(const fs::path& folder) {
@@ -46,6 +48,15 @@ void make_private_folder(const fs::path& folder) {
     fail_with_errno(Code::store_fault, "cannot make " + folder.string());
 }
 
-fs::path sibling_program(const char* name) { return fs::read_symlink("/proc/self/exe").parent_path() / name; }
+fs::path sibling_program(const char* name) {
+  const fs::path own = fs::read_symlink("/proc/self/exe").parent_path();
+  const char* const search = std::getenv("PATH");
+  std::error_code unreadable;
+  std::istringstream folders(fs::exists(own / "fkqd", unreadable) || search == nullptr ? "" : search);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (folder.starts_with('/') && fs::exists(fs::path(folder) / "fkqd", unreadable)) return fs::path(folder) / name;
+  }
+  return own / name;
+}
 
 }  // namespace fkq

@@ -8,6 +8,8 @@ namespace fkq {
 struct Places {
   std::filesystem::path socket;
   std::filesystem::path state;
+  /// It need not exist.
+  std::filesystem::path config;
 };
 
 Places system_places();
@@ -17,7 +19,7 @@ Places private_places();
 /// Makes a folder, and any above it, that only its owner can enter.
 void make_private_folder(const std::filesystem::path& folder);
 
-/// One of fkq's programs, which all lie in one folder.
+/// One of fkq's programs, which all lie in one folder: this program's, or else the one on PATH that has fkqd.
 std::filesystem::path sibling_program(const char* name);
 
 }  // namespace fkq

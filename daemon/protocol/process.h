@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "daemon/protocol/file.h"
+#include "store/file/file.h"
 
 namespace fkq {
 

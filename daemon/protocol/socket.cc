@@ -1,11 +1,14 @@
 #include "daemon/protocol/socket.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -51,6 +54,14 @@ File listen_at(const std::filesystem::path& path) {
   return socket;
 }
 
+std::pair<File, File> socket_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_with_errno(Code::device_fault, "cannot make a socket for a worker");
+  }
+  return {File(ends[0], Code::internal, {}), File(ends[1], Code::internal, {})};
+}
+
 std::optional<std::size_t> send_some(const File& socket, std::string_view bytes, std::span<const File> files) {
   if (files.size() > kMostFilesPerMessage)
     fail(Code::internal, "{} descriptors are too many for one message", files.size());
@@ -67,27 +78,34 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
       std::memcpy(CMSG_DATA(header) + i * sizeof(int), &descriptor, sizeof(int));
     }
   }
-  const ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+  const ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
   if (sent >= 0) return sent;
   return errno == EAGAIN ? std::optional<std::size_t>(0) : std::nullopt;
 }
 
 bool send_all(const File& socket, std::string_view bytes, std::span<const File> files) {
   while (!bytes.empty()) {
-    const auto sent = send_some(socket, bytes, std::exchange(files, {}));
+    const auto sent = send_some(socket, bytes, files);
     if (!sent) return false;
+    if (pollfd room{.fd = socket.get(), .events = POLLOUT}; *sent == 0) {
+      poll(&room, 1, -1);
+    } else {
+      files = {};
+    }
     bytes.remove_prefix(*sent);
   }
   return true;
 }
 
-bool receive_some(const File& socket, std::string& bytes, Files& files) {
+namespace {
+
+bool receive(const File& socket, std::string& bytes, Files& files, int flags) {
   std::array<char, 1 << 16> buffer;
   iovec piece{buffer.data(), buffer.size()};
   Control control;
   msghdr message{
       .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.bytes.data(), .msg_controllen = control.bytes.size()};
-  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC));
+  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | flags));
   if (got < 0) return errno == EAGAIN;
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
     if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
@@ -101,6 +119,39 @@ bool receive_some(const File& socket, std::string& bytes, Files& files) {
   if ((message.msg_flags & MSG_CTRUNC) != 0) return false;
   bytes.append(buffer.data(), got);
   return got > 0;
+}
+
+bool has_cores_to_spare() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= 4;
+}
+
+}  // namespace
+
+bool receive_some(const File& socket, std::string& bytes, Files& files) { return receive(socket, bytes, files, 0); }
+
+bool receive_arrived(const File& socket, std::string& bytes, Files& files) {
+  return receive(socket, bytes, files, MSG_DONTWAIT);
+}
+
+bool receive_soon(const File& socket, std::string& bytes, Files& files) {
+  const std::size_t before = bytes.size();
+  bool is_open = true;
+  const bool has_news = spin_until([&] {
+    is_open = receive_arrived(socket, bytes, files);
+    return !is_open || bytes.size() > before;
+  });
+  return has_news ? is_open : receive_some(socket, bytes, files);
+}
+
+bool spin_until(const std::function<bool()>& is_over) {
+  static const bool kMaySpin = has_cores_to_spare();
+  if (!kMaySpin) return false;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  for (; std::chrono::steady_clock::now() < end; sched_yield()) {
+    if (is_over()) return true;
+  }
+  return false;
 }
 
 }  // namespace fkq

@@ -1,10 +1,11 @@
 // Unix stream sockets that carry descriptors beside their bytes.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 
-#include "daemon/protocol/file.h"
+#include "store/file/file.h"
 
 namespace fkq {
 
@@ -14,8 +15,9 @@ inline constexpr std::size_t kMostFilesPerMessage = 253;
 /// Paths may be longer than the 107 bytes that a socket address holds. `try_connect` sets `errno` if it gives nothing.
 File try_connect(const std::filesystem::path& path);
 File listen_at(const std::filesystem::path& path);
+std::pair<File, File> socket_pair();
 
-/// Sends what the socket takes; `files` go with the first byte. 0 if it would block, nothing if the peer is gone.
+/// Sends what the socket takes now; `files` go with the first byte. 0 if it is full, nothing if the peer is gone.
 std::optional<std::size_t> send_some(const File& socket, std::string_view bytes, std::span<const File> files);
 /// On a blocking socket. False if the peer is gone.
 [[nodiscard]] bool send_all(const File& socket, std::string_view bytes, std::span<const File> files = {});
@@ -23,5 +25,13 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
 /// Appends what has arrived, which may be nothing. False once the peer has no more to send. A read ends with the
 /// message that brought descriptors, so those belong to the last byte appended.
 [[nodiscard]] bool receive_some(const File& socket, std::string& bytes, Files& files);
+/// Likewise, but never waits.
+[[nodiscard]] bool receive_arrived(const File& socket, std::string& bytes, Files& files);
+/// Like `receive_some` on a blocking socket, but spins first.
+[[nodiscard]] bool receive_soon(const File& socket, std::string& bytes, Files& files);
+
+/// Calls `is_over` again and again for a fraction of a millisecond, and says whether it came true. Waking a thread
+/// that sleeps costs as much as a small job. On a host with few cores, it gives up at once.
+bool spin_until(const std::function<bool()>& is_over);
 
 }  // namespace fkq

@@ -26,25 +26,15 @@ void require_usable_files(const Work& work, const Files& files) {
     const std::int64_t needed = passed->offset + work.problem.inputs[role]->span() * size_of(passed->dtype);
     if (size < needed) fail(Code::bad_file, "{} needs {} bytes, but its file has {}", key, needed, size);
   }
-  for (const int descriptor : work.destinations) usable_file("out", files, descriptor);
+  for (const Destination& destination : work.destinations) {
+    if (const auto* passed = std::get_if<Passed>(&destination)) usable_file("out", files, passed->descriptor);
+  }
 }
 
-void read_input(const Work& work, int role, const Files& files, std::int64_t first, std::int64_t count, void* to) {
-  const DType dtype = work.problem.inputs[role]->dtype;
-  if (const auto* literal = std::get_if<Literal>(&work.sources[role])) {
-    convert(DType::fp64, literal->values.data() + first, dtype, to, count);
-    return;
-  }
-  const auto& passed = std::get<Passed>(work.sources[role]);
-  const std::int64_t width = size_of(passed.dtype);
-  std::vector<std::byte> stored(passed.dtype == dtype ? 0 : count * width);
-  try {
-    files.at(passed.descriptor)
-        .read_at(passed.offset + first * width, stored.empty() ? to : stored.data(), count * width);
-  } catch (const Error& error) {
-    fail(error.code(), "{}: {}", role_name(work.problem.op, role), error.what());
-  }
-  if (!stored.empty()) convert(passed.dtype, stored.data(), dtype, to, count);
+void read_values(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count, void* to) {
+  std::vector<std::byte> raw(stored == dtype ? 0 : count * size_of(stored));
+  file.read_at(offset, raw.empty() ? to : raw.data(), count * size_of(stored));
+  if (!raw.empty()) convert(stored, raw.data(), dtype, to, count);
 }
 
 std::vector<std::byte> load_input(const Work& work, int role, const Files& files) {
@@ -53,8 +43,11 @@ std::vector<std::byte> load_input(const Work& work, int role, const Files& files
   if (const auto* generated = std::get_if<Generated>(&work.sources[role])) {
     const Fill fill(work.problem, role, bytes.data(), generated->seed);
     for (std::int64_t number = 0; number < fill.walk.count; ++number) fill.write(number);
+  } else if (const auto* literal = std::get_if<Literal>(&work.sources[role])) {
+    convert(DType::fp64, literal->values.data(), operand.dtype, bytes.data(), operand.span());
   } else {
-    read_input(work, role, files, 0, operand.span(), bytes.data());
+    const auto& passed = std::get<Passed>(work.sources[role]);
+    read_values(files.at(passed.descriptor), passed.offset, passed.dtype, operand.dtype, operand.span(), bytes.data());
   }
   return bytes;
 }

@@ -1,7 +1,7 @@
 // The values of a job's inputs, in the types that its problem has.
 #pragma once
 
-#include "daemon/protocol/file.h"
+#include "store/file/file.h"
 #include "kernels/problem/job.h"
 
 namespace fkq {
@@ -9,10 +9,10 @@ namespace fkq {
 /// Refuses a job whose descriptors are missing, too short, or anything but regular files.
 void require_usable_files(const Work& work, const Files& files);
 
-/// Reads `count` elements of a literal or passed input, from element `first` in memory order, rounding if need be.
-void read_input(const Work& work, int role, const Files& files, std::int64_t first, std::int64_t count, void* to);
+/// Reads `count` values of type `stored` that start at `offset`, and writes them as `dtype`, rounding if need be.
+void read_values(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count, void* to);
 
-/// The whole of an input of any kind.
+/// The whole of an input that is generated, written out or passed.
 std::vector<std::byte> load_input(const Work& work, int role, const Files& files);
 
 }  // namespace fkq

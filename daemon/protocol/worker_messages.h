@@ -11,17 +11,86 @@ namespace fkq {
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int kWorkerSocket = 3;
+/// How many batches and transfers a worker's lanes run at a time.
+inline constexpr int kLaneCount = 6;
 
-struct Run {
-  std::int64_t id = 0;
-  Work work;
+/// fkqd numbers all that a worker holds, and its batches, and uses no number twice.
+using Id = std::uint64_t;
+
+/// A plan for launches to refer to. The worker builds it at its first use.
+struct Define {
+  Id program = 0;
+  Problem problem;
   Plan plan;
-  /// How many of the descriptors that come with the batch are this job's, in order.
+};
+
+/// Comes with the descriptor of a client's shared memory.
+struct Share {
+  Id region = 0;
+};
+
+/// Programs, values and regions that no job needs any more.
+struct Release {
+  std::vector<Id> ids;
+};
+
+/// Where one job's tensor comes from, or goes to.
+struct Place {
+  /// An `upload` is a held value that is known to be complete, so what is derived from it is kept.
+  enum class Kind : std::uint8_t { nowhere, generated, not_a_number, literal, file, shared, computed, upload };
+
+  Kind kind = Kind::nowhere;
+  DType dtype = DType::fp32;
+  std::array<std::uint8_t, 6> unused{};
+  /// Of the value or the region, the place among the batch's literals or descriptors, or the seed.
+  Id id = 0;
+  std::int64_t offset = 0;
+  std::int64_t elements = 0;
+
+  [[nodiscard]] bool is_held() const { return kind == Kind::computed || kind == Kind::upload; }
+  bool operator==(const Place&) const = default;
+};
+
+/// One run of a program. Where jobs are merged, an operand has several places: it is their values one after another,
+/// which may leave its end unused.
+struct Launch {
+  Id program = 0;
+  Scalars scalars;
+  Sparse declared_sparse = Sparse::none;
+  std::array<std::vector<Place>, kRoleCount> inputs{};
+  std::vector<Place> outputs;
+  /// The places of b have this many rows, and lie side by side.
+  std::int64_t rows_of_b = 1;
+};
+
+/// It takes effect as a whole: after a failure, none of its outputs may be used.
+struct Batch {
+  enum class Way : std::uint8_t {
+    /// On a thread of its own, which may wait for files and build plans.
+    lane,
+    /// At once, after earlier express batches, whose outputs it may therefore read.
+    express,
+    /// A lane times one merged launch, and proves that a NaN in one of its jobs does not reach another.
+    rehearsal,
+  };
+
+  Id id = 0;
+  Way way = Way::lane;
+  std::vector<Launch> launches;
+  std::vector<Literal> literals;
   std::size_t file_count = 0;
 };
 
-struct Batch {
-  std::vector<Run> runs;
+/// Copies a value from or to the one descriptor that comes with it.
+struct Transfer {
+  Id id = 0;
+  Id value = 0;
+  std::int64_t bytes = 0;
+  bool is_upload = false;
+};
+
+struct LimitMemory {
+  std::int64_t bytes = 0;
 };
 
 /// Asks whether another program is using the device.
@@ -32,7 +101,7 @@ struct Probe {
 /// Answers `Trying`: go ahead. A `SearchRequest` may come instead, and is served first.
 struct Turn {};
 
-using Instruction = std::variant<Batch, Probe, SearchRequest, Turn>;
+using Instruction = std::variant<Define, Share, Release, Batch, Transfer, LimitMemory, Probe, SearchRequest, Turn>;
 
 /// A worker's first message.
 struct Hello {
@@ -44,11 +113,16 @@ struct Hello {
   std::int64_t memory_bytes = 0;
   /// How many devices of this kind the host has.
   int devices = 0;
+  int index = 0;
+  std::string uuid;
 };
 
+/// Answers a `Batch` or a `Transfer`.
 struct Ran {
-  std::int64_t id = 0;
-  double device_us = 0;
+  Id id = 0;
+  /// One for each launch. An express batch is timed as a whole.
+  std::vector<double> device_us;
+  bool was_replayed = false;
   std::optional<Failure> failure;
   /// The failure came from building the plan, so another plan might do.
   bool plan_is_stale = false;

@@ -11,8 +11,14 @@ Channel::Channel() : socket_(kWorkerSocket, Code::internal, {}) {}
 Instruction Channel::receive() {
   for (;;) {
     if (auto instruction = take_instruction(received_)) return *std::move(instruction);
-    if (!receive_some(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+    if (!receive_soon(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
   }
+}
+
+std::optional<Instruction> Channel::try_receive() {
+  if (auto instruction = take_instruction(received_)) return instruction;
+  if (!receive_arrived(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+  return take_instruction(received_);
 }
 
 Files Channel::take_files(std::size_t count) {
@@ -29,7 +35,10 @@ void Channel::send(const Report& report) {
 }
 
 void Channel::leave_if_fatal(const Failure& failure) {
-  if (failure.code != Code::device_fault) return;
+  if (failure.code == Code::device_fault) leave(failure);
+}
+
+void Channel::leave(const Failure& failure) {
   send(Broken{failure.message});
   std::_Exit(EXIT_FAILURE);
 }

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "daemon/protocol/file.h"
+#include "store/file/file.h"
 #include "daemon/protocol/worker_messages.h"
 
 namespace fkq {
@@ -15,10 +15,13 @@ class Channel {
 
   /// For one thread at a time.
   Instruction receive();
+  /// Likewise, but it does not wait.
+  std::optional<Instruction> try_receive();
   /// The next `count` of the descriptors that came with instructions.
   Files take_files(std::size_t count);
   /// Thread-safe.
   void send(const Report& report);
+  [[noreturn]] void leave(const Failure& failure);
   /// Ends the process if `failure` has ruined it.
   void leave_if_fatal(const Failure& failure);
 

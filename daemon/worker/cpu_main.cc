@@ -3,5 +3,5 @@
 
 int main(int argc, char** argv) {
   return fkq::run_worker(
-      argc, argv, {.count = [] { return 1; }, .open = [](int) { return fkq::cpu::open_device(); }, .streams = 2});
+      argc, argv, {.uuids = [] { return std::vector<std::string>(1); }, .open = [](int) { return fkq::cpu::open_device(); }});
 }

@@ -2,5 +2,6 @@
 #include "kernels/cuda/cuda_device.h"
 
 int main(int argc, char** argv) {
-  return fkq::run_worker(argc, argv, {.count = fkq::cuda::device_count, .open = fkq::cuda::open_device, .streams = 4});
+  return fkq::run_worker(
+      argc, argv, {.uuids = fkq::cuda::device_uuids, .open = [](int index) { return fkq::cuda::open_device(index); }});
 }

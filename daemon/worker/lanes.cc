@@ -1,27 +1,109 @@
 #include "daemon/worker/lanes.h"
 
-#include <cmath>
-
-#include "daemon/worker/staging.h"
+#include <thread>
 
 namespace fkq {
 namespace {
 
-constexpr std::size_t kCachedPlans = 1024;
 /// A plan's first launch loads its code, which can take a thousand times as long as a small job. Such a job runs once
 /// more, so that its `device_us` is its own.
 constexpr double kWorthWarmingUs = 1000;
 
-}  // namespace
-
-Lanes::Lanes(Device& device, Channel& channel, int count)
-    : device_(device), channel_(channel), plans_(device, kCachedPlans) {
-  for (int lane = 0; lane < count; ++lane) std::thread([this] { serve(); }).detach();
+/// Runs `action`, and sees to it that the binder's memory outlives whatever was enqueued.
+template <class Action>
+void with_binder(Workshop& workshop, Stream& stream, const Action& action) {
+  Binder binder(workshop, stream);
+  try {
+    action(binder);
+  } catch (...) {
+    stream.wait();
+    throw;
+  }
+  stream.wait();
 }
 
-void Lanes::add(Run run, Files files) {
+void build_plan(Binder& binder, const Launch& launch, Ran& ran) {
+  ran.plan_is_stale = true;
+  binder.built_program(launch.program);
+  ran.plan_is_stale = false;
+}
+
+void run_launch(Workshop& workshop, Stream& stream, const Launch& launch, const Batch& batch, const Files& files, Ran& ran) {
+  with_binder(workshop, stream, [&](Binder& binder) {
+    build_plan(binder, launch, ran);
+    const BoundLaunch bound = binder.bind(launch, batch.literals, files);
+    const bool is_small = floor_us(bound.program->definition.problem, workshop.device.rates()) < kWorthWarmingUs;
+    if (!bound.program->has_run.exchange(true) && is_small) bound.enqueue(stream);
+    ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
+    binder.send_shared_outputs();
+    for (const auto& [place, memory] : binder.outputs()) {
+      if (place.is_held()) workshop.holdings.hold(place.id, memory);
+      if (place.kind != Place::Kind::file) continue;
+      workshop.staging.write(memory.get(), place.elements * size_of(place.dtype), files.at(place.id), place.offset);
+    }
+  });
+}
+
+/// The bytes of every second job's output.
+std::string time_and_sample(Workshop& workshop, Stream& stream, const Launch& launch, Ran& ran) {
+  constexpr int kSamples = 3;
+  std::string sampled;
+  with_binder(workshop, stream, [&](Binder& binder) {
+    build_plan(binder, launch, ran);
+    const BoundLaunch bound = binder.bind(launch);
+    for (int sample = 0; sample < kSamples; ++sample) ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
+    for (std::size_t job = 1; job < binder.outputs().size(); job += 2) {
+      const auto& [place, memory] = binder.outputs()[job];
+      const std::int64_t bytes = place.elements * size_of(place.dtype);
+      sampled.resize(sampled.size() + bytes);
+      stream.download(sampled.data() + sampled.size() - bytes, memory.get(), bytes);
+    }
+  });
+  return sampled;
+}
+
+void rehearse(Workshop& workshop, Stream& stream, Launch launch, Ran& ran) {
+  const std::string clean = time_and_sample(workshop, stream, launch, ran);
+  for (std::vector<Place>& places : launch.inputs) {
+    for (std::size_t job = 0; job < places.size() && places.size() > 1; job += 2) places[job].kind = Place::Kind::not_a_number;
+  }
+  if (time_and_sample(workshop, stream, launch, ran) != clean) {
+    fail(Code::wrong_result, "one job's values change the output of another");
+  }
+}
+
+}  // namespace
+
+Lanes::Lanes(Workshop& workshop, Channel& channel) : workshop_(workshop), channel_(channel) {
+  for (int lane = 0; lane < kLaneCount; ++lane) std::thread([this] { serve(); }).detach();
+}
+
+void Lanes::add(Batch batch, Files files) {
+  const Id id = batch.id;
+  add({id, [this, batch = std::move(batch), files = std::move(files)](Stream& stream, Ran& ran) {
+         for (const Launch& launch : batch.launches) {
+           batch.way == Batch::Way::rehearsal ? rehearse(workshop_, stream, launch, ran)
+                                              : run_launch(workshop_, stream, launch, batch, files, ran);
+         }
+       }});
+}
+
+void Lanes::add(const Transfer& transfer, File file) {
+  add({transfer.id, [this, transfer, file = std::move(file)](Stream& /*stream*/, Ran& /*ran*/) {
+         Holdings& holdings = workshop_.holdings;
+         if (transfer.is_upload) {
+           Block memory = holdings.shelf().take(transfer.bytes);
+           workshop_.staging.read(file, 0, DType::int8, DType::int8, transfer.bytes, memory.get());
+           holdings.hold(transfer.value, std::move(memory));
+         } else {
+           workshop_.staging.write(holdings.value(transfer.value).get(), transfer.bytes, file, 0);
+         }
+       }});
+}
+
+void Lanes::add(Task task) {
   const std::scoped_lock lock(mutex_);
-  waiting_.emplace_back(std::move(run), std::move(files));
+  waiting_.push_back(std::move(task));
   arrived_.notify_one();
 }
 
@@ -30,57 +112,29 @@ void Lanes::serve() {
   for (;;) {
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [&] { return !waiting_.empty(); });
-    const auto [run, files] = std::move(waiting_.front());
+    Task task = std::move(waiting_.front());
     waiting_.pop_front();
     lock.unlock();
-
-    Ran ran{.id = run.id};
-    try {
-      if (!stream) stream = device_.make_stream();
-      execute(*stream, run, files, ran);
-    } catch (const std::exception& error) {
-      ran.failure = Failure::of(error);
-    }
-    try {
-      // This gives the job's memory back, and shows whether a library's complaint was in truth a lost device.
-      if (stream) stream->wait();
-    } catch (const std::exception& error) {
-      ran.failure = Failure::of(error);
-    }
-    if (ran.failure) channel_.leave_if_fatal(*ran.failure);
-    channel_.send(ran);
+    perform(std::move(task), stream);
   }
 }
 
-void Lanes::execute(Stream& stream, const Run& run, const Files& files, Ran& ran) {
-  const Problem& problem = run.work.problem;
-  ran.plan_is_stale = true;
-  const auto [plan, is_new] = plans_.get(stream, problem, run.plan);
-  ran.plan_is_stale = false;
-
-  std::vector<Buffer> memory;
-  Arguments arguments{.scalars = run.work.scalars};
-  for (int role = 0; role < kRoleCount; ++role) {
-    if (problem.has(role))
-      arguments.inputs[role] = memory.emplace_back(stage_input(stream, run.work, role, files)).get();
+void Lanes::perform(Task task, std::unique_ptr<Stream>& stream) {
+  Ran ran{.id = task.id};
+  try {
+    try {
+      if (!stream) stream = workshop_.device.make_stream();
+      task.run(*stream, ran);
+    } catch (const Error& error) {
+      if (error.code() == Code::out_of_memory) workshop_.holdings.make_room();
+      throw;
+    }
+  } catch (const std::exception& error) {
+    channel_.leave_if_fatal(ran.failure.emplace(Failure::of(error)));
   }
-  const auto parts = output_parts(problem);
-  std::vector<Buffer> outputs;
-  std::vector<void*> output_pointers;
-  output_pointers.reserve(parts.size());
-  for (const OutputPart& part : parts)
-    output_pointers.push_back(outputs.emplace_back(stream.allocate(part.operand.bytes())).get());
-  arguments.outputs = output_pointers;
-  arguments.workspace = memory.emplace_back(stream.allocate(plan->workspace_bytes())).get();
-  arguments.prepared = memory.emplace_back(stream.allocate(plan->prepared_bytes())).get();
-
-  const Kernel& kernel = *plan;
-  kernel.prepare(stream, arguments);
-  if (is_new && floor_us(problem, device_.rates()) < kWorthWarmingUs) kernel.launch(stream, arguments);
-  ran.device_us = std::round(100 * stream.time([&] { kernel.launch(stream, arguments); })) / 100;
-  for (std::size_t part = 0; part < run.work.destinations.size(); ++part) {
-    deliver_output(stream, outputs[part], parts[part].operand.bytes(), files.at(run.work.destinations[part]));
-  }
+  // Once fkqd hears of it, it may seal the files.
+  task = {};
+  channel_.send(ran);
 }
 
 }  // namespace fkq

@@ -1,34 +1,39 @@
-// Running jobs on several streams.
+// Running the batches that may take the host's time: those that read files, build plans or generate tensors.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
-#include <thread>
 
+#include "daemon/worker/binding.h"
 #include "daemon/worker/channel.h"
-#include "kernels/runtime/built_plan.h"
 
 namespace fkq {
 
-/// A lane is a thread with a stream of its own. Each takes the next waiting job, so one that is loading a file or
-/// building a plan holds up no other. Lanes run until the process ends.
+/// A lane is a thread with a stream of its own. Each takes the next waiting task, so one that is loading a file holds
+/// up no other, and its copies overlap their kernels. Lanes run until the process ends.
 class Lanes {
  public:
-  Lanes(Device& device, Channel& channel, int count);
+  Lanes(Workshop& workshop, Channel& channel);
 
-  /// Reports `Ran` when the job is over.
-  void add(Run run, Files files);
+  /// Each reports `Ran` when it is over.
+  void add(Batch batch, Files files);
+  void add(const Transfer& transfer, File file);
 
  private:
-  [[noreturn]] void serve();
-  void execute(Stream& stream, const Run& run, const Files& files, Ran& ran);
+  struct Task {
+    Id id = 0;
+    std::function<void(Stream&, Ran&)> run;
+  };
 
-  Device& device_;
+  void add(Task task);
+  [[noreturn]] void serve();
+  void perform(Task task, std::unique_ptr<Stream>& stream);
+
+  Workshop& workshop_;
   Channel& channel_;
-  PlanCache plans_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<std::pair<Run, Files>> waiting_;
+  std::deque<Task> waiting_;
 };
 
 }  // namespace fkq

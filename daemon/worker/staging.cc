@@ -1,67 +1,66 @@
 #include "daemon/worker/staging.h"
 
 #include <algorithm>
+#include <future>
+#include <thread>
 
 #include "daemon/protocol/tensor_source.h"
-#include "kernels/problem/names.h"
 
 namespace fkq {
 namespace {
 
-/// Tensors pass through host memory in pieces of this size, however large they are.
-constexpr std::int64_t kPieceBytes = std::int64_t{8} << 20;
-constexpr std::int64_t kGroup = 4;
-
-void require_two_of_four(const Operand& factor, int role, const void* values) {
-  const View view(factor, values);
-  const int depth_axis = factor.rank() - 1 - role;
-  const std::int64_t depth = factor.size(depth_axis);
-  Operand groups = factor;
-  groups.shape[depth_axis] = ceil_div(depth, kGroup);
-  const Walk walk(groups);
-  for (std::int64_t number = 0; number < walk.count; ++number) {
-    Index index = walk.index(number);
-    const std::int64_t first = index[depth_axis] * kGroup;
-    int present = 0;
-    for (index[depth_axis] = first; index[depth_axis] < std::min(first + kGroup, depth); ++index[depth_axis]) {
-      present += view.at(index) != 0 ? 1 : 0;
-    }
-    if (present > 2) {
-      fail(Code::invalid_job, "sparse says that {} is 2:4 along k, but its {} {} has {} non-zeros at k = {}..{}",
-           role_name(Op::gemm, role), role == kA ? "row" : "column", index[factor.rank() - 2 + role], present, first,
-           first + kGroup - 1);
-    }
-  }
-}
+constexpr std::int64_t kPieceBytes = std::int64_t{2} << 20;
+constexpr std::int64_t kPageBytes = 4096;
+constexpr std::int64_t kMostThreads = 10;
 
 }  // namespace
 
-Buffer stage_input(Stream& stream, const Work& work, int role, const Files& files) {
-  const Operand& operand = *work.problem.inputs[role];
-  const bool is_sparse = role <= kB && work.declared_sparse == (role == kA ? Sparse::a : Sparse::b);
-  Buffer buffer = stream.allocate(operand.bytes());
-  if (const auto* generated = std::get_if<Generated>(&work.sources[role])) {
-    stream.fill(Fill(work.problem, role, buffer.get(), generated->seed));
-    return buffer;
+std::unique_ptr<Staging::Porter> Staging::hire() {
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    auto porter = std::move(idle_.back());
+    idle_.pop_back();
+    return porter;
   }
-  const std::int64_t width = size_of(operand.dtype);
-  std::vector<std::byte> piece(is_sparse ? operand.bytes() : std::min(operand.bytes(), kPieceBytes));
-  for (std::int64_t done = 0; done < operand.bytes(); done += std::ssize(piece)) {
-    const std::int64_t bytes = std::min(operand.bytes() - done, std::ssize(piece));
-    read_input(work, role, files, done / width, bytes / width, piece.data());
-    if (is_sparse) require_two_of_four(operand, role, piece.data());
-    stream.upload(buffer.get() + done, piece.data(), bytes);
-  }
-  return buffer;
+  // The spare page keeps two pinned buffers from sharing one.
+  auto porter = std::make_unique<Porter>(device_.make_stream(), std::vector<std::byte>(kPieceBytes + kPageBytes));
+  porter->pin = porter->stream->pin(porter->buffer.data(), kPieceBytes);
+  return porter;
 }
 
-void deliver_output(Stream& stream, const Buffer& output, std::int64_t bytes, const File& destination) {
-  std::vector<std::byte> piece(std::min(bytes, kPieceBytes));
-  for (std::int64_t done = 0; done < bytes; done += kPieceBytes) {
-    const std::int64_t count = std::min(bytes - done, kPieceBytes);
-    stream.download(piece.data(), output.get() + done, count);
-    destination.write_at(done, piece.data(), count);
+void Staging::in_pieces(std::int64_t bytes, const Move& move) {
+  std::atomic<std::int64_t> next = 0;
+  const auto carry = [&] {
+    auto porter = hire();
+    for (std::int64_t first = 0; (first = next.fetch_add(kPieceBytes)) < bytes;) {
+      move(*porter, first, std::min(kPieceBytes, bytes - first));
+    }
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(porter));
+  };
+  static const std::int64_t kCores = std::thread::hardware_concurrency();
+  std::vector<std::future<void>> helpers;
+  while (std::ssize(helpers) + 1 < std::min({bytes / kPieceBytes, kCores, kMostThreads})) {
+    helpers.push_back(std::async(std::launch::async, carry));
   }
+  carry();
+  for (auto& helper : helpers) helper.get();
+}
+
+void Staging::read(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count, std::byte* to) {
+  const std::int64_t width = size_of(dtype);
+  in_pieces(count * width, [&](Porter& porter, std::int64_t first, std::int64_t bytes) {
+    read_values(file, offset + first / width * size_of(stored), stored, dtype, bytes / width, porter.buffer.data());
+    porter.stream->transfer({to + first, porter.buffer.data(), bytes});
+    porter.stream->wait();
+  });
+}
+
+void Staging::write(const std::byte* from, std::int64_t bytes, const File& file, std::int64_t offset) {
+  in_pieces(bytes, [&](Porter& porter, std::int64_t first, std::int64_t count) {
+    porter.stream->transfer({porter.buffer.data(), from + first, count});
+    porter.stream->wait();
+    file.write_at(offset + first, porter.buffer.data(), count);
+  });
 }
 
 }  // namespace fkq

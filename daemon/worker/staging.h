@@ -1,15 +1,38 @@
-// Moving a job's tensors between their sources and the device.
+// Moving tensors between files and the device.
 #pragma once
 
-#include "daemon/protocol/file.h"
-#include "kernels/problem/job.h"
+#include <mutex>
+
+#include "store/file/file.h"
 #include "kernels/runtime/device.h"
 
 namespace fkq {
 
-/// Refuses a factor that is declared 2:4 and is not.
-Buffer stage_input(Stream& stream, const Work& work, int role, const Files& files);
+/// A tensor moves in pieces through pinned buffers. One thread reads a cached file far slower than the device takes it,
+/// so a large tensor gets several, each with a stream of its own. Thread-safe. Both calls return when all has moved.
+class Staging {
+ public:
+  explicit Staging(Device& device) : device_(device) {}
 
-void deliver_output(Stream& stream, const Buffer& output, std::int64_t bytes, const File& destination);
+  /// The file holds `count` values of type `stored`, and the device gets them as `dtype`.
+  void read(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count, std::byte* to);
+  /// Whatever wrote to `from` must have ended.
+  void write(const std::byte* from, std::int64_t bytes, const File& file, std::int64_t offset);
+
+ private:
+  struct Porter {
+    std::unique_ptr<Stream> stream;
+    std::vector<std::byte> buffer;
+    std::shared_ptr<void> pin;
+  };
+  using Move = std::function<void(Porter&, std::int64_t first_byte, std::int64_t bytes)>;
+
+  void in_pieces(std::int64_t bytes, const Move& move);
+  std::unique_ptr<Porter> hire();
+
+  Device& device_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Porter>> idle_;
+};
 
 }  // namespace fkq

@@ -2,35 +2,72 @@
 
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
+#include <fmt/format.h>
+
+#include "daemon/worker/express.h"
 #include "daemon/worker/lanes.h"
 #include "kernels/tune/search.h"
 
 namespace fkq {
 namespace {
 
-[[noreturn]] void serve(Device& device, Channel& channel, int streams) {
-  Lanes lanes(device, channel, streams);
-  for (;;) {
-    Instruction instruction = channel.receive();
-    if (const auto* probe = std::get_if<Probe>(&instruction)) {
-      const Conditions now = device.conditions();
-      channel.send(Probed{now.processes > probe->own_processes && now.utilisation > 0});
-      continue;
-    }
-    for (Run& run : std::get<Batch>(instruction).runs) {
-      Files files = channel.take_files(run.file_count);
-      lanes.add(std::move(run), std::move(files));
+class Server {
+ public:
+  Server(Device& device, Channel& channel)
+      : channel_(channel), workshop_(device), lanes_(workshop_, channel), express_(workshop_, channel) {}
+
+  /// While the express stream is busy this polls, as CUDA's own waiting would. Otherwise it sleeps.
+  [[noreturn]] void run() {
+    try {
+      for (;; express_.report_ended()) {
+        if (auto instruction = express_.is_busy() ? channel_.try_receive() : channel_.receive()) follow(*instruction);
+      }
+    } catch (const std::exception& error) {
+      // The lanes are still using this object, so the process has to end before it does.
+      channel_.leave(Failure::of(error));
     }
   }
-}
+
+ private:
+  void follow(Instruction& instruction) {
+    if (auto* batch = std::get_if<Batch>(&instruction)) {
+      Files files = channel_.take_files(batch->file_count);
+      batch->way == Batch::Way::express ? express_.start(*batch) : lanes_.add(std::move(*batch), std::move(files));
+    } else if (const auto* release = std::get_if<Release>(&instruction)) {
+      workshop_.holdings.release(release->ids);
+    } else if (auto* definition = std::get_if<Define>(&instruction)) {
+      workshop_.holdings.define(std::move(*definition));
+    } else if (const auto* share = std::get_if<Share>(&instruction)) {
+      workshop_.holdings.share(share->region, channel_.take_files(1).at(0));
+    } else if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
+      lanes_.add(*transfer, channel_.take_files(1).at(0));
+    } else if (const auto* limit = std::get_if<LimitMemory>(&instruction)) {
+      workshop_.device.limit_memory(limit->bytes);
+    } else {
+      const Conditions now = workshop_.device.conditions();
+      channel_.send(Probed{now.processes > std::get<Probe>(instruction).own_processes && now.utilisation > 0});
+    }
+  }
+
+  Channel& channel_;
+  Workshop workshop_;
+  Lanes lanes_;
+  Express express_;
+};
 
 /// Serves requests until it is given a turn. A search waits in here, so a more urgent one can run in its midst.
-void search_until_turn(const Device& device, Stream& stream, Channel& channel) {
+void search_until_turn(Device& device, Stream& stream, Channel& channel) {
   for (Instruction instruction = channel.receive(); !std::holds_alternative<Turn>(instruction);
        instruction = channel.receive()) {
+    if (const auto* limit = std::get_if<LimitMemory>(&instruction)) {
+      device.limit_memory(limit->bytes);
+      continue;
+    }
     Searched searched;
     try {
       searched.outcome = search(device, stream, std::get<SearchRequest>(instruction),
@@ -44,6 +81,16 @@ void search_until_turn(const Device& device, Stream& stream, Channel& channel) {
     stream.wait();
     channel.send(searched);
   }
+}
+
+/// The start of a UUID will do, as in CUDA_VISIBLE_DEVICES.
+int find_index(const std::vector<std::string>& uuids, const std::string& wanted) {
+  if (std::isdigit(wanted.front()) != 0) return std::stoi(wanted);
+  const auto matches = [&](const std::string& uuid) { return fold_spelling(uuid).starts_with(fold_spelling(wanted)); };
+  if (const auto count = std::ranges::count_if(uuids, matches); count != 1) {
+    fail(Code::not_found, "{} of the visible GPUs have such a UUID; they are {}", count, fmt::join(uuids, ", "));
+  }
+  return static_cast<int>(std::ranges::find_if(uuids, matches) - uuids.begin());
 }
 
 void warm_up_in_background(Device& device) {
@@ -65,22 +112,26 @@ int run_worker(int argc, char** argv, const DeviceKind& kind) {
   }
   // A worker that is stuck in a kernel would not notice its socket closing.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGXFSZ, SIG_IGN);
   Channel channel;
   std::unique_ptr<Device> device;
   try {
-    device = kind.open(std::stoi(argv[2]));
-    channel.send(Hello{
-        FKQ_VERSION, {}, device->environment(), device->registry().families(), device->memory_bytes(), kind.count()});
+    const std::vector<std::string> uuids = kind.uuids();
+    const int index = find_index(uuids, argv[2]);
+    device = kind.open(index);
+    if (std::string_view(argv[1]) == "check") device->warm_up();
+    channel.send(Hello{FKQ_VERSION, {}, device->environment(), device->registry().families(), device->memory_bytes(),
+                       static_cast<int>(uuids.size()), index, index < std::ssize(uuids) ? uuids[index] : ""});
   } catch (const std::exception& error) {
     channel.send(Hello{FKQ_VERSION, Failure::of(error)});
     return 1;
   }
   try {
     warm_up_in_background(*device);
-    if (std::string_view(argv[1]) == "serve") serve(*device, channel, kind.streams);
+    if (std::string_view(argv[1]) == "serve") Server(*device, channel).run();
     search_until_turn(*device, *device->make_stream(), channel);
   } catch (const std::exception& error) {
-    channel.send(Broken{Failure::of(error).message});
+    channel.leave(Failure::of(error));
   }
   std::_Exit(EXIT_FAILURE);
 }

@@ -1,4 +1,5 @@
-// The worker program, for any kind of device. fkqd starts it as `PROGRAM serve|search INDEX`.
+// The worker program, for any kind of device. fkqd starts it as `PROGRAM serve|search INDEX|UUID`.
+// `fkq doctor` starts it with `check`, which loads every library before it answers.
 #pragma once
 
 #include <functional>
@@ -9,9 +10,10 @@
 namespace fkq {
 
 struct DeviceKind {
-  std::function<int()> count;
+  /// One for each device of this kind that the process may use. Empty where a device has none.
+  std::function<std::vector<std::string>()> uuids;
   std::function<std::unique_ptr<Device>(int index)> open;
-  int streams = 1;
+  
 };
 
 int run_worker(int argc, char** argv, const DeviceKind& kind);

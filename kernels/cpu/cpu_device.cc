@@ -16,14 +16,33 @@
 namespace fkq::cpu {
 namespace {
 
+class CpuInterval final : public Interval {
+ public:
+  void begin() override { begin_ = std::chrono::steady_clock::now(); }
+  void end() override { end_ = std::chrono::steady_clock::now(); }
+  std::optional<double> microseconds() override {
+    return std::chrono::duration<double, std::micro>(end_ - begin_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point begin_;
+  std::chrono::steady_clock::time_point end_;
+};
+
 class CpuStream final : public Stream {
  public:
-  Buffer allocate(std::int64_t bytes) override {
+  Buffer allocate_memory(std::int64_t bytes) override {
     void* memory = nullptr;
     if (posix_memalign(&memory, kBufferAlignment, std::max<std::int64_t>(bytes, 1)) != 0) {
       fail(Code::out_of_memory, "the host has no room for {} more bytes", bytes);
     }
     return {static_cast<std::byte*>(memory), std::free};
+  }
+
+  std::shared_ptr<void> pin(void* /*start*/, std::int64_t /*bytes*/) override { return nullptr; }
+  void transfer(const Copy& copy) override { std::memcpy(copy.to, copy.from, copy.bytes); }
+  void copy_all(std::span<const Copy> copies) override {
+    for (const Copy& copy : copies) transfer(copy);
   }
 
   void upload(void* to, const void* from, std::int64_t bytes) override { std::memcpy(to, from, bytes); }
@@ -45,10 +64,14 @@ class CpuStream final : public Stream {
   void wait() override {}
 
   double time(const std::function<void()>& enqueue) override {
-    const auto start = std::chrono::steady_clock::now();
+    CpuInterval interval;
+    interval.begin();
     enqueue();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    interval.end();
+    return interval.microseconds().value();
   }
+
+  std::unique_ptr<Interval> make_interval() override { return std::make_unique<CpuInterval>(); }
 
   Recording record(std::function<void()> enqueue) override { return enqueue; }
 
@@ -92,7 +115,7 @@ class CpuDevice final : public Device {
   [[nodiscard]] const Registry& registry() const override { return registry_; }
   [[nodiscard]] std::int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
   [[nodiscard]] Conditions conditions() const override { return {}; }
-  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CpuStream>(); }
 
  private:
   Environment environment_;

@@ -40,7 +40,7 @@ std::string library_versions() {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int index) {
+  CudaDevice(int index, std::unique_ptr<KernelFamily> extra) {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "asking about the device");
     if (properties.major < 8) {
@@ -74,6 +74,7 @@ class CudaDevice final : public Device {
     registry_.add(make_thin());
     registry_.add(make_direct());
     registry_.add(make_map());
+    if (extra) registry_.add(std::move(extra));
   }
 
   [[nodiscard]] const Environment& environment() const override { return environment_; }
@@ -81,7 +82,7 @@ class CudaDevice final : public Device {
   [[nodiscard]] const Registry& registry() const override { return registry_; }
   [[nodiscard]] std::int64_t memory_bytes() const override { return memory_bytes_; }
   [[nodiscard]] Conditions conditions() const override { return read_conditions(bus_id_); }
-  std::unique_ptr<Stream> make_stream() override { return std::make_unique<CudaStream>(hardware_); }
+  std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(hardware_); }
 
   void warm_up() override {
     CudaStream stream(hardware_);
@@ -120,11 +121,25 @@ int device_count() {
   return count;
 }
 
-std::unique_ptr<Device> open_device(int index) {
+std::vector<std::string> device_uuids() {
+  std::vector<std::string> uuids(device_count(), "GPU");
+  for (int index = 0; index < std::ssize(uuids); ++index) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "asking about the device");
+    for (int byte = 0; byte < 16; ++byte) {
+      const bool starts_group = byte == 0 || (byte >= 4 && byte <= 10 && byte % 2 == 0);
+      uuids[index] +=
+          fmt::format("{}{:02x}", starts_group ? "-" : "", static_cast<std::uint8_t>(properties.uuid.bytes[byte]));
+    }
+  }
+  return uuids;
+}
+
+std::unique_ptr<Device> open_device(int index, std::unique_ptr<KernelFamily> extra) {
   if (const int count = device_count(); index >= count) {
     fail(Code::not_found, "there is no cuda:{}: this host shows {} GPU(s)", index, count);
   }
-  return std::make_unique<CudaDevice>(index);
+  return std::make_unique<CudaDevice>(index, std::move(extra));
 }
 
 }  // namespace fkq::cuda

@@ -6,6 +6,34 @@
 #include "kernels/problem/error.h"
 
 namespace fkq::cuda {
+namespace {
+
+class CudaInterval final : public Interval {
+ public:
+  explicit CudaInterval(cudaStream_t stream) : stream_(stream) {
+    check(cudaEventCreate(Receiver(begin_)), "making an event");
+    check(cudaEventCreate(Receiver(end_)), "making an event");
+  }
+
+  void begin() override { check(cudaEventRecord(begin_.get(), stream_), "starting a timer"); }
+  void end() override { check(cudaEventRecord(end_.get(), stream_), "stopping a timer"); }
+
+  std::optional<double> microseconds() override {
+    const cudaError_t status = cudaEventQuery(end_.get());
+    if (status == cudaErrorNotReady) return std::nullopt;
+    check(status, "running a kernel");
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, begin_.get(), end_.get()), "reading a timer");
+    return milliseconds * 1e3;
+  }
+
+ private:
+  cudaStream_t stream_;
+  Handle<cudaEvent_t, cudaEventDestroy> begin_;
+  Handle<cudaEvent_t, cudaEventDestroy> end_;
+};
+
+}  // namespace
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
@@ -37,11 +65,10 @@ cudaDataType cuda_dtype(DType dtype) {
 CudaStream::CudaStream(const Hardware& hardware) : hardware_(hardware) {
   check(cudaSetDevice(hardware.index), "opening the device");
   check(cudaStreamCreateWithFlags(Receiver(stream_), cudaStreamNonBlocking), "making a stream");
-  check(cudaEventCreate(Receiver(start_)), "making an event");
-  check(cudaEventCreate(Receiver(stop_)), "making an event");
+  stopwatch_ = std::make_unique<CudaInterval>(get());
 }
 
-Buffer CudaStream::allocate(std::int64_t bytes) {
+Buffer CudaStream::allocate_memory(std::int64_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMallocAsync(&memory, std::max<std::int64_t>(bytes, 1), get());
   if (status == cudaErrorMemoryAllocation) {
@@ -55,6 +82,19 @@ Buffer CudaStream::allocate(std::int64_t bytes) {
   check(status, "allocating");
   return {static_cast<std::byte*>(memory),
           [stream = get()](std::byte* start) { static_cast<void>(cudaFreeAsync(start, stream)); }};
+}
+
+std::shared_ptr<void> CudaStream::pin(void* start, std::int64_t bytes) {
+  check(cudaSetDevice(hardware_.index), "opening the device");
+  check(cudaHostRegister(start, bytes, cudaHostRegisterDefault), "pinning host memory");
+  return {start, [index = hardware_.index](void* pinned) {
+  if (cudaSetDevice(index) == cudaSuccess) static_cast<void>(cudaHostUnregister(pinned)); }};
+}
+
+void CudaStream::transfer(const Copy& copy) {
+  // A thread that is new to CUDA would otherwise open the first GPU.
+  check(cudaSetDevice(hardware_.index), "opening the device");
+  check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDefault, get()), "copying a tensor");
 }
 
 void CudaStream::upload(void* to, const void* from, std::int64_t bytes) {
@@ -80,14 +120,14 @@ void CudaStream::wait() {
 }
 
 double CudaStream::time(const std::function<void()>& enqueue) {
-  check(cudaEventRecord(start_.get(), get()), "starting a timer");
+  stopwatch_->begin();
   enqueue();
-  check(cudaEventRecord(stop_.get(), get()), "stopping a timer");
+  stopwatch_->end();
   wait();
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "reading a timer");
-  return milliseconds * 1e3;
+  return stopwatch_->microseconds().value();
 }
+
+std::unique_ptr<Interval> CudaStream::make_interval() { return std::make_unique<CudaInterval>(get()); }
 
 Recording CudaStream::record(std::function<void()> enqueue) {
   Handle<cudaGraph_t, cudaGraphDestroy> graph;

@@ -45,7 +45,9 @@ class CudaStream final : public Stream {
   /// Kernels of this device only ever see its streams.
   static CudaStream& from(Stream& stream) { return static_cast<CudaStream&>(stream); }
 
-  Buffer allocate(std::int64_t bytes) override;
+  std::shared_ptr<void> pin(void* start, std::int64_t bytes) override;
+  void transfer(const Copy& copy) override;
+  void copy_all(std::span<const Copy> copies) override;
   void upload(void* to, const void* from, std::int64_t bytes) override;
   void download(void* to, const void* from, std::int64_t bytes) override;
   void set_bytes(void* to, std::uint8_t value, std::int64_t bytes) override;
@@ -55,6 +57,7 @@ class CudaStream final : public Stream {
   double time(const std::function<void()>& enqueue) override;
   Recording record(std::function<void()> enqueue) override;
   void evict_cache() override;
+  std::unique_ptr<Interval> make_interval() override;
 
   [[nodiscard]] cudaStream_t get() const { return stream_.get(); }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
@@ -78,12 +81,12 @@ class CudaStream final : public Stream {
   }
 
  private:
+  Buffer allocate_memory(std::int64_t bytes) override;
   void launch_untyped(const void* kernel, const Grid& grid, const void* parameters);
 
   Hardware hardware_;
   Handle<cudaStream_t, cudaStreamDestroy> stream_;
-  Handle<cudaEvent_t, cudaEventDestroy> start_;
-  Handle<cudaEvent_t, cudaEventDestroy> stop_;
+  std::unique_ptr<Interval> stopwatch_;
   std::shared_ptr<cublasLtContext> cublaslt_;
   std::shared_ptr<cudnnContext> cudnn_;
   Buffer cache_filler_;

@@ -5,10 +5,12 @@
 
 #include <boost/json/parse.hpp>
 
+#include "kernels/problem/fields.h"
+
 namespace fkq {
 namespace {
 
-constexpr std::array<std::string_view, 3> kStates = {"done", "failed", "cancelled"};
+constexpr std::array<std::string_view, 5> kStates = {"done", "failed", "cancelled", "queued", "running"};
 constexpr std::array<std::string_view, 3> kOrigins = {"heuristic", "searched", "stored"};
 
 /// Messages quote paths and cut-off names, which need not be UTF-8. JSON must be.
@@ -53,6 +55,25 @@ json::object to_json(const Result& result) {
   }
   if (result.failure) object["error"] = to_json(*result.failure);
   return object;
+}
+
+Result result_from_json(const json::object& object) {
+  const Fields fields(object);
+  Result result{.id = fields.integer("id", 0, std::numeric_limits<std::int64_t>::max()).value_or(0),
+                .name = fields.text("name").value_or(""),
+                .state = fields.name<State>("state").value_or(State::failed),
+                .device = fields.text("device").value_or(""),
+                .key = fields.text("key").value_or(""),
+                .choice = fields.text("choice").value_or(""),
+                .dtype = fields.name<DType>("dtype").value_or(DType::fp32),
+                .source = fields.name<Origin>("source").value_or(Origin::heuristic),
+                .device_us = fields.number("device_us").value_or(0),
+                .batch_size = static_cast<int>(fields.number("batch_size").value_or(0))};
+  if (const auto* shape = fields.find("shape")) result.shape = to_shape("shape", *shape);
+  if (const auto* error = fields.find("error")) {
+    result.failure = {parse_name<Code>("code", string_at(*error, "code")), string_at(*error, "message")};
+  }
+  return result;
 }
 
 }  // namespace fkq

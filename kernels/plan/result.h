@@ -10,7 +10,7 @@
 
 namespace fkq {
 
-enum class State : std::uint8_t { done, failed, cancelled };
+enum class State : std::uint8_t { done, failed, cancelled, queued, running };
 
 /// Where a job's plan came from: the rule, a search that this job ran, or an earlier search.
 enum class Origin : std::uint8_t { heuristic, searched, stored };
@@ -44,5 +44,6 @@ struct Result {
 
 json::object to_json(const Failure& failure);
 json::object to_json(const Result& result);
+Result result_from_json(const json::object& object);
 
 }  // namespace fkq

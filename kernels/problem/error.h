@@ -23,6 +23,8 @@ enum class Code : std::uint8_t {
   denied,         ///< The user may not do this.
   no_daemon,      ///< Nothing answers on the socket.
   internal,
+  over_limit,  ///< A quota or another stated limit is reached.
+  lost_input,  ///< A resident tensor has no value: its writer failed, or it was lost with a worker.
 };
 
 /// Carries a code and a message that names the values at fault.

@@ -118,7 +118,7 @@ std::vector<std::string_view> job_keys(Op op) {
   return keys;
 }
 
-Job parse_job(const json::value& value) {
+Job parse_job(const json::value& value, const FindResident& find_resident) {
   if (!value.is_object()) refuse("a job must be an object, but this is {}", mention(value));
   const Fields fields(value.get_object());
   const auto op = fields.name<Op>("op");
@@ -129,7 +129,7 @@ Job parse_job(const json::value& value) {
   Problem& problem = job.work.problem;
   problem.op = *op;
   read_epilogue(fields, job.work);
-  GivenTensors tensors = read_tensors(*op, fields);
+  GivenTensors tensors = read_tensors(*op, fields, find_resident);
   (op == Op::gemm ? shape_gemm : shape_conv)(fields, tensors, job);
   require_plain_int32(job.work);
   shape_parts(fields, tensors, job);

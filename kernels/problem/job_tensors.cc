@@ -1,5 +1,6 @@
 #include "kernels/problem/job_tensors.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -8,6 +9,7 @@ namespace {
 
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
 constexpr int kLastDescriptor = 1023;
+constexpr int kLastMemory = std::numeric_limits<int>::max();
 
 /// A tensor whose type may still depend on the rest of the job.
 struct Form {
@@ -16,12 +18,10 @@ struct Form {
   Source source;
   std::optional<DType> dtype;
   Order order = Order::strided;
-  bool constant = false;
-
-  [[nodiscard]] std::optional<DType> file_dtype() const {
-    const auto* passed = std::get_if<Passed>(&source);
-    return passed != nullptr ? std::optional(passed->dtype) : std::nullopt;
-  }
+  std::optional<bool> constant;
+  /// Unless the values are generated or written out.
+  std::optional<DType> file_dtype;
+  bool is_uploaded = false;
 };
 
 void flatten(const std::string& key, const json::value& value, const Dims& shape, std::size_t axis, Literal& literal) {
@@ -45,36 +45,61 @@ void read_values(const json::value& values, Form& form) {
   flatten(form.key, values, form.shape, 0, form.source.emplace<Literal>());
 }
 
-[[noreturn]] void refuse_path(std::string_view key, const json::value& path) {
-  if (path.is_string() && path.get_string().starts_with('@')) {
-    refuse("{} is {}, but this version of fkq keeps no tensors on the device", key, mention(path));
+/// What reaches the daemon as a file's name can only be that of a resident tensor.
+std::string resident_name(std::string_view key, const json::value& path) {
+  if (!path.is_string() || !path.get_string().starts_with('@')) {
+    refuse("{} is {}, but the daemon opens no files: send this job with `fkq submit`", key, mention(path));
   }
-  refuse("{} is {}, but the daemon opens no files: send this job with `fkq submit`", key, mention(path));
+  return tensor_name(path.get_string());
 }
 
-void read_details(const Fields& fields, Form& form) {
-  fields.allow_only(
-      {"shape", "dtype", "seed", "values", "file", "order", "constant", "fd", "offset", "file_dtype", "file_shape"});
-  if (const auto* path = fields.find("file")) refuse_path(form.key, *path);
+void read_resident(const json::value& path, const FindResident& find_resident, Form& form) {
+  std::string name = resident_name(form.key, path);
+  if (!find_resident) refuse("{} is {}, but no resident tensor can be used here", form.key, mention(path));
+  TensorForm found = find_resident(name);
+  form.shape = std::move(found.shape);
+  form.file_dtype = found.dtype;
+  form.is_uploaded = found.is_uploaded;
+  form.source = Resident{std::move(name), found.dtype};
+}
+
+/// Values behind a descriptor, or in shared memory.
+void read_stored(const Fields& fields, Form& form) {
+  const auto descriptor = fields.integer("fd", 0, kLastDescriptor);
+  const auto* file_shape = fields.find("file_shape");
+  form.file_dtype = fields.name<DType>("file_dtype");
+  if (!form.file_dtype || file_shape == nullptr) {
+    refuse("{} has {}, so it needs file_dtype and file_shape", form.key, descriptor ? "fd" : "memory");
+  }
+  form.shape = to_shape(form.key, *file_shape);
+  const std::int64_t offset = fields.integer("offset", 0, kLargest / 2).value_or(0);
+  if (descriptor) {
+    form.source = Passed{static_cast<int>(*descriptor), offset, *form.file_dtype};
+  } else {
+    form.source = Shared{static_cast<int>(*fields.integer("memory", 0, kLastMemory)), offset, *form.file_dtype};
+  }
+}
+
+void read_details(const Fields& fields, const FindResident& find_resident, Form& form) {
+  fields.allow_only({"shape", "dtype", "seed", "values", "file", "order", "constant", "fd", "memory", "offset",
+                     "file_dtype", "file_shape"});
   form.dtype = fields.name<DType>("dtype");
   form.order = fields.name<Order>("order").value_or(Order::strided);
-  form.constant = fields.flag("constant");
+  if (fields.find("constant") != nullptr) form.constant = fields.flag("constant");
 
   const auto* values = fields.find("values");
   const auto* shape = fields.find("shape");
-  const auto descriptor = fields.integer("fd", 0, kLastDescriptor);
   const auto seed = fields.integer("seed", 0, kLargest);
-  if ((values != nullptr && descriptor) || (seed && (values != nullptr || descriptor))) {
+  const auto is_given = [&](const char* key) { return fields.find(key) != nullptr; };
+  if (std::ranges::count_if(std::array{"values", "seed", "file", "fd", "memory"}, is_given) > 1) {
     refuse("{} can have only one of file, values and seed", form.key);
   }
   if (values != nullptr) {
     read_values(*values, form);
-  } else if (descriptor) {
-    const auto dtype = fields.name<DType>("file_dtype");
-    const auto* file_shape = fields.find("file_shape");
-    if (!dtype || file_shape == nullptr) refuse("{} has fd, so it needs file_dtype and file_shape", form.key);
-    form.shape = to_shape(form.key, *file_shape);
-    form.source = Passed{static_cast<int>(*descriptor), fields.integer("offset", 0, kLargest / 2).value_or(0), *dtype};
+  } else if (const auto* path = fields.find("file")) {
+    read_resident(*path, find_resident, form);
+  } else if (is_given("fd") || is_given("memory")) {
+    read_stored(fields, form);
   } else if (shape == nullptr) {
     refuse("{} needs one of shape, file and values", form.key);
   } else if (seed) {
@@ -99,15 +124,15 @@ void read_details(const Fields& fields, Form& form) {
   }
 }
 
-Form read_form(std::string_view key, int role, const json::value& value) {
+Form read_form(std::string_view key, int role, const json::value& value, const FindResident& find_resident) {
   // Seeds differ by role, so that a and b of one shape are not equal.
   Form form{.key = std::string(key), .source = Generated{~static_cast<std::uint64_t>(role)}};
   if (value.is_array()) {
     form.shape = to_shape(key, value);
   } else if (value.is_object()) {
-    read_details(Fields(value.get_object(), key), form);
+    read_details(Fields(value.get_object(), key), find_resident, form);
   } else if (value.is_string()) {
-    refuse_path(key, value);
+    read_resident(value, find_resident, form);
   } else {
     refuse("{} is {}, but must be a tensor: a file, a shape, or an object with values", key, mention(value));
   }
@@ -117,7 +142,7 @@ Form read_form(std::string_view key, int role, const json::value& value) {
 /// Float files are rounded to the job's type, and integer files stay integer.
 void settle_factor_types(Op op, std::optional<DType> job_dtype, Form& a, Form& b) {
   for (Form* form : {&a, &b}) {
-    const auto file_dtype = form->file_dtype();
+    const auto file_dtype = form->file_dtype;
     if (file_dtype == DType::int32) refuse("{} holds int32 values: convert them to int8 or to a float type", form->key);
     if (!form->dtype) form->dtype = file_dtype == DType::int8 || !job_dtype ? file_dtype : job_dtype;
     if (!form->dtype && form->order != Order::strided) form->dtype = DType::int8;
@@ -144,7 +169,7 @@ DType default_out_dtype(DType a, DType b) {
 }
 
 void settle_addend_type(int role, DType out_dtype, Form& form) {
-  if (!form.dtype) form.dtype = form.file_dtype();
+  if (!form.dtype) form.dtype = form.file_dtype;
   if (!form.dtype) {
     const bool follows_out = role < kScaleA && is_half(out_dtype) && std::holds_alternative<Generated>(form.source);
     form.dtype = follows_out || out_dtype == DType::fp64 ? out_dtype : DType::fp32;
@@ -168,31 +193,88 @@ GivenTensor finish(Op op, int role, Form form) {
   }
   Operand operand =
       form.order == Order::strided ? dense(dtype, form.shape) : interleaved(dtype, form.shape, form.order);
-  operand.constant = form.constant;
+  operand.constant = form.constant.value_or(false);
   return {std::move(operand), std::move(form.source)};
 }
 
+/// An uploaded factor is constant if it stands where weights do: as b or w, or as a where that is sparse or b changes.
+void settle_constants(Op op, Sparse sparse, Form& a, Form& b) {
+  if (!b.constant) b.constant = b.is_uploaded;
+  if (!a.constant) a.constant = op == Op::gemm && a.is_uploaded && (sparse == Sparse::a || !*b.constant);
+}
+
+void add_resident_destination(const json::value& path, GivenTensors& tensors) {
+  std::string name = resident_name("out", path);
+  for (const Destination& earlier : tensors.destinations) {
+    const auto* resident = std::get_if<Resident>(&earlier);
+    if (resident != nullptr && resident->name == name) refuse("out names {} twice", mention(path));
+  }
+  tensors.destinations.emplace_back(Resident{std::move(name), tensors.out_dtype});
+}
+
 void read_destination(const json::value& value, GivenTensors& tensors) {
-  if (!value.is_object()) refuse_path("out", value);
+  if (!value.is_object()) {
+    add_resident_destination(value, tensors);
+    return;
+  }
   const Fields fields(value.get_object(), "out");
-  fields.allow_only({"file", "order", "fd"});
-  if (const auto* path = fields.find("file")) refuse_path("out", *path);
+  fields.allow_only({"file", "order", "fd", "memory", "offset"});
   if (const auto order = fields.name<Order>("order"); order && order != Order::strided) tensors.out_order = *order;
-  if (const auto descriptor = fields.integer("fd", 0, kLastDescriptor)) {
-    tensors.destinations.push_back(static_cast<int>(*descriptor));
+  const std::int64_t offset = fields.integer("offset", 0, kLargest / 2).value_or(0);
+  if (const auto* path = fields.find("file")) {
+    add_resident_destination(*path, tensors);
+  } else if (const auto descriptor = fields.integer("fd", 0, kLastDescriptor)) {
+    tensors.destinations.emplace_back(Passed{static_cast<int>(*descriptor), offset, tensors.out_dtype});
+  } else if (const auto memory = fields.integer("memory", 0, kLastMemory)) {
+    tensors.destinations.emplace_back(Shared{static_cast<int>(*memory), offset, tensors.out_dtype});
+  }
+}
+
+void note_resident(const json::value& tensor, std::vector<std::string>& names) {
+  if (const auto* text = tensor.if_string(); text != nullptr && text->starts_with('@') && text->size() > 1) {
+    names.emplace_back(text->subview(1));
+  } else if (const auto* details = tensor.if_object()) {
+    for (const auto& item : *details) {
+      if (fold_spelling(item.key()) == "file") note_resident(item.value(), names);
+    }
+  } else if (const auto* parts = tensor.if_array()) {
+    for (const json::value& part : *parts) note_resident(part, names);
   }
 }
 
 }  // namespace
 
-GivenTensors read_tensors(Op op, const Fields& fields) {
+std::string tensor_name(std::string_view text) {
+  if (text.starts_with('@')) text.remove_prefix(1);
+  if (text.empty() || text.size() > kLongestName) {
+    refuse("a tensor's name has {} bytes, but must have 1 to {}", text.size(), kLongestName);
+  }
+  return std::string(text);
+}
+
+ResidentNames resident_names(const json::value& job) {
+  ResidentNames names;
+  if (!job.is_object()) return names;
+  for (const auto& item : job.get_object()) {
+    const std::string key = fold_spelling(item.key());
+    if (key == "out") note_resident(item.value(), names.outputs);
+    for (int role = 0; role < kRoleCount; ++role) {
+      if (key == role_name(Op::gemm, role) || key == role_name(Op::conv, role)) note_resident(item.value(), names.inputs);
+    }
+  }
+  return names;
+}
+
+GivenTensors read_tensors(Op op, const Fields& fields, const FindResident& find_resident) {
   std::array<std::optional<Form>, kRoleCount> forms;
   for (int role = 0; role < kRoleCount; ++role) {
     const std::string_view key = role_name(op, role);
-    if (const auto* value = fields.find(key)) forms[role] = read_form(key, role, *value);
+    if (const auto* value = fields.find(key)) forms[role] = read_form(key, role, *value, find_resident);
     if (role <= kB && !forms[role]) refuse("a {} needs the key {}", name_of(op), key);
   }
   settle_factor_types(op, fields.name<DType>("dtype"), *forms[kA], *forms[kB]);
+
+  settle_constants(op, fields.name<Sparse>("sparse").value_or(Sparse::none), *forms[kA], *forms[kB]);
 
   GivenTensors tensors;
   tensors.out_dtype = fields.name<DType>("out_dtype").value_or(default_out_dtype(*forms[kA]->dtype, *forms[kB]->dtype));

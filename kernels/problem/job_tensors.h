@@ -16,12 +16,12 @@ struct GivenTensors {
   std::array<std::optional<GivenTensor>, kRoleCount> inputs;
   DType out_dtype = DType::fp32;
   Order out_order = Order::strided;
-  std::vector<int> destinations;
+  std::vector<Destination> destinations;
 
   [[nodiscard]] const Operand* find(int role) const { return inputs[role] ? &inputs[role]->operand : nullptr; }
 };
 
-GivenTensors read_tensors(Op op, const Fields& fields);
+GivenTensors read_tensors(Op op, const Fields& fields, const FindResident& find_resident);
 
 /// Each fills in the problem's operands and geometry, and the job's `shape`.
 void shape_gemm(const Fields& fields, const GivenTensors& tensors, Job& job);

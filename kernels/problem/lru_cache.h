@@ -1,15 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <string>
-#include <string_view>
 #include <unordered_map>
 #include <utility>
 
 namespace fkq {
 
-/// Holds at most `capacity` values, dropping the one unused for longest. Not thread-safe.
-template <class Value>
+/// Holds at most `capacity` values, dropping the one unused for longest. Finding allocates nothing. Not thread-safe.
+template <class Value, class Key = std::string, class Hash = std::hash<Key>>
 class LruCache {
  public:
   explicit LruCache(std::size_t capacity) : capacity_(capacity) {}
@@ -17,16 +17,16 @@ class LruCache {
   LruCache& operator=(const LruCache&) = delete;
 
   /// Null if absent. The pointer lasts until the next `put`.
-  Value* find(std::string_view key) {
+  Value* find(const Key& key) {
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, found->second);
     return &found->second->second;
   }
 
-  Value& put(std::string_view key, Value value) {
+  Value& put(const Key& key, Value value) {
     if (Value* known = find(key)) return *known = std::move(value);
-    entries_.emplace_front(std::string(key), std::move(value));
+    entries_.emplace_front(key, std::move(value));
     index_.emplace(entries_.front().first, entries_.begin());
     if (entries_.size() > capacity_) {
       index_.erase(entries_.back().first);
@@ -35,14 +35,19 @@ class LruCache {
     return entries_.front().second;
   }
 
+  void clear() {
+    index_.clear();
+    entries_.clear();
+  }
+
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
-  using Entries = std::list<std::pair<const std::string, Value>>;
+  using Entries = std::list<std::pair<const Key, Value>>;
 
   std::size_t capacity_;
   Entries entries_;
-  std::unordered_map<std::string_view, typename Entries::iterator> index_;
+  std::unordered_map<std::reference_wrapper<const Key>, typename Entries::iterator, Hash, std::equal_to<Key>> index_;
 };
 
 }  // namespace fkq

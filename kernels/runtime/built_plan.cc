@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/problem/error.h"
-#include "kernels/problem/key.h"
 
 namespace fkq {
 namespace {
@@ -88,17 +87,6 @@ void BuiltPlan::launch(Stream& stream, const Arguments& arguments) const {
   for (const BuiltStep& built : steps_) {
     if (!built.step.prepares) run(built, &Kernel::launch, stream, arguments);
   }
-}
-
-std::pair<std::shared_ptr<const BuiltPlan>, bool> PlanCache::get(Stream& stream, const Problem& problem,
-                                                                 const Plan& plan) {
-  const std::string identity = describe(plan) + '\n' + canonical_bytes(problem);
-  std::unique_lock lock(mutex_);
-  if (const auto* known = plans_.find(identity)) return {*known, false};
-  lock.unlock();
-  auto built = std::make_shared<const BuiltPlan>(device_, stream, problem, plan);
-  lock.lock();
-  return {plans_.put(identity, std::move(built)), true};
 }
 
 }  // namespace fkq

@@ -1,10 +1,7 @@
-// A plan that is ready to run, and the cache of such plans.
+// A plan that is ready to run.
 #pragma once
 
 #include <memory>
-#include <mutex>
-
-#include "kernels/problem/lru_cache.h"
 #include "kernels/runtime/draft.h"
 #include "kernels/runtime/family.h"
 
@@ -44,20 +41,6 @@ class BuiltPlan final : public Kernel {
   Slot core_prepared_;
   std::int64_t workspace_bytes_ = 0;
   std::int64_t prepared_bytes_ = 0;
-};
-
-/// The plans that were used last. Thread-safe; one thread's building holds up no other.
-class PlanCache {
- public:
-  PlanCache(const Device& device, std::size_t capacity) : device_(device), plans_(capacity) {}
-
-  /// Also says whether this call built it.
-  std::pair<std::shared_ptr<const BuiltPlan>, bool> get(Stream& stream, const Problem& problem, const Plan& plan);
-
- private:
-  const Device& device_;
-  std::mutex mutex_;
-  LruCache<std::shared_ptr<const BuiltPlan>> plans_;
 };
 
 }  // namespace fkq

@@ -1,8 +1,12 @@
 // What everything above `kernels/cpu` and `kernels/cuda` knows of a device.
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <limits>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "kernels/element/comparison.h"
 #include "kernels/element/fill.h"
@@ -22,6 +26,30 @@ using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 /// Enqueues again what was recorded, at no launch cost per kernel.
 using Recording = std::function<void()>;
 
+/// Between two places in device memory.
+struct Copy {
+  void* to = nullptr;
+  const void* from = nullptr;
+  std::int64_t bytes = 0;
+};
+
+/// The stretch of a stream's work between two marks, which the host can ask about without waiting.
+class Interval {
+ public:
+  virtual ~Interval() = default;
+
+  virtual void begin() = 0;
+  virtual void end() = 0;
+  /// Nothing until the device has passed the end.
+  virtual std::optional<double> microseconds() = 0;
+};
+
+/// What all the streams of a device may allocate between them.
+struct MemoryBudget {
+  std::atomic<std::int64_t> limit = std::numeric_limits<std::int64_t>::max();
+  std::atomic<std::int64_t> used = 0;
+};
+
 /// An ordered queue of work with library handles of its own. It serves one thread at a time.
 /// After `Code::device_fault` from any call, the process must not use the device again.
 class Stream {
@@ -29,7 +57,13 @@ class Stream {
   virtual ~Stream() = default;
 
   /// Fails with `Code::out_of_memory`.
-  virtual Buffer allocate(std::int64_t bytes) = 0;
+  Buffer allocate(std::int64_t bytes);
+  /// Makes host memory fit for `transfer`, for as long as the result lives.
+  virtual std::shared_ptr<void> pin(void* start, std::int64_t bytes) = 0;
+  /// Enqueues a copy between the device and pinned memory, in either direction.
+  virtual void transfer(const Copy& copy) = 0;
+  /// Enqueues many copies at the cost of one launch. It can be recorded.
+  virtual void copy_all(std::span<const Copy> copies) = 0;
   /// The host memory is free for other use once these return.
   virtual void upload(void* to, const void* from, std::int64_t bytes) = 0;
   virtual void download(void* to, const void* from, std::int64_t bytes) = 0;
@@ -44,6 +78,14 @@ class Stream {
   virtual Recording record(std::function<void()> enqueue) = 0;
   /// Empties the device's cache. It also keeps the device busy while the host enqueues what follows.
   virtual void evict_cache() = 0;
+  virtual std::unique_ptr<Interval> make_interval() = 0;
+
+ private:
+  friend class Device;
+
+  virtual Buffer allocate_memory(std::int64_t bytes) = 0;
+
+  std::shared_ptr<MemoryBudget> budget_ = std::make_shared<MemoryBudget>();
 };
 
 /// What may be disturbing measurements right now.
@@ -65,9 +107,16 @@ class Device {
   [[nodiscard]] virtual const Registry& registry() const = 0;
   [[nodiscard]] virtual std::int64_t memory_bytes() const = 0;
   [[nodiscard]] virtual Conditions conditions() const = 0;
-  virtual std::unique_ptr<Stream> make_stream() = 0;
+  std::unique_ptr<Stream> make_stream();
+  /// Caps what its streams allocate from now on.
+  void limit_memory(std::int64_t bytes) { budget_->limit = bytes; }
   /// Loads the libraries that the first job would otherwise wait for.
   virtual void warm_up() {}
+
+ private:
+  virtual std::unique_ptr<Stream> open_stream() = 0;
+
+  std::shared_ptr<MemoryBudget> budget_ = std::make_shared<MemoryBudget>();
 };
 
 }  // namespace fkq

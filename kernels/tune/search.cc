@@ -47,6 +47,12 @@ struct SeriesSize {
 constexpr SeriesSize kScreening = {.microseconds = 150, .most_launches = 8};
 constexpr SeriesSize kFinal = {.microseconds = 1000, .most_launches = 32};
 
+/// A kernel that has brought a worker down gets no second chance behind other copies.
+bool forbids(const Candidate& ban, const Plan& plan) {
+  if (!ban.rejected.starts_with("banned: ")) return ban.plan == describe(plan);
+  return (" > " + ban.plan + " > ").find(" > " + describe(Plan{.kernel = plan.kernel}) + " > ") != std::string::npos;
+}
+
 struct Entry {
   Plan plan;
   const Route* route = nullptr;
@@ -130,8 +136,9 @@ class Search {
     const std::string name = describe(plan);
     if (std::ranges::count(entries_, name, [](const Entry& entry) { return entry.evidence.plan; }) > 0) return nullptr;
     Entry& entry = entries_.emplace_back(Entry{std::move(plan), route, {.plan = name}});
-    if (const auto ban = std::ranges::find(request_.banned, name, &Candidate::plan); ban != request_.banned.end()) {
-      entry.evidence = *ban;
+    const auto forbids_it = [&](const Candidate& ban) { return forbids(ban, entry.plan); };
+    if (const auto ban = std::ranges::find_if(request_.banned, forbids_it); ban != request_.banned.end()) {
+      entry.evidence.rejected = ban->rejected;
       return nullptr;
     }
     take_turn(name, false);
@@ -161,21 +168,36 @@ class Search {
          first.plan, first.rejected);
   }
 
-  void screen(Entry& entry) {
+  /// Recording a series allocates and takes the host's time, so jobs are held up only once it is ready.
+  Stopwatch::Series ready_series(const Entry& entry, int launches) {
+    take_turn(entry.evidence.plan, false);
+    Stopwatch::Series series = stopwatch_.series(*entry.built, launches);
+    stream_.wait();
     take_turn(entry.evidence.plan);
+    return series;
+  }
+
+  void screen(Entry& entry) {
     guarded(entry, [&] {
       const double best = best_us();
       // A slow check may mean a very slow kernel, which should not hold the device for a whole series.
       if (constexpr double kSlowCheck = 5e-3; entry.check_seconds > kSlowCheck && std::isfinite(best)) {
-        entry.evidence.time_us = stopwatch_.series(*entry.built, 1).sample();
+        entry.evidence.time_us = ready_series(entry, 1).sample();
         if (entry.time_us() > 4 * best + kScreening.microseconds) return;
       }
       const double guess = std::isfinite(best) ? best : floor_us(problem_, device_.rates());
-      const auto series = stopwatch_.series(*entry.built, kScreening.launches(guess));
+      const auto series = ready_series(entry, kScreening.launches(guess));
+      const auto sample_again = [&] {
+        if (*entry.evidence.time_us > kScreening.microseconds) take_turn(entry.evidence.plan);
+        entry.evidence.time_us = std::min(*entry.evidence.time_us, series.sample());
+      };
       // The first replay of a recording also sets it up, so a candidate that is anywhere near gets two more.
-      double time = series.sample();
-      if (time < 2 * best + kScreening.microseconds) time = std::min({time, series.sample(), series.sample()});
-      entry.evidence.time_us = time;
+      entry.evidence.time_us = series.sample();
+      if (entry.time_us() < 2 * best + kScreening.microseconds) {
+        sample_again();
+        sample_again();
+      }
+      give_device_back();
     });
   }
 
@@ -243,10 +265,9 @@ class Search {
     std::vector<std::function<double()>> samplers;
     double round_us = 0;
     for (Entry* entry : shortlist(by_rule)) {
-      take_turn(entry->evidence.plan);
       guarded(*entry, [&] {
         const int launches = kFinal.launches(entry->time_us());
-        const auto series = std::make_shared<Stopwatch::Series>(stopwatch_.series(*entry->built, launches));
+        const auto series = std::make_shared<Stopwatch::Series>(ready_series(*entry, launches));
         series->replay();
         stream_.wait();
         samplers.emplace_back([this, series, entry] { return take_turn(entry->evidence.plan), series->sample(); });
@@ -257,7 +278,9 @@ class Search {
     if (entries.empty()) fail(Code::out_of_memory, "no plan could be timed: {}", by_rule.evidence.rejected);
 
     const int rounds = static_cast<int>(std::clamp<double>(budget_.seconds * 1e6 / round_us, 3, budget_.rounds));
-    const Finals finals = run_finals(samplers, rounds, [&] { return device_.conditions(); }, request_.own_processes);
+    const auto conditions = [&] { return give_device_back(), device_.conditions(); };
+    const Finals finals = run_finals(samplers, rounds, conditions, request_.own_processes);
+    give_device_back();
     std::vector<Finalist> finalists;
     for (Entry* entry : entries) {
       const Finalist& result =

@@ -2,27 +2,22 @@
 """Time fkq beside PyTorch on one GPU, in one run. docs/performance.md gives the method."""
 
 import argparse
-import contextlib
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-HERE = Path(__file__).resolve().parent
+from harness import HERE, Daemon, Json, output_of, say
+
 SUITES = ("awkward", "cnn_nchw", "cnn_nhwc", "deepbench", "transformer")
 LAUNCH_US = 2
 SUSPECT = 0.93
 COMPILE_EVERY = 16
-
-Json = dict[str, Any]
 
 
 @dataclass
@@ -38,51 +33,12 @@ class Case:
         return min(self.us[peer] for peer in peers) / self.us[mode]
 
 
-def say(text: str) -> None:
-    print(f"[{time.strftime('%X')}] {text}", file=sys.stderr, flush=True)
-
-
-def output_of(command: list[str | Path], lines: list[Json] | None = None) -> list[Any]:
-    text = "".join(json.dumps(line) + "\n" for line in lines or [])
-    run = subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=False)
-    if run.returncode != 0:
-        failures = [line for line in run.stdout.splitlines() if '"error"' in line]
-        sys.exit("\n".join([f"{command[0]} exited with status {run.returncode}", *failures]))
-    return [json.loads(line) for line in run.stdout.splitlines()]
-
-
-class Daemon:
-    def __init__(self, programs: Path, state: Path) -> None:
-        self.programs, self.state, self.socket = programs, state, state / "fkqd.sock"
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        command: list[str | Path] = [self.programs / "fkqd", "--devices", "cuda:0", "--socket", self.socket]
-        with (self.state / "fkqd.log").open("a") as log:
-            process = subprocess.Popen([*command, "--state-dir", self.state], stderr=log)
-        try:
-            while not self.socket.exists():
-                if process.poll() is not None:
-                    sys.exit((self.state / "fkqd.log").read_text())
-                time.sleep(0.005)
-            yield
-        finally:
-            process.terminate()
-            process.wait()
-
-    def ask(self, *words: str, lines: list[Json] | None = None) -> list[Json]:
-        return output_of([self.programs / "fkq", "--socket", self.socket, "--json", *words], lines)
-
-    def submit(self, cases: list[Case], tune: str) -> list[Json]:
-        return self.ask("submit", "-", lines=[case.job | {"tune": tune} for case in cases])
-
-
 def choose_plans(daemon: Daemon, cases: list[Case]) -> list[str]:
     with daemon.running():
         for tune in ("off", "now"):
             say(f"fkq: {len(cases)} jobs with tune {tune}")
             started = time.monotonic()
-            results = daemon.submit(cases, tune)
+            results = daemon.submit([case.job for case in cases], tune)
             waited = time.monotonic() - started
             records = {record["key"]: record for record in daemon.ask("tunings", "list") if record["in_use"]}
             for case, result in zip(cases, results, strict=True):
@@ -103,11 +59,11 @@ def restart(daemon: Daemon, cases: list[Case]) -> list[str]:
     lines, started = [], time.monotonic()
     with daemon.running():
         if resnet:
-            daemon.submit(resnet, "now")
+            daemon.submit([case.job for case in resnet], "now")
             lines.append(
                 f"After a restart, {len(resnet)} ResNet-50 jobs took {time.monotonic() - started:.2f} s in all."
             )
-        stored = sum(result["source"] == "stored" for result in daemon.submit(cases, "now"))
+        stored = sum(result["source"] == "stored" for result in daemon.submit([case.job for case in cases], "now"))
         searches = daemon.ask("status")[0]["searches"]
     return [*lines, f"After a restart, {stored} of {len(cases)} jobs said stored, and {searches} searches ran."]
 

@@ -44,6 +44,7 @@ def test_a_job_whose_plan_does_not_fit_runs_on_a_leaner_one_that_is_not_kept(gpu
     }
     usual = gpu.done(job)["choice"]
     assert "unfold" in usual
+    gpu.config.write_text("[workers]\nmemory_wait_seconds = 1")
     gpu.restart()
     with memory_taken_down_to(2560 << 20):
         assert gpu.done(job)["choice"] != usual

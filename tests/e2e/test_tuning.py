@@ -106,14 +106,14 @@ def test_a_store_of_a_newer_format_is_refused_untouched(fresh, store):
     fresh.done(GEMM)
     fresh.stop()
     if store == "tunings":
-        (fresh.state / "tunings/FORMAT").write_text("2\n")
+        (fresh.state / "tunings/FORMAT").write_text("99\n")
     else:
         with contextlib.closing(sqlite3.connect(fresh.state / "history.db")) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 99")
     before = snapshot(fresh.state)
     run = subprocess.run(fresh.command, capture_output=True, text=True, timeout=60)
     assert run.returncode == 1
-    assert "format 2, from a newer fkq" in run.stderr
+    assert "format 99, from a newer fkq" in run.stderr
     assert snapshot(fresh.state) == before
 
 

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/problem/key.h"
+#include "kernels/problem/lru_cache.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/search.h"
 #include "tests/support/jobs.h"
@@ -88,19 +89,16 @@ TEST(KeyProperty, TwoSpellingsOfOneProblemShareAKey) {
 }
 
 TEST(KeyProperty, ProblemsThatDifferShareNeitherKeyNorPlan) {
-  const auto device = cpu::open_device();
-  const auto stream = device->make_stream();
   EXPECT_TRUE(rc::check([&] {
     const Choices choices = any_choices();
     const Problem one = problem_of(spell(choices));
     const Problem other = problem_of(spell(neighbour_of(choices)));
     RC_ASSERT(key_of(one) != key_of(other));
 
-    PlanCache cache(*device, 8);
-    const Plan plan{.kernel = {.family = "direct"}};
-    const auto built = cache.get(*stream, one, plan).first;
-    RC_ASSERT(cache.get(*stream, other, plan).first.get() != built.get());
-    RC_ASSERT(cache.get(*stream, one, plan).first.get() == built.get());
+    LruCache<int, Problem, ProblemHash> plans(8);
+    plans.put(one, 1);
+    RC_ASSERT(plans.find(other) == nullptr);
+    RC_ASSERT(plans.find(problem_of(spell(choices))) != nullptr);
   }));
 }
 

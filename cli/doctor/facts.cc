@@ -1,0 +1,110 @@
+#include "cli/doctor/facts.h"
+
+#include <dlfcn.h>
+#include <grp.h>
+#include <link.h>
+#include <poll.h>
+#include <pwd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <regex>
+
+#include "cli/client/client.h"
+#include "daemon/protocol/device_name.h"
+#include "daemon/protocol/places.h"
+#include "daemon/protocol/process.h"
+#include "daemon/protocol/socket.h"
+#include "daemon/protocol/worker_messages.h"
+
+namespace fkq {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kLongestStartMs = 120'000;
+
+/// Such as 580.65.06.
+std::string driver_version_in(const std::string& text) {
+  std::smatch match;
+  return std::regex_search(text, match, std::regex(R"(\d{3,}(\.\d+)+)")) ? match.str() : "?";
+}
+
+std::string libcuda_version() {
+  void* const library = dlopen("libcuda.so.1", RTLD_LAZY);
+  link_map* map = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
+  return driver_version_in(fs::canonical(map->l_name).filename());
+}
+
+/// Only a worker can tell whether its libraries load, and they may crash it.
+void try_worker(const fs::path& program, GpuFacts& facts) {
+  auto [ours, theirs] = socket_pair();
+  const File log = File::in_memory();
+  const pid_t worker =
+      spawn({program, "check", "0"}, {{STDERR_FILENO, log}, {kWorkerSocket, std::exchange(theirs, {})}});
+  std::string received;
+  Files unwanted;
+  std::optional<Report> report;
+  pollfd state{.fd = ours.get(), .events = POLLIN};
+  while (!report && poll(&state, 1, kLongestStartMs) > 0 && receive_some(ours, received, unwanted))
+    report = take_report(received);
+  int status = 0;
+  kill(worker, SIGKILL);
+  waitpid(worker, &status, 0);
+  if (const Hello* hello = report ? std::get_if<Hello>(&*report) : nullptr) {
+    hello->failure ? facts.worker_failure = hello->failure->message : facts.environment = describe(hello->environment);
+    return;
+  }
+  const std::string said = log.read_at(0, std::min<std::int64_t>(log.size(), 1024));
+  facts.worker_failure = said.empty() ? "the worker " + describe_exit(status) : said.substr(0, said.find('\n'));
+}
+
+void examine_group(SocketFacts& facts) {
+  struct stat status{};
+  if (stat(facts.path.c_str(), &status) != 0) return;
+  const group* const owners = getgrgid(status.st_gid);
+  const passwd* const user = getpwuid(getuid());
+  facts.group = owners != nullptr ? owners->gr_name : std::to_string(status.st_gid);
+  if ((status.st_mode & S_IWGRP) == 0) facts.group.clear();
+  if (owners == nullptr || user == nullptr) return;
+  for (char* const* member = owners->gr_mem; *member != nullptr; ++member) {
+    if (std::string_view(*member) == user->pw_name) facts.joined_since_login = group_member(status.st_gid) == 0;
+  }
+}
+
+}  // namespace
+
+GpuFacts examine_gpu() {
+  GpuFacts facts{.has_card = host_has_nvidia_card(), .library_version = libcuda_version()};
+  if (std::string line; std::getline(std::ifstream("/proc/driver/nvidia/version"), line))
+    facts.module_version = driver_version_in(line.substr(line.find("Module") + 1));
+  if (access("/dev/nvidiactl", R_OK | W_OK) != 0) facts.control_error = errno;
+  const fs::path program = DeviceName{"cuda"}.program();
+  facts.is_built_with_cuda = fs::exists(program);
+  if (facts.is_built_with_cuda) try_worker(program, facts);
+  return facts;
+}
+
+SocketFacts examine_socket(const std::string& given) {
+  SocketFacts facts{.path = chosen_socket(given)};
+  facts.is_private = facts.path.empty();
+  if (facts.is_private) facts.path = private_places().socket;
+  try {
+    auto client = facts.is_private ? Client::connect_if_running({}) : Client::try_socket(facts.path);
+    if (client) {
+      facts.status = client->ask({{"command", "status"}});
+    } else {
+      facts.error = errno;
+      examine_group(facts);
+    }
+  } catch (const Error& error) {
+    facts.refusal = error.what();
+  }
+  return facts;
+}
+
+}  // namespace fkq

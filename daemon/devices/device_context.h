@@ -1,0 +1,30 @@
+// What the parts that serve one device have in common.
+#pragma once
+
+#include <algorithm>
+
+#include "daemon/devices/choice_book.h"
+#include "daemon/io/event_loop.h"
+#include "daemon/scheduling/config.h"
+#include "daemon/scheduling/job_queue.h"
+
+namespace fkq {
+
+struct DeviceContext {
+  EventLoop& loop;
+  /// A reload changes it in place.
+  const Config& config;
+  DeviceName name;
+  std::string label;
+  /// Null until the first worker has answered. Like devices share one.
+  ChoiceBook* book = nullptr;
+  std::int64_t memory_bytes = 0;
+  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  FairShares shares;
+
+  [[nodiscard]] std::int64_t capacity() const { return std::min(memory_bytes, config.memory_limit.value_or(memory_bytes)); }
+  /// What resident tensors leave.
+  [[nodiscard]] std::int64_t free_bytes() const { return capacity() - ledger->bytes; }
+};
+
+}  // namespace fkq

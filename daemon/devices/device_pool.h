@@ -1,0 +1,43 @@
+// Finding the host's devices, and placing jobs on them.
+#pragma once
+
+#include <list>
+
+#include "daemon/devices/device_service.h"
+
+namespace fkq {
+
+class DevicePool {
+ public:
+  /// With no `names`: every GPU, or the CPU where there is none. `on_ready` is called once all have answered. If one
+  /// cannot be used, the event loop ends with an `Error`: a GPU host never falls back to its CPU.
+  DevicePool(EventLoop& loop, const Config& config, TuningStore& store, const std::vector<DeviceName>& names,
+             Callback on_ready);
+
+  /// Among those that `wanted` covers and that take jobs: the one that holds most of `inputs`, or else the least
+  /// loaded.
+  DeviceService& place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs = {});
+  /// Fails if there is none.
+  std::vector<DeviceService*> covered_by(const DeviceName& wanted);
+  /// Why a GPU that is present is not in use. Empty if there is none such.
+  [[nodiscard]] const std::string& warning() const { return warning_; }
+  [[nodiscard]] std::list<DeviceService>& devices() { return devices_; }
+
+ private:
+  void add(const DeviceName& name);
+  void use_cpu(const std::string& reason);
+  void on_hello(DeviceService& device, const Hello& hello);
+
+  EventLoop& loop_;
+  const Config& config_;
+  TuningStore& store_;
+  Callback on_ready_;
+  /// The first GPU has yet to say whether there is one, and how many more.
+  bool is_discovering_;
+  std::list<ChoiceBook> books_;
+  std::list<DeviceService> devices_;
+  Timer fallback_;
+  std::string warning_;
+};
+
+}  // namespace fkq

@@ -1,0 +1,232 @@
+#include "daemon/devices/flights.h"
+
+#include <cmath>
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/devices/batch_writer.h"
+#include "kernels/plan/floor.h"
+
+namespace fkq {
+namespace {
+
+using Kind = Ticket::Kind;
+
+/// A fault makes a job that ran alone the culprit if it is the second. A kill says far less.
+constexpr int kFaultSuspicion = 4;
+constexpr int kKillSuspicion = 1;
+constexpr int kGuilty = 2 * kFaultSuspicion;
+
+/// The values that the ticket puts on the device.
+std::span<const ValuePtr> written_by(const Ticket& ticket) {
+  return ticket.kind == Kind::upload ? std::span(ticket.inputs).first(1)
+                                     : std::span(ticket.outputs.data(), ticket.outputs.size());
+}
+
+}  // namespace
+
+Flights::Flights(DeviceContext& device, ServingWorker& worker, Merger& merger, Events events)
+    : device_(device), worker_(worker), merger_(merger), events_(std::move(events)), deadline_timer_(device.loop) {}
+
+void Flights::count(const Flight& flight, const Demand& demand, bool is_first, int sign) {
+  load_.tickets += sign;
+  load_.bytes += sign * demand.bytes;
+  if (demand.is_heavy()) {
+    load_.heavy_jobs += sign;
+    load_.heavy_us += sign * demand.microseconds;
+  }
+  if (flight.is_express || !is_first) return;
+  load_.lanes += sign;
+  load_.lanes_by_user[demand.uid] += sign;
+}
+
+void Flights::board(Flight& flight, const TicketPtr& ticket, const Demand& demand) {
+  count(flight, demand, flight.tickets.empty(), 1);
+  if (flight.is_express && !demand.is_heavy() && !std::exchange(flight.has_light_jobs, true))
+    ++load_.light_express_batches;
+  flight.tickets.push_back(ticket);
+  flight.demands.push_back(demand);
+  flight.microseconds += demand.microseconds;
+  device_.shares.charge(ticket->uid, demand.microseconds);
+  ticket->is_running = true;
+  ticket->merged = nullptr;
+  ticket->depth = 0;
+  for (const ValuePtr& value : ticket->inputs) {
+    if (value && value->express_batch == flight.id) ticket->depth = std::max(ticket->depth, value->depth + 1);
+  }
+  for (const ValuePtr& value : written_by(*ticket)) {
+    if (!value) continue;
+    value->copies.add(device_.ledger, value->bytes);
+    if (!flight.is_express) continue;
+    value->express_batch = flight.id;
+    value->depth = ticket->depth;
+    if (!value->waiters.empty()) value->wake_waiters();
+  }
+}
+
+void Flights::introduce(Program& program) {
+  if (program.definitions.has(*device_.ledger)) return;
+  program.definitions.add(device_.ledger);
+  worker_.post(Define{program.definitions.id(), program.problem, program.choice->plan});
+}
+
+void Flights::introduce_regions(const Ticket& ticket) {
+  for (const RegionPtr& region : ticket.recipe->regions) {
+    if (region->mappings.has(*device_.ledger)) continue;
+    region->mappings.add(device_.ledger);
+    worker_.post(Share{region->mappings.id()}, {region->file});
+  }
+}
+
+void Flights::send_transfer(const Flight& flight) {
+  const Ticket& ticket = *flight.tickets.front();
+  const Value& value = *ticket.inputs[0];
+  worker_.post(Transfer{flight.id, value.copies.id(), value.bytes, ticket.kind == Kind::upload}, ticket.files);
+}
+
+void Flights::send_batch(Flight& flight) {
+  BatchWriter writer;
+  writer.batch.id = flight.id;
+  if (flight.is_express) writer.batch.way = Batch::Way::express;
+  if (flight.tickets.front()->kind == Kind::rehearsal) writer.batch.way = Batch::Way::rehearsal;
+  for (const TicketPtr& ticket : flight.tickets) introduce_regions(*ticket);
+  for (const Group& group : group_jobs(flight.tickets)) {
+    std::span<Ticket* const> jobs = group.jobs;
+    while (const Merger::Variant* variant = jobs.size() > 1 ? merger_.find(group, jobs) : nullptr) {
+      const auto merged = jobs.first(std::min<std::size_t>(jobs.size(), variant->count));
+      writer.add(group, merged, *variant->program);
+      flight.parts.push_back(
+          {variant->recipe, variant->program, {merged.begin(), merged.end()}, variant->microseconds});
+      jobs = jobs.subspan(merged.size());
+    }
+    for (Ticket* job : jobs) {
+      introduce(*job->program);
+      writer.add(*job);
+      flight.parts.push_back({job->recipe, job->program, {job}, job->program->estimate_us});
+    }
+  }
+  worker_.post(std::move(writer.batch), std::move(writer.files));
+}
+
+void Flights::send(Flight flight) {
+  const Ticket& first = *flight.tickets.front();
+  first.recipe ? send_batch(flight) : send_transfer(flight);
+  // Only a batch of one can be long.
+  flight.deadline = Clock::now() + device_.config.hang_limit;
+  if (flight.tickets.size() == 1 && !flight.is_express) {
+    flight.deadline += time_allowed(device_.name, first.recipe ? flops(first.recipe->problem()) : 0,
+                                    first.recipe ? first.recipe->total_bytes : first.inputs[0]->bytes);
+  }
+  // It may have to wait behind a long one.
+  if (!flights_.empty()) flight.deadline = std::max(flight.deadline, flights_.back().deadline);
+  flights_.push_back(std::move(flight));
+  if (!deadline_timer_.is_set()) watch_deadlines();
+}
+
+void Flights::watch_deadlines() {
+  deadline_timer_.set(std::chrono::milliseconds(500), [this] {
+    if (flights_.empty()) return;
+    if (Clock::now() < flights_.front().deadline) {
+      watch_deadlines();
+    } else {
+      worker_.kill("the worker overran its deadline");
+    }
+  });
+}
+
+void Flights::land(const Flight& flight) {
+  for (const Demand& demand : flight.demands) count(flight, demand, &demand == flight.demands.data(), -1);
+  if (flight.has_light_jobs) --load_.light_express_batches;
+  for (const TicketPtr& ticket : flight.tickets) {
+    ticket->is_running = false;
+    for (const ValuePtr& value : ticket->outputs) {
+      if (value) value->express_batch = 0;
+    }
+  }
+}
+
+/// An express batch is timed as a whole, and its launches share that time as their estimates do.
+void Flights::share_out_time(const Flight& flight, const Ran& ran) {
+  double estimated = 0;
+  for (const Flight::Part& part : flight.parts) estimated += part.estimate_us;
+  for (const Flight::Part& part : flight.parts) {
+    double microseconds = ran.device_us.at(flight.is_express ? 0 : &part - flight.parts.data());
+    if (flight.is_express && estimated > 0) microseconds *= part.estimate_us / estimated;
+    if (part.jobs.front()->kind == Kind::rehearsal) microseconds = std::ranges::min(ran.device_us);
+    Program& program = *part.program;
+    program.definitions.settle(*device_.ledger);
+    if (part.jobs.size() == 1 && (!flight.is_express || flight.parts.size() == 1)) {
+      program.estimate_us =
+          std::exchange(program.is_measured, true) ? std::min(program.estimate_us, microseconds) : microseconds;
+    }
+    const double each = microseconds / static_cast<double>(part.jobs.size());
+    for (Ticket* job : part.jobs) {
+      job->device_us = std::max(std::round(100 * each), 1.0) / 100;
+      job->program->cost_us = std::min(each, job->program->estimate_us);
+      if (part.jobs.size() > 1) job->merged = part.program;
+    }
+    ++counts_.launches;
+    if (part.jobs.size() > 1) counts_.merged_jobs += std::ssize(part.jobs);
+    events_.on_launched(part, microseconds);
+  }
+}
+
+void Flights::succeed(const Flight& flight, const Ran& ran) {
+  const Ledger& ledger = *device_.ledger;
+  counts_.replays += ran.was_replayed ? 1 : 0;
+  share_out_time(flight, ran);
+  auto demand = flight.demands.begin();
+  for (const TicketPtr& ticket : flight.tickets) {
+    for (const ValuePtr& value : written_by(*ticket)) {
+      if (value) value->copies.settle(ledger);
+    }
+    if (ticket->recipe) {
+      for (const RegionPtr& region : ticket->recipe->regions) region->mappings.settle(ledger);
+      device_.shares.correct(ticket->uid, ticket->program->cost_us - demand->microseconds);
+    }
+    ++demand;
+    ticket->finish(State::done);
+  }
+}
+
+void Flights::on_ran(const Ran& ran) {
+  const auto found = std::ranges::find(flights_, ran.id, &Flight::id);
+  if (found == flights_.end()) return;
+  const Flight flight = std::move(*found);
+  flights_.erase(found);
+  land(flight);
+  if (!ran.failure) {
+    succeed(flight, ran);
+    return;
+  }
+  for (const TicketPtr& ticket : flight.tickets) {
+    for (const ValuePtr& value : written_by(*ticket)) {
+      if (value) value->copies.drop(*device_.ledger);
+    }
+    if (!flight.is_express && flight.tickets.size() == 1) {
+      events_.on_failed(ticket, ran);
+    } else {
+      ticket->runs_apart = true;
+      ticket->device->wake(ticket);
+    }
+  }
+}
+
+void Flights::on_lost(const Loss& loss) {
+  const Failure failure{Code::device_fault, fmt::format("{}: {}", device_.label, loss.reason)};
+  spdlog::error("{}; {} job(s) were running", failure.message, load_.tickets);
+  for (const Flight& flight : std::exchange(flights_, {})) {
+    land(flight);
+    for (const TicketPtr& ticket : flight.tickets) {
+      ticket->suspicion += loss.was_killed ? kKillSuspicion : kFaultSuspicion;
+      ticket->runs_apart = true;
+      if (std::exchange(ticket->runs_alone, true) && ticket->suspicion >= kGuilty) {
+        ticket->finish(State::failed, failure);
+      } else {
+        ticket->device->wake(ticket);
+      }
+    }
+  }
+}
+
+}  // namespace fkq

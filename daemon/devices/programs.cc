@@ -1,0 +1,44 @@
+#include "daemon/devices/programs.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::size_t kKeptPrograms = 2048;
+
+ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice>& choice, const ChoiceBook& book) {
+  constexpr double kUsualShareOfFloor = 3;
+  auto program = std::make_shared<Program>();
+  program->problem = recipe.problem();
+  program->choice = choice;
+  program->text = describe(choice->plan);
+  program->estimate_us = program->cost_us = choice->searched() ? choice->time_us : kUsualShareOfFloor * choice->floor_us;
+  program->book = &book;
+  return program;
+}
+
+}  // namespace
+
+Programs::Programs(DeviceContext& device) : device_(device), cache_(kKeptPrograms) {}
+
+ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
+  ChoiceBook& book = *device_.book;
+  const ProgramPtr* known = cache_.find(recipe.problem());
+  ProgramPtr program = known != nullptr && (*known)->book == &book ? *known : nullptr;
+  if (!program || program->revision != book.revision()) {
+    const auto choice = book.find(recipe.bytes);
+    if (!choice) return nullptr;
+    if (!program || (program->choice != choice && program->text != describe(choice->plan))) {
+      program = cache_.put(recipe.problem(), make_program(recipe, choice, book));
+    }
+    program->choice = choice;
+    program->revision = book.revision();
+  }
+  return program->choice->effort >= effort ? program : nullptr;
+}
+
+ProgramPtr Programs::adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice) {
+  ProgramPtr usual = find(recipe, Tune::off);
+  return usual && usual->choice == choice ? usual : make_program(recipe, choice, *device_.book);
+}
+
+}  // namespace fkq

@@ -1,0 +1,25 @@
+// From a problem to the plan that a device's worker has built for it.
+#pragma once
+
+#include "daemon/devices/device_context.h"
+
+namespace fkq {
+
+using ProgramCache = LruCache<ProgramPtr, Problem, ProblemHash>;
+
+/// The worker keeps a built plan for as long as its program lives: here, or with a ticket.
+class Programs {
+ public:
+  explicit Programs(DeviceContext& device);
+
+  /// Null unless the book has a choice that took at least `effort`. It allocates nothing for a known problem.
+  ProgramPtr find(const Recipe& recipe, Tune effort);
+  /// For a choice that the tuner has just made. One that is not the book's serves only the caller.
+  ProgramPtr adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice);
+
+ private:
+  DeviceContext& device_;
+  ProgramCache cache_;
+};
+
+}  // namespace fkq

@@ -1,0 +1,267 @@
+#include "daemon/devices/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <spdlog/spdlog.h>
+
+#include "kernels/plan/floor.h"
+#include "kernels/problem/key.h"
+
+namespace fkq {
+namespace {
+
+/// The worker stays this long after its last task, since starting one takes a second.
+constexpr std::chrono::seconds kLinger{20};
+constexpr int kMostLosses = 24;
+constexpr int kMostBlamelessLosses = 2;
+/// Picks by rule count as equally urgent up to this much work, and then by factors of 16.
+constexpr double kQuickWork = 1e8;
+/// The serving worker and the searching one.
+constexpr int kOwnProcesses = 2;
+
+int urgency_of(const SearchRequest& request) {
+  if (request.effort == Tune::automatic) return 0;
+  if (request.effort == Tune::exhaustive) return 1;
+  if (request.effort == Tune::now) return 2;
+  const double work = flops(request.problem) + 100 * static_cast<double>(request.problem.bytes());
+  return 100 - std::ilogb(std::max(work / kQuickWork, 1.0)) / 4;
+}
+
+}  // namespace
+
+bool Tuner::Task::is_abandoned() const {
+  return !waiters.empty() && std::ranges::all_of(waiters, &Ticket::is_finished);
+}
+
+Tuner::Tuner(DeviceContext& device, Events events)
+    : device_(device), events_(std::move(events)), linger_(device.loop) {}
+
+void Tuner::request(const TicketPtr& ticket, Tune effort) {
+  ticket->awaits_plan = true;
+  for (Tasks* tasks : {&active_, &pending_}) {
+    for (Task& task : *tasks) {
+      if (task.request.effort != effort || task.bytes != ticket->recipe->bytes || task.is_private ||
+          ticket->needs_lean_plan)
+        continue;
+      task.waiters.push_back(ticket);
+      return;
+    }
+  }
+  const Problem& problem = ticket->recipe->problem();
+  Task task{{.problem = problem, .effort = effort, .own_processes = kOwnProcesses},
+            ticket->recipe->bytes,
+            ticket->recipe->job.line,
+            {ticket}};
+  task.urgency = urgency_of(task.request);
+  task.is_private = task.runs_alone = ticket->needs_lean_plan;
+  if (const auto twin = device_.book->find(canonical_bytes(plain_twin(problem)), Tune::now);
+      twin && effort == Tune::off) {
+    task.request.hint = twin->plan;
+  }
+  pending_.push_back(std::move(task));
+}
+
+void Tuner::request_idle(const Problem& problem, const std::string& line) {
+  pending_.push_back({{.problem = problem, .effort = Tune::automatic, .own_processes = kOwnProcesses},
+                      canonical_bytes(problem),
+                      line});
+}
+
+Tuner::Tasks::const_iterator Tuner::most_urgent() const {
+  const auto standing = [&](const Task& task) {
+    return task.waiters.empty() ? 0 : device_.shares.standing(task.waiters.front()->uid);
+  };
+  const auto task = std::ranges::max_element(pending_, [&](const Task& one, const Task& other) {
+    if (one.urgency != other.urgency || one.waiters.empty()) return one.urgency < other.urgency;
+    return one.waiters.front()->uid != other.waiters.front()->uid && standing(one) > standing(other);
+  });
+  return task != pending_.end() && (active_.empty() || task->urgency > active_.back().urgency) ? task : pending_.end();
+}
+
+bool Tuner::holds_device() const {
+  if (active_.empty()) return false;
+  const Task& task = active_.back();
+  return task.runs_alone || (task.trying.is_timed && !task.awaits_turn);
+}
+
+std::optional<std::uint32_t> Tuner::claimant() const {
+  if (!active_.empty() && !active_.back().awaits_turn) return std::nullopt;
+  const auto next = most_urgent();
+  const Task* task = next != pending_.end() ? &*next : (active_.empty() ? nullptr : &active_.back());
+  if (task == nullptr || task->waiters.empty() || !(task->runs_alone || task->trying.is_timed)) return std::nullopt;
+  return task->waiters.front()->uid;
+}
+
+/// Another task may have made the choice meanwhile, or the clients may have left.
+bool Tuner::settle_without_worker(Task& task) {
+  const bool is_idle = task.request.effort == Tune::automatic;
+  if (const auto choice = device_.book->find(task.bytes, is_idle ? Tune::now : task.request.effort);
+      choice && !task.is_private) {
+    hand_over(task, choice, false);
+    return true;
+  }
+  return task.is_abandoned();
+}
+
+void Tuner::advance(const Traffic& traffic) {
+  if (!active_.empty() && !active_.back().awaits_turn) return;
+  for (auto next = most_urgent(); next != pending_.end(); next = most_urgent()) {
+    Task& task = *pending_.erase(next, next);
+    if (settle_without_worker(task)) {
+      pending_.erase(next);
+      continue;
+    }
+    if ((task.waiters.empty() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
+    for (Candidate& ban : device_.book->bans(task.bytes)) task.request.banned.push_back(std::move(ban));
+    start(next);
+    return;
+  }
+  if (active_.empty()) {
+    if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { stop_worker(); });
+    return;
+  }
+  Task& task = active_.back();
+  if ((task.waiters.empty() && traffic.is_recent) || (task.trying.is_timed && traffic.is_running)) return;
+  task.awaits_turn = false;
+  instruct(Turn{});
+}
+
+void Tuner::instruct(const Instruction& instruction) {
+  const Problem& problem = active_.back().request.problem;
+  worker_->send(instruction);
+  worker_->set_deadline(device_.config.hang_limit + time_allowed(device_.name, flops(problem), problem.bytes()));
+  turn_began_ = Clock::now();
+}
+
+/// A turn that is not timed mostly takes the host's time, and shares the device.
+void Tuner::charge_for_turn(const Task& task) {
+  constexpr double kMostUntimedUs = 500;
+  const double spent = std::chrono::duration<double, std::micro>(Clock::now() - turn_began_).count();
+  if (task.waiters.empty()) return;
+  device_.shares.charge(task.waiters.front()->uid, task.trying.is_timed ? spent : std::min(spent, kMostUntimedUs));
+}
+
+void Tuner::start(Tasks::const_iterator task) {
+  linger_.cancel();
+  if (task->runs_alone && !active_.empty()) stop_worker();
+  active_.splice(active_.end(), pending_, task);
+  try {
+    if (!worker_) {
+      refusal_.clear();
+      worker_ =
+          std::make_unique<WorkerProcess>(device_.loop, device_.name, "search",
+                                          WorkerProcess::Events{[this](Report report) { on_report(std::move(report)); },
+                                                                [this](const Loss& loss) { on_lost(loss); }});
+    }
+    worker_->post(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});
+    instruct(task->request);
+  } catch (const Error& error) {
+    on_lost({error.what()});
+  }
+}
+
+void Tuner::drop_abandoned() {
+  if (std::ranges::any_of(active_, &Task::is_abandoned)) stop_worker();
+  pending_.remove_if([](const Task& task) { return task.is_abandoned(); });
+}
+
+void Tuner::stop_worker() {
+  worker_.reset();
+  linger_.cancel();
+  for (Task& task : active_) {
+    task.trying = {};
+    task.awaits_turn = false;
+  }
+  pending_.splice(pending_.begin(), active_);
+}
+
+void Tuner::on_report(Report report) {
+  if (const auto* hello = std::get_if<Hello>(&report)) {
+    if (hello->failure) {
+      refusal_ = hello->failure->message;
+    } else if (hello->environment != device_.book->environment()) {
+      refusal_ = fmt::format("the libraries have changed to {} under a running worker: drain and resume the device",
+                             hello->environment.libraries);
+      worker_->set_deadline({});
+    }
+    return;
+  }
+  if (active_.empty() || !refusal_.empty()) return;
+  worker_->clear_deadline();
+  charge_for_turn(active_.back());
+  if (auto* trying = std::get_if<Trying>(&report)) {
+    active_.back().trying = std::move(*trying);
+    active_.back().awaits_turn = true;
+  } else if (const auto* searched = std::get_if<Searched>(&report)) {
+    on_searched(*searched);
+  }
+  events_.on_change();
+}
+
+void Tuner::on_searched(const Searched& searched) {
+  Task task = std::move(active_.back());
+  active_.pop_back();
+  if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) {
+    const Choice& choice = tuning->choice;
+    if (choice.searched()) {
+      ++searches_;
+      spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes),
+                   describe(task.request.problem), choice.time_us, describe(choice.plan));
+    }
+    const bool is_kept = !task.is_private && !tuning->is_makeshift;
+    hand_over(
+        task,
+        is_kept ? device_.book->put(task.request.problem, task.line, *tuning) : std::make_shared<const Choice>(choice),
+        true);
+    return;
+  }
+  const auto& failure = std::get<Failure>(searched.outcome);
+  if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true)) {
+    task.trying = {};
+    pending_.push_front(std::move(task));
+  } else {
+    give_up(task, failure);
+  }
+}
+
+void Tuner::on_lost(const Loss& loss) {
+  const std::string cause = refusal_.empty() ? loss.reason : refusal_;
+  spdlog::error("{}: the searching worker is lost: {}", device_.label, cause);
+  if (!active_.empty()) {
+    Task& task = active_.back();
+    // A kill may be an accident, such as the host's running out of memory, so it counts only when it recurs.
+    const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
+    if (!suspect.empty() && (!loss.was_killed || std::ranges::count(task.suspects, suspect) > 1)) {
+      device_.book->ban(task.bytes,
+                        task.request.banned.emplace_back(Candidate{.plan = suspect, .rejected = "banned: " + cause}));
+    }
+    task.suspects.push_back(suspect);
+    const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
+    if (task.suspects.size() > kMostLosses || is_hopeless) {
+      give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, cause)});
+      active_.pop_back();
+    }
+  }
+  stop_worker();
+  events_.on_change();
+}
+
+void Tuner::hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const {
+  for (const TicketPtr& ticket : task.waiters) {
+    ticket->awaits_plan = false;
+    if (ticket->is_finished) continue;
+    if (std::exchange(is_fresh, false) && task.request.effort != Tune::off) ticket->source = Origin::searched;
+    events_.on_chosen(ticket, choice);
+  }
+}
+
+void Tuner::give_up(const Task& task, const Failure& failure) const {
+  if (task.waiters.empty()) spdlog::warn("the search for {} failed: {}", key_of(task.bytes), failure.message);
+  for (const TicketPtr& ticket : task.waiters) {
+    ticket->awaits_plan = false;
+    events_.on_failed(ticket, failure);
+  }
+}
+
+}  // namespace fkq

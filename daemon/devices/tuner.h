@@ -1,0 +1,98 @@
+// One device's checks and searches, and the disposable worker that runs them.
+#pragma once
+
+#include <list>
+
+#include "daemon/devices/device_context.h"
+
+#include "daemon/devices/worker_process.h"
+
+namespace fkq {
+
+/// Picks by rule go first, the smaller problem before one far larger; then searches that a job waits for; then idle
+/// searches. A more urgent task runs between two launches of a less urgent one. Among equals, the user with the lowest
+/// standing goes first. A candidate that kills or hangs the worker is banned, and its task starts again without it.
+class Tuner {
+ public:
+  struct Events {
+    std::function<void(const TicketPtr&, const std::shared_ptr<const Choice>&)> on_chosen;
+    std::function<void(const TicketPtr&, const Failure&)> on_failed;
+    /// Called last, after anything that may allow more to happen.
+    Callback on_change;
+  };
+
+  /// What the serving worker is doing.
+  struct Traffic {
+    bool is_running = false;
+    /// Jobs have been at work lately, so an idle search gives way.
+    bool is_recent = false;
+  };
+
+  Tuner(DeviceContext& device, Events events);
+
+  /// `effort` is `off`, `now` or `exhaustive`.
+  void request(const TicketPtr& ticket, Tune effort);
+  void request_idle(const Problem& problem, const std::string& line);
+  /// Starts a task or grants a turn, if it can.
+  void advance(const Traffic& traffic);
+  /// Ends the work for jobs that were cancelled.
+  void drop_abandoned();
+  /// For when no job waits: ends the worker and forgets the idle searches.
+  void drop_all() { stop_worker(), pending_.clear(); }
+  /// Frees all that the worker holds on the device. Its tasks start again at the next `advance`.
+  void stop_worker();
+
+  /// Whether a job dispatched now would disturb a measurement.
+  [[nodiscard]] bool holds_device() const;
+  /// The user whose job waits for a search that wants the device next.
+  [[nodiscard]] std::optional<std::uint32_t> claimant() const;
+  [[nodiscard]] std::size_t tasks() const { return pending_.size() + active_.size(); }
+  [[nodiscard]] std::int64_t searches() const { return searches_; }
+  [[nodiscard]] pid_t worker_pid() const { return worker_ ? worker_->pid() : 0; }
+
+ private:
+  struct Task {
+    SearchRequest request;
+    std::string bytes;
+    std::string line;
+    std::vector<TicketPtr> waiters;
+    int urgency = 0;
+    /// The candidate that it last named.
+    Trying trying;
+    bool awaits_turn = false;
+    /// It ran out of memory in company, so it runs once more with the device to itself.
+    bool runs_alone = false;
+    /// Its result is for its waiter alone.
+    bool is_private = false;
+    /// The candidate that was running each time that the worker was lost. Empty if none was.
+    std::vector<std::string> suspects;
+
+    
+    [[nodiscard]] bool is_abandoned() const;
+  };
+  using Tasks = std::list<Task>;
+
+  [[nodiscard]] Tasks::const_iterator most_urgent() const;
+  bool settle_without_worker(Task& task);
+  void instruct(const Instruction& instruction);
+  void charge_for_turn(const Task& task);
+  void start(Tasks::const_iterator task);
+  void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
+  void give_up(const Task& task, const Failure& failure) const;
+  void on_report(Report report);
+  void on_searched(const Searched& searched);
+  void on_lost(const Loss& loss);
+
+  DeviceContext& device_;
+  Events events_;
+  Tasks pending_;
+  /// Innermost last.
+  Tasks active_;
+  std::unique_ptr<WorkerProcess> worker_;
+  std::string refusal_;
+  Timer linger_;
+  Clock::time_point turn_began_;
+  std::int64_t searches_ = 0;
+};
+
+}  // namespace fkq

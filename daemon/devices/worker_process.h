@@ -1,0 +1,63 @@
+// One running worker, as the daemon sees it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "daemon/io/link.h"
+#include "daemon/protocol/device_name.h"
+#include "daemon/protocol/worker_messages.h"
+
+namespace fkq {
+
+/// Why a worker is gone.
+struct Loss {
+  std::string reason;
+  /// Another program killed it, so what it was running may be blameless.
+  bool was_killed = false;
+};
+
+/// Destroying it kills the worker.
+class WorkerProcess {
+ public:
+  struct Events {
+    /// Every report but `Broken`. It must not destroy the process.
+    std::function<void(Report)> on_report;
+    /// The worker is gone, with the reason. Nothing follows; it may destroy the process.
+    std::function<void(const Loss&)> on_lost;
+  };
+
+  /// `role` is "serve" or "search". Instructions may be sent at once: the worker reads them when it is ready.
+  WorkerProcess(EventLoop& loop, const DeviceName& device, const char* role, Events events);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  ~WorkerProcess();
+
+  /// An instruction without descriptors leaves with the next `flush`.
+  void post(const Instruction& instruction, Files files = {});
+  void flush();
+  void send(const Instruction& instruction) { post(instruction), flush(); }
+  /// Kills the worker, and reports it as lost.
+  void lose(const std::string& reason);
+  /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`.
+  void set_deadline(std::chrono::seconds limit);
+  void clear_deadline() { deadline_.cancel(); }
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
+ private:
+  void read_reports();
+  int reap();
+
+  Events events_;
+  pid_t pid_ = 0;
+  std::optional<Link> link_;
+  std::string posted_;
+  Timer deadline_;
+};
+
+/// How long a worker may take over a problem's work, beyond the configuration's `hang_limit`, before it counts as hung.
+/// Generous: it allows for `direct`, and for reading tensors from a slow disk.
+std::chrono::seconds time_allowed(const DeviceName& device, double flops, std::int64_t bytes);
+
+}  // namespace fkq

@@ -1,0 +1,108 @@
+#include "daemon/io/event_loop.h"
+
+#include <csignal>
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "daemon/protocol/socket.h"
+
+namespace fkq {
+
+namespace asio = boost::asio;
+using Status = boost::system::error_code;
+
+struct EventLoop::Parts {
+  asio::io_context context{1};
+  asio::signal_set signals{context, SIGTERM, SIGINT, SIGHUP};
+};
+
+EventLoop::EventLoop() : parts_(std::make_unique<Parts>()) {}
+EventLoop::~EventLoop() = default;
+
+void EventLoop::run() {
+  asio::io_context& context = parts_->context;
+  const std::function<bool()> ran_one = [&] { return context.poll_one() > 0 || context.stopped(); };
+  while (!context.stopped()) {
+    if (!spin_until(ran_one)) context.run_one();
+  }
+}
+
+void EventLoop::stop() { parts_->context.stop(); }
+
+void EventLoop::on_signal(const std::function<void(int)>& callback) {
+  parts_->signals.async_wait([this, callback](const Status& status, int signal) {
+    if (status) return;
+    on_signal(callback);
+    callback(signal);
+  });
+}
+
+void EventLoop::post(Callback callback) { asio::post(parts_->context, std::move(callback)); }
+
+struct Timer::Parts {
+  asio::io_context& context;
+  asio::steady_timer timer;
+  Callback callback;
+  /// Asio may already have queued a wait that has since been replaced.
+  std::uint64_t generation = 0;
+};
+
+Timer::Timer(EventLoop& loop) : parts_(std::make_shared<Parts>(Parts{loop.parts_->context, asio::steady_timer(loop.parts_->context)})) {}
+Timer::~Timer() = default;
+
+void Timer::set(Clock::duration delay, Callback callback) {
+  parts_->callback = std::move(callback);
+  const auto fire = [weak = std::weak_ptr(parts_), generation = ++parts_->generation] {
+    const auto parts = weak.lock();
+    if (parts && parts->generation == generation) std::exchange(parts->callback, {})();
+  };
+  if (delay <= Clock::duration::zero()) {
+    asio::post(parts_->context, fire);
+    return;
+  }
+  parts_->timer.expires_after(delay);
+  parts_->timer.async_wait([fire](const Status& /*status*/) { fire(); });
+}
+
+void Timer::cancel() {
+  ++parts_->generation;
+  parts_->callback = {};
+  parts_->timer.cancel();
+}
+
+bool Timer::is_set() const { return static_cast<bool>(parts_->callback); }
+
+struct Watch::Parts : std::enable_shared_from_this<Parts> {
+  Parts(asio::io_context& context, File watched) : file(std::move(watched)), descriptor(context, file.get()) {}
+  ~Parts() { descriptor.release(); }
+
+  void wait(asio::posix::descriptor_base::wait_type type, Callback callback) {
+    descriptor.async_wait(type, [weak = weak_from_this(), callback = std::move(callback)](const Status& /*status*/) {
+      if (!weak.expired()) callback();
+    });
+  }
+
+  File file;
+  asio::posix::stream_descriptor descriptor;
+};
+
+Watch::Watch(EventLoop& loop, const File& file) : parts_(std::make_shared<Parts>(loop.parts_->context, file)) {}
+Watch::~Watch() = default;
+
+void Watch::when_readable(Callback callback) {
+  parts_->wait(asio::posix::descriptor_base::wait_read, std::move(callback));
+}
+void Watch::when_writable(Callback callback) {
+  parts_->wait(asio::posix::descriptor_base::wait_write, std::move(callback));
+}
+
+void Watch::when_hung_up(Callback callback) {
+  parts_->wait(asio::posix::descriptor_base::wait_error, std::move(callback));
+}
+
+}  // namespace fkq

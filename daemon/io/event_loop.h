@@ -1,0 +1,71 @@
+// The daemon's one thread of control. Everything in `daemon/` but chores runs on it, so nothing there needs a lock.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "store/file/file.h"
+
+namespace fkq {
+
+using Callback = std::function<void()>;
+using Clock = std::chrono::steady_clock;
+
+class EventLoop {
+ public:
+  EventLoop();
+  ~EventLoop();
+
+  /// Until `stop`. After an event it spins for a moment, and then sleeps.
+  void run();
+  void stop();
+  /// Calls back on SIGTERM, SIGINT and SIGHUP.
+  void on_signal(const std::function<void(int)>& callback);
+  /// For any thread: has the loop's thread call back.
+  void post(Callback callback);
+
+ private:
+  friend class Timer;
+  friend class Watch;
+  struct Parts;
+
+  std::unique_ptr<Parts> parts_;
+};
+
+/// Calls back once, unless it is set again, cancelled or destroyed first.
+class Timer {
+ public:
+  explicit Timer(EventLoop& loop);
+  ~Timer();
+
+  /// With no delay, the call comes after the events that are already waiting.
+  void set(Clock::duration delay, Callback callback);
+  void cancel();
+  [[nodiscard]] bool is_set() const;
+
+ private:
+  struct Parts;
+
+  std::shared_ptr<Parts> parts_;
+};
+
+/// Calls back once when a descriptor is ready, unless it is destroyed first. Asio cannot pass descriptors, so it only
+/// waits, and the caller does the reading and writing.
+class Watch {
+ public:
+  Watch(EventLoop& loop, const File& file);
+  ~Watch();
+
+  void when_readable(Callback callback);
+  void when_writable(Callback callback);
+  /// The peer has closed both directions.
+  void when_hung_up(Callback callback);
+
+ private:
+  struct Parts;
+
+  std::shared_ptr<Parts> parts_;
+};
+
+}  // namespace fkq

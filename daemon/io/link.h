@@ -1,0 +1,49 @@
+// A socket to a client or a worker, on which the daemon never blocks.
+#pragma once
+
+#include <deque>
+
+#include "daemon/io/event_loop.h"
+
+namespace fkq {
+
+class Link {
+ public:
+  /// `on_progress` is called after bytes arrived or left, or the peer went. It may destroy the link.
+  Link(EventLoop& loop, File socket, Callback on_progress);
+
+  /// Asks for one more read. Not asking is what slows a peer down.
+  void want_input();
+  void send(std::string bytes, Files with = {});
+
+  /// What has arrived; the owner takes from these.
+  std::string received;
+  Files files;
+
+  /// The peer has no more to send. It may still be reading.
+  [[nodiscard]] bool input_ended() const { return input_ended_; }
+  /// The peer neither sends nor reads any more.
+  [[nodiscard]] bool is_gone() const { return is_gone_; }
+  [[nodiscard]] std::size_t unsent_bytes() const { return unsent_bytes_; }
+  [[nodiscard]] std::size_t unsent_pieces() const { return unsent_.size(); }
+
+ private:
+  struct Piece {
+    std::string bytes;
+    Files files;
+    std::size_t sent = 0;
+  };
+
+  void flush();
+
+  File socket_;
+  Watch watch_;
+  Callback on_progress_;
+  std::deque<Piece> unsent_;
+  std::size_t unsent_bytes_ = 0;
+  bool is_reading_ = false;
+  bool input_ended_ = false;
+  bool is_gone_ = false;
+};
+
+}  // namespace fkq

@@ -1,0 +1,31 @@
+// A resident value's copy in the host's memory, from which any worker can be given it.
+#pragma once
+
+#include <optional>
+
+#include "daemon/scheduling/quota.h"
+#include "store/file/file.h"
+
+namespace fkq {
+
+/// A large one is a sealed memfd. A small one is plain bytes, since a user may have more tensors than the daemon has
+/// descriptors.
+class Backing {
+ public:
+  static bool takes_descriptor(std::int64_t bytes) { return bytes > (1 << 20); }
+
+  Backing() = default;
+  /// `sealed` cannot change any more.
+  explicit Backing(const File& sealed, Claim descriptor = {});
+
+  explicit operator bool() const { return file_ || bytes_; }
+  /// Sealed.
+  [[nodiscard]] File file() const;
+
+ private:
+  File file_;
+  Claim descriptor_;
+  std::optional<std::string> bytes_;
+};
+
+}  // namespace fkq

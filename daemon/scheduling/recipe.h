@@ -1,0 +1,75 @@
+// A job that has been parsed and tied to its user's tensors, ready to be submitted any number of times.
+#pragma once
+
+#include "daemon/protocol/device_name.h"
+#include "daemon/scheduling/tensors.h"
+
+namespace fkq {
+
+/// A piece of memory that a client has shared.
+struct Region {
+  File file;
+  std::int64_t bytes = 0;
+  Leases mappings;
+  std::array<Claim, 2> claims;
+  bool is_withdrawn = false;
+};
+
+using RegionPtr = std::shared_ptr<Region>;
+
+struct Recipe {
+  struct Input {
+    /// Complete but for the id of a value, a literal or a descriptor.
+    Place place;
+    NamePtr name;
+    /// What the name held when the job was parsed.
+    FormPtr form;
+  };
+  struct Output {
+    Place place;
+    FormPtr form;
+    mutable NamePtr name;
+  };
+  /// What the numbers and names in a job stand for.
+  struct Scope {
+    std::function<NamePtr(const std::string&)> find_name;
+    std::function<RegionPtr(int)> find_region;
+  };
+
+  /// Refuses what `parse_job` does, and shared tensors that leave their memory or overlap the output.
+  Recipe(const json::value& value, const Scope& scope);
+
+  /// False once a tensor that it reads has another shape or type, or is gone, so that it must be parsed again.
+  [[nodiscard]] bool is_current() const;
+  [[nodiscard]] const Problem& problem() const { return job.work.problem; }
+
+  Job job;
+  /// The problem's canonical bytes.
+  std::string bytes;
+  std::string key;
+  std::optional<DeviceName> device;
+  std::array<Input, kRoleCount> inputs;
+  /// One for each part, even if the result is dropped.
+  std::vector<Output> outputs;
+  std::vector<RegionPtr> regions;
+  std::int64_t total_bytes = 0;
+  /// The device memory that a run needs beside its resident inputs.
+  std::int64_t fresh_bytes = 0;
+  /// A run needs nothing of the host but launches and small copies.
+  bool suits_express = true;
+
+ private:
+  void tie_input(int role, const Scope& scope);
+  void tie_output(const Operand& part, const Scope& scope);
+  Place in_shared_memory(std::string_view key_name, const Shared& shared, std::int64_t elements, const Scope& scope);
+  void refuse_overlaps() const;
+};
+
+using RecipePtr = std::shared_ptr<const Recipe>;
+
+/// The value that a job would read under `name`. Fails with `Code::lost_input` if that is spoilt or lost.
+const ValuePtr& readable_value(const Name& name);
+/// Fails likewise.
+void require_sound(const Value& value, std::string_view name);
+
+}  // namespace fkq

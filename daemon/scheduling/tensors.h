@@ -1,0 +1,88 @@
+// Resident tensors. A name stands for a series of values, and no value ever changes: a job takes the values that its
+// names have when it arrives, and gives its outputs' names new ones. So jobs take effect in the order of their arrival
+// however they run, and one that runs again after a fault has no second effect.
+#pragma once
+
+#include "daemon/scheduling/backing.h"
+#include "daemon/scheduling/ledger.h"
+#include "daemon/scheduling/quota.h"
+
+namespace fkq {
+
+struct Ticket;
+struct Name;
+using TicketPtr = std::shared_ptr<Ticket>;
+using FormPtr = std::shared_ptr<const TensorForm>;
+
+struct Value : std::enable_shared_from_this<Value> {
+  enum class Stage : std::uint8_t { pending, ready, spoilt };
+
+  FormPtr form;
+  std::int64_t bytes = 0;
+  Stage stage = Stage::pending;
+  /// If spoilt: why, as it follows the name in a message.
+  std::string flaw;
+  std::weak_ptr<Name> name;
+  /// Where its writer runs.
+  Scheduler* home = nullptr;
+  Leases copies;
+  /// An upload always has one.
+  Backing backing;
+  bool is_moving = false;
+  /// The express batch that is writing it, and how long a chain of jobs leads to it within that batch.
+  Id express_batch = 0;
+  int depth = 0;
+  std::vector<TicketPtr> waiters;
+
+  [[nodiscard]] bool is_lost() const { return stage == Stage::ready && !backing && copies.devices().empty(); }
+  /// Each wakes the waiters.
+  void make_ready();
+  void spoil(std::string why);
+  void wake_waiters();
+};
+
+using ValuePtr = std::shared_ptr<Value>;
+
+struct Name {
+  std::string text;
+  std::uint32_t uid = 0;
+  Quota* quota = nullptr;
+  Claim bytes;
+  /// Null once the name is removed.
+  ValuePtr latest;
+  /// The last value that came about. It outlives a writer that fails.
+  ValuePtr good;
+
+  [[nodiscard]] std::int64_t held_bytes() const;
+  void recharge() { bytes = quota->charge(uid, held_bytes()); }
+};
+
+using NamePtr = std::shared_ptr<Name>;
+
+/// Each user has names of their own.
+class Tensors {
+ public:
+  struct Limits {
+    std::int64_t bytes = 0;
+    std::int64_t count = 0;
+  };
+  using Names = std::map<std::string, NamePtr>;
+
+  /// Fails with `Code::not_found`.
+  NamePtr find(std::uint32_t uid, const std::string& text);
+  /// Gives the name a pending value. `name` remembers it for the next call. Fails with `Code::over_limit`.
+  ValuePtr write(std::uint32_t uid, const std::string& text, NamePtr& name, const FormPtr& form, const Limits& limits);
+  /// For a writer that was refused: its readers must not take the value before it for its result.
+  void spoil(std::uint32_t uid, const std::string& text, const std::string& why, const Limits& limits);
+  void remove(std::uint32_t uid, const std::string& text);
+
+  [[nodiscard]] const std::map<std::uint32_t, Names>& by_user() const { return users_; }
+  const Names& names_of(std::uint32_t uid) { return users_[uid]; }
+  std::int64_t bytes_of(std::uint32_t uid) { return quota_.used(uid); }
+
+ private:
+  Quota quota_{"bytes of resident tensors", "quotas.resident_bytes"};
+  std::map<std::uint32_t, Names> users_;
+};
+
+}  // namespace fkq

@@ -1,0 +1,36 @@
+// The lines that are no jobs. docs/socket.md describes them.
+#pragma once
+
+#include "daemon/service/service.h"
+
+namespace fkq {
+
+/// A command sends one reply, now or later, or else fails.
+struct Call {
+  Service& service;
+  Request& request;
+  const Fields& fields;
+
+  [[nodiscard]] Host& host() const { return service.host; }
+  [[nodiscard]] std::uint32_t uid() const { return request.session.peer.uid; }
+  [[nodiscard]] bool is_admin() const { return request.session.peer.is_admin(host().config.admin_group); }
+  /// Fails with `Code::denied`. `action` completes "may".
+  void require_admin(std::string_view action) const;
+  /// These refuse a command that lacks the key.
+  [[nodiscard]] const json::value& value(std::string_view key) const;
+  [[nodiscard]] std::string text(std::string_view key) const { return static_cast<void>(value(key)), *fields.text(key); }
+  [[nodiscard]] std::int64_t number(std::string_view key) const;
+  void reply(const json::object& answer) const { request.reply.send(answer); }
+};
+
+struct Command {
+  std::string_view name;
+  std::vector<std::string_view> keys;
+  void (*run)(const Call&);
+};
+
+std::vector<Command> daemon_commands();
+std::vector<Command> job_commands();
+std::vector<Command> tensor_commands();
+
+}  // namespace fkq

@@ -1,0 +1,150 @@
+#include "daemon/service/connection.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "daemon/protocol/socket.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::size_t kMostOpenRequests = 4096;
+constexpr std::size_t kMostHeldFiles = 512;
+constexpr std::size_t kMostHeldBytes = std::size_t{32} << 20;
+constexpr std::size_t kMostUnsentBytes = std::size_t{1} << 20;
+constexpr std::size_t kMostUnsentPieces = 64;
+/// A line costs far more than a record, and other clients wait meanwhile.
+constexpr int kMostLinesAtATime = 64;
+
+}  // namespace
+
+std::int64_t microseconds_since_1970() {
+  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+void Reply::send(const json::object& answer, File with) const {
+  const auto connection = connection_.lock();
+  if (!connection) return;
+  Connection::Slot& slot = connection->fill_slot(number_);
+  slot.line = to_text(answer) + '\n';
+  slot.file = std::move(with);
+  connection->held_bytes_ += slot.bytes = slot.line.size();
+  connection->held_files_ += slot.files = slot.file ? 1 : 0;
+}
+
+void Reply::send(const ResultRecord& record) const {
+  if (const auto connection = connection_.lock()) connection->fill_slot(number_).record = record;
+}
+
+void Reply::fail(const Failure& failure) const { send({{"state", name_of(State::failed)}, {"error", to_json(failure)}}); }
+
+Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events)
+    : events_(std::move(events)), session_{std::move(peer), std::move(claim)}, link_(loop, socket, [this] { advance(); }), resume_(loop), congestion_(loop) {
+  link_.want_input();
+}
+
+bool Connection::has_room() const {
+  return slots_.size() < kMostOpenRequests && held_files_ < kMostHeldFiles && held_bytes_ < kMostHeldBytes &&
+         link_.unsent_bytes() < kMostUnsentBytes && link_.unsent_pieces() < kMostUnsentPieces;
+}
+
+void Connection::send_replies() {
+  std::string ready;
+  for (; !slots_.empty() && (slots_.front().record || !slots_.front().line.empty()); slots_.pop_front(), ++first_slot_) {
+    Slot& slot = slots_.front();
+    held_files_ -= slot.files;
+    held_bytes_ -= slot.bytes;
+    if (slot.file) {
+      if (!ready.empty()) link_.send(std::exchange(ready, {}));
+      link_.send(std::move(slot.line), {slot.file});
+    } else {
+      ready += slot.record ? std::string_view(reinterpret_cast<const char*>(&*slot.record), sizeof(ResultRecord)) : slot.line;
+    }
+  }
+  if (!ready.empty()) link_.send(std::move(ready));
+}
+
+void Connection::advance() {
+  const auto keep_alive = shared_from_this();
+  send_replies();
+  if (link_.is_gone() || (link_.input_ended() && link_.received.empty() && is_settled())) {
+    events_.on_closed(this);
+    return;
+  }
+  if (events_.is_congested()) {
+    if (!congestion_.is_set()) congestion_.set(std::chrono::milliseconds(5), [this] { advance(); });
+    return;
+  }
+  const std::int64_t now = microseconds_since_1970();
+  int lines = 0;
+  while (has_room() && (take_record(now) || (take_line(now) && ++lines < kMostLinesAtATime))) {
+  }
+  const bool has_taken = taken_ > 0;
+  link_.received.erase(0, std::exchange(taken_, 0));
+  if (lines == kMostLinesAtATime || (has_taken && link_.input_ended())) {
+    if (!resume_.is_set()) resume_.set({}, [this] { advance(); });
+  } else if (has_room()) {
+    link_.want_input();
+  }
+}
+
+bool Connection::take_record(std::int64_t now) {
+  const std::string_view input = std::string_view(link_.received).substr(taken_);
+  if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark) return false;
+  JobRecord record;
+  input.copy(reinterpret_cast<char*>(&record), sizeof record);
+  taken_ += sizeof record;
+  scanned_ = 0;
+  if (input.size() == sizeof record) link_.files.clear();
+  Request request{session_, open_slot(0, 0), now, record.prepared};
+  events_.on_request(request);
+  return true;
+}
+
+bool Connection::take_line(std::int64_t now) {
+  const std::string_view input = std::string_view(link_.received).substr(taken_);
+  const bool is_half_a_record = session_.last_prepared != 0 && !is_skipping_line_ && input.starts_with(kRecordMark);
+  std::size_t end = is_half_a_record ? std::string::npos : input.find('\n', scanned_);
+  if (end == std::string::npos && link_.input_ended() && !input.empty()) end = input.size();
+  // Descriptors belong to the line that holds the last byte read.
+  if (end == std::string::npos || end + 1 >= input.size()) {
+    std::ranges::move(std::exchange(link_.files, {}), std::back_inserter(line_files_));
+    line_files_.resize(std::min(line_files_.size(), kMostFilesPerMessage));
+  }
+  if (end == std::string::npos) {
+    if (input.size() > kLongestLine && !std::exchange(is_skipping_line_, true)) {
+      Request request{session_, open_slot(0, 0), now, {}, {}, lines_ + 1, true};
+      events_.on_request(request);
+    }
+    if (is_skipping_line_) taken_ += input.size();
+    scanned_ = is_skipping_line_ ? 0 : input.size();
+    return false;
+  }
+  const std::string_view line = input.substr(0, end);
+  taken_ += std::min(end + 1, input.size());
+  scanned_ = 0;
+  ++lines_;
+  Files files = std::exchange(line_files_, {});
+  if (!std::exchange(is_skipping_line_, false) && line.find_first_not_of(" \t\r") != std::string::npos) {
+    Request request{session_, open_slot(files.size(), line.size()), now, {}, std::string(line), lines_, line.size() > kLongestLine, std::move(files)};
+    events_.on_request(request);
+  }
+  return true;
+}
+
+Reply Connection::open_slot(std::size_t files, std::size_t bytes) {
+  slots_.push_back({files, bytes});
+  held_files_ += files;
+  held_bytes_ += bytes;
+  return {weak_from_this(), first_slot_ + slots_.size() - 1};
+}
+
+Connection::Slot& Connection::fill_slot(std::uint64_t number) {
+  Slot& slot = slots_[number - first_slot_];
+  held_files_ -= std::exchange(slot.files, 0);
+  held_bytes_ -= std::exchange(slot.bytes, 0);
+  if (!resume_.is_set()) resume_.set({}, [this] { advance(); });
+  return slot;
+}
+
+}  // namespace fkq

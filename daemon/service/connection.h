@@ -1,0 +1,107 @@
+// One client: lines and records in, and one answer out for each, in the same order.
+#pragma once
+
+#include <optional>
+
+#include "daemon/io/link.h"
+#include "daemon/protocol/records.h"
+#include "daemon/service/session.h"
+
+namespace fkq {
+
+class Connection;
+
+/// The way back for one request. Use it once, at any time: it outlives the connection harmlessly.
+class Reply {
+ public:
+  Reply() = default;
+  Reply(std::weak_ptr<Connection> connection, std::uint64_t number) : connection_(std::move(connection)), number_(number) {}
+
+  void send(const json::object& answer, File with = {}) const;
+  void send(const ResultRecord& record) const;
+  void fail(const Failure& failure) const;
+  [[nodiscard]] bool is_to(const Connection* connection) const { return connection_.lock().get() == connection; }
+  [[nodiscard]] bool is_unwanted() const { return connection_.expired(); }
+
+ private:
+  std::weak_ptr<Connection> connection_;
+  std::uint64_t number_ = 0;
+};
+
+struct Request {
+  Session& session;
+  Reply reply;
+  /// Microseconds since 1970.
+  std::int64_t arrived_at = 0;
+  /// For a record, in place of all that follows.
+  std::optional<std::uint32_t> prepared;
+  std::string line;
+  /// Counted from 1, for messages.
+  int line_number = 0;
+  /// The line was longer than the limit, and is left out.
+  bool is_too_long = false;
+  Files files;
+};
+
+inline constexpr std::size_t kLongestLine = std::size_t{16} << 20;
+
+std::int64_t microseconds_since_1970();
+
+/// A client that sends faster than it is served, or does not read its results, is no longer read from. So it holds
+/// a bounded amount of memory and descriptors, and holds up nobody else.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  struct Events {
+    std::function<void(Request&)> on_request;
+    /// Whether the daemon is behind, so that clients should wait a moment.
+    std::function<bool()> is_congested;
+    /// There is nothing more to do here. The owner should drop the connection.
+    std::function<void(const Connection*)> on_closed;
+  };
+
+  /// Must be owned by a `shared_ptr`.
+  Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events);
+
+  /// Whether every request so far has had its reply sent.
+  [[nodiscard]] bool is_settled() const { return slots_.empty() && link_.unsent_bytes() == 0; }
+
+ private:
+  friend Reply;
+
+  struct Slot {
+    /// Of the request.
+    std::size_t files = 0;
+    std::size_t bytes = 0;
+    std::optional<ResultRecord> record;
+    std::string line;
+    File file;
+  };
+
+  void advance();
+  void send_replies();
+  [[nodiscard]] bool has_room() const;
+  bool take_record(std::int64_t now);
+  bool take_line(std::int64_t now);
+  Reply open_slot(std::size_t files, std::size_t bytes);
+  Slot& fill_slot(std::uint64_t number);
+
+  Events events_;
+  Session session_;
+  Link link_;
+  Timer resume_;
+  Timer congestion_;
+  std::deque<Slot> slots_;
+  /// The number of the first of `slots_`.
+  std::uint64_t first_slot_ = 0;
+  std::size_t held_files_ = 0;
+  std::size_t held_bytes_ = 0;
+  int lines_ = 0;
+  /// How much of the input has been taken, and how much more of it holds no line end.
+  std::size_t taken_ = 0;
+  std::size_t scanned_ = 0;
+  /// Those that came with earlier pieces of the line that is arriving.
+  Files line_files_;
+  bool is_skipping_line_ = false;
+};
+
+}  // namespace fkq

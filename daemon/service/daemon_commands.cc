@@ -1,0 +1,128 @@
+// The commands about the daemon itself, its devices and its choices.
+#include <unistd.h>
+
+#include "daemon/service/commands.h"
+
+namespace fkq {
+namespace {
+
+void hello(const Call& call) {
+  json::object answer = {{"version", FKQ_VERSION}};
+  if (!call.host().pool.warning().empty()) answer["warning"] = call.host().pool.warning();
+  call.reply(answer);
+}
+
+void status(const Call& call) {
+  const Service& service = call.service;
+  Host& host = call.host();
+  json::array devices;
+  std::int64_t searches = 0;
+  for (const DeviceService& device : host.pool.devices())
+    searches += number_at<std::int64_t>(devices.emplace_back(device.status()), "searches");
+  json::array troubles;
+  for (const std::string& trouble : {host.state.history().trouble(), host.state.tunings().records().trouble()}) {
+    if (!trouble.empty()) troubles.emplace_back(trouble);
+  }
+  json::object answer = {
+      {"version", FKQ_VERSION},
+      {"pid", getpid()},
+      {"socket", service.socket.string()},
+      {"state_dir", host.state.path().string()},
+      {"uptime_s", std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - service.started).count()},
+      {"searches", searches},
+      {"detached", service.detached.unfinished()},
+      {"history_backlog", host.state.history().backlog()},
+      {"troubles", troubles},
+      {"devices", devices}};
+  host.journal.report(answer);
+  if (!host.pool.warning().empty()) answer["warning"] = host.pool.warning();
+  call.reply(answer);
+}
+
+void kernels(const Call& call) {
+  json::array families;
+  for (const DeviceService& device : call.host().pool.devices()) {
+    for (const auto& [name, version, summary] : device.context().book->families()) {
+      families.emplace_back(json::object{{"device", device.label()},
+                                         {"family", name},
+                                         {"version", version},
+                                         {"origin", "built-in"},
+                                         {"summary", summary}});
+    }
+  }
+  call.reply({{"families", families}});
+}
+
+void tunings(const Call& call) {
+  const Fields& fields = call.fields;
+  auto page = call.host().state.tunings().list(
+      fold_spelling(fields.text("key").value_or("")), fields.text("start").value_or(""),
+      fields.integer("limit", 1, 1000).value_or(1000), fields.flag("evidence"));
+  for (json::value& record : page.records) {
+    const Choice choice = choice_from_json(record);
+    record.get_object()["in_use"] = std::ranges::any_of(call.host().pool.devices(), [&](const DeviceService& device) {
+      const ChoiceBook& book = *device.context().book;
+      return record.at("environment") == to_json(book.environment()) && choice.is_current(book.families());
+    });
+  }
+  call.reply({{"tunings", std::move(page.records)}, {"next", page.next}});
+}
+
+void stop(const Call& call) {
+  if (!call.request.session.peer.is_owner()) fail(Code::denied, "only the daemon's own user can stop it");
+  call.service.on_stop();
+  call.reply({{"pid", getpid()}});
+}
+
+/// Those that a name or a waiting job may still need.
+std::vector<ValuePtr> values_in_use(Service& service) {
+  std::vector<ValuePtr> values;
+  for (const auto& [uid, names] : service.host.tensors.by_user()) {
+    for (const auto& [text, name] : names) values.insert(values.end(), {name->latest, name->good});
+  }
+  for (const Ticket& ticket : service.jobs.under_way()) std::ranges::copy(ticket.inputs, std::back_inserter(values));
+  std::erase(values, nullptr);
+  return values;
+}
+
+std::pair<std::vector<DeviceService*>, json::object> named_devices(const Call& call) {
+  const auto devices = call.host().pool.covered_by(DeviceName::parse(call.text("device")));
+  json::array labels;
+  for (const DeviceService* device : devices) labels.emplace_back(device->label());
+  return {devices, {{"devices", labels}}};
+}
+
+void drain(const Call& call) {
+  call.require_admin("drain a device");
+  const auto [devices, answer] = named_devices(call);
+  const auto left = std::make_shared<std::size_t>(devices.size());
+  for (DeviceService* device : devices) {
+    device->drain([&service = call.service] { return values_in_use(service); },
+                  [left, answer = answer, reply = call.request.reply](const std::optional<Failure>& failure) {
+                    if (*left == 0) return;
+                    *left = failure ? 0 : *left - 1;
+                    if (*left == 0) failure ? reply.fail(*failure) : reply.send(answer);
+                  });
+  }
+}
+
+void resume(const Call& call) {
+  call.require_admin("resume a device");
+  const auto [devices, answer] = named_devices(call);
+  for (DeviceService* device : devices) device->resume();
+  call.reply(answer);
+}
+
+}  // namespace
+
+std::vector<Command> daemon_commands() {
+  return {{"hello", {}, hello},
+          {"status", {}, status},
+          {"kernels", {}, kernels},
+          {"tunings", {"key", "start", "limit", "evidence"}, tunings},
+          {"stop", {}, stop},
+          {"drain", {"device"}, drain},
+          {"resume", {"device"}, resume}};
+}
+
+}  // namespace fkq

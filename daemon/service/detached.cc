@@ -1,0 +1,276 @@
+#include "daemon/service/detached.h"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/protocol/tensor_source.h"
+#include "daemon/service/spooling.h"
+#include "kernels/problem/fields.h"
+
+namespace fkq {
+namespace {
+
+using Kind = Spool::Kind;
+
+/// For each user. A job holds descriptors only while it has a ticket.
+constexpr int kMostActive = 32;
+/// What a file takes beside its bytes.
+constexpr std::int64_t kFileBytes = 8192;
+constexpr std::chrono::seconds kRetryAfter{1};
+
+struct DetachedTicket final : ListedTicket {
+  std::function<void(const DetachedTicket&)> on_finished;
+
+ private:
+  void conclude() override {
+    unlink();
+    std::exchange(on_finished, {})(*this);
+  }
+};
+
+void describe_row(const HistoryRow& row, json::object& description) {
+  description["result"] = to_json(row.result);
+  description["problem"] = row.problem;
+  description["submitted_us"] = row.submitted_at;
+}
+
+HistoryRow row_in(const json::value& description, std::uint32_t uid) {
+  return {result_from_json(description.at("result").as_object()), string_at(description, "problem"), uid,
+          number_at<std::int64_t>(description, "submitted_us")};
+}
+
+}  // namespace
+
+Detached::Detached(Host& host, Jobs& jobs) : host_(host), jobs_(jobs), spool_(host.state.path() / "spool") {
+  std::vector<Spool::Found> files = spool_.list();
+  // Results go first, so that a job's file knows whether it has one.
+  std::ranges::sort(files, std::greater(), &Spool::Found::kind);
+  for (const Spool::Found& found : files) take_up(found, entries_.contains(found.label.id));
+  if (!entries_.empty()) host_.state.history().skip_to(entries_.rbegin()->first + 1);
+  if (unfinished_ > 0) spdlog::info("{} detached job(s) are waiting in the spool", unfinished_);
+}
+
+void Detached::take_up(const Spool::Found& found, bool has_result) {
+  const auto [id, uid] = found.label;
+  Entry& entry = entries_.try_emplace(id, found.label).first->second;
+  std::int64_t bytes = found.bytes + kFileBytes;
+  try {
+    if (found.kind == Kind::result) {
+      entry.finished_at = found.written_at;
+    } else if (has_result) {
+      // The daemon ended between the result and the end of the job's file, so the row may be missing.
+      host_.state.history().add(row_in(spool_.open(found.label, Kind::result).description, uid));
+      host_.state.history().commit_waiting();
+      spool_.remove(found.label, Kind::job);
+    } else {
+      entry.row = {{.id = id, .state = State::queued}, "", uid, found.written_at * 1'000'000};
+      const json::value description = spool_.open(found.label, Kind::job).description;
+      entry.row = row_in(description, uid);
+      entry.priority = number_at<std::int64_t>(description, "priority");
+      bytes += number_at<std::int64_t>(description, "output_bytes");
+    }
+  } catch (const std::exception& error) {
+    spdlog::error("detached job {}: {}", id, error.what());
+  }
+  if (has_result) return;
+  entry.space = quota_.charge(uid, bytes);
+  if (entry.finished_at) return;
+  ++unfinished_;
+  enqueue(entry);
+}
+
+void Detached::start() {
+  is_open_ = true;
+  for (const auto& [uid, queue] : queues_) advance(uid);
+}
+
+void Detached::submit(const Request& request, const json::value& job, const json::value& note) {
+  const std::uint32_t uid = request.session.peer.uid;
+  const ResidentNames names = resident_names(job);
+  for (const auto* some : {&names.inputs, &names.outputs}) {
+    if (!some->empty()) refuse("a detached job cannot use @{}: resident tensors do not outlast the daemon", some->front());
+  }
+  const RecipePtr recipe = jobs_.compile(job, request.session);
+  require_usable_files(recipe->job.work, request.files);
+  host_.pool.place(recipe->device);
+  const Spooling spooling(job, *recipe);
+  const auto entry = std::make_shared<Entry>();
+  const auto descriptors = std::make_shared<Claim>(host_.claim_descriptors(uid, request.files.size()));
+  entry->space = quota_.claim(uid, spooling.input_bytes + spooling.output_bytes + std::ssize(request.line) + kFileBytes, host_.config.spool_bytes);
+  entry->label = {jobs_.next_id(), uid};
+  entry->priority = recipe->job.priority;
+  entry->row = {{.id = entry->label.id, .name = recipe->job.name, .state = State::queued, .key = recipe->key}, describe(recipe->problem()), uid, request.arrived_at};
+  json::object description = {{"job", spooling.job}, {"priority", entry->priority}, {"outputs", spooling.outputs},
+                              {"output_bytes", spooling.output_bytes}, {"note", note}};
+  describe_row(entry->row, description);
+
+  const auto write = [spool = spool_, label = entry->label, spooling, description, files = request.files] {
+    const File draft = spool.draft(label);
+    spooling.copy_inputs(files, draft);
+    spool.publish(label, Kind::job, draft, spooling.input_bytes, description);
+  };
+  host_.chores_of(uid).add(write, [this, entry, descriptors, reply = request.reply](const std::optional<Failure>& failure) {
+    Result& result = entry->row.result;
+    if (failure) {
+      for (const Kind kind : {Kind::draft, Kind::job}) spool_.remove(entry->label, kind);
+      result.state = State::failed;
+      result.failure = failure;
+      host_.journal.add(entry->row);
+    }
+    reply.send(to_json(result));
+    if (failure) return;
+    ++unfinished_;
+    enqueue(entries_[entry->label.id] = std::move(*entry));
+  });
+}
+
+void Detached::enqueue(Entry& entry) {
+  queues_[entry.label.uid].waiting.emplace(-entry.priority, entry.label.id);
+  advance(entry.label.uid);
+}
+
+void Detached::advance(std::uint32_t uid) {
+  for (Queue& queue = queues_[uid]; is_open_ && queue.active < kMostActive && !queue.waiting.empty();) {
+    ++queue.active;
+    run(entries_.at(queue.waiting.extract(queue.waiting.begin()).value().second));
+  }
+}
+
+void Detached::run(Entry& entry) {
+  try {
+    const auto [file, description] = spool_.open(entry.label, Kind::job);
+    const auto ticket = std::make_shared<DetachedTicket>();
+    ticket->recipe = jobs_.compile(description.at("job"), {});
+    ticket->id = entry.label.id;
+    ticket->uid = entry.label.uid;
+    ticket->priority = entry.priority;
+    ticket->submitted_at = entry.row.submitted_at;
+    ticket->is_patient = true;
+    ticket->files = {file, spool_.draft(entry.label)};
+    const Outcome outcome{ticket->files[1], description.at("output_bytes").as_int64(),
+                          {{"outputs", description.at("outputs")}, {"note", description.at("note")}}};
+    
+    ticket->on_finished = [this, &entry, outcome](const DetachedTicket& ended) {
+      entry.row = ended.row();
+      on_ran(entry, outcome);
+    };
+    jobs_.start(ticket, host_.pool.place(ticket->recipe->device));
+  } catch (const std::exception& error) {
+    const bool is_damaged = dynamic_cast<const Damage*>(&error) != nullptr;
+    entry.row.result.state = State::failed;
+    entry.row.result.failure = Failure::of(error);
+    if (is_damaged) move_aside(spool_.path(entry.label, Kind::job), Damage(error.what()));
+    is_damaged ? settle(entry, {}) : on_ran(entry, {});
+  }
+}
+
+void Detached::on_ran(Entry& entry, const Outcome& outcome) {
+  const Result& result = entry.row.result;
+  const Code code = result.failure ? result.failure->code : Code::internal;
+  if (result.state == State::cancelled && code == Code::no_daemon) return;
+  // Both files are ours, so the disk is at fault and not the job.
+  if (code == Code::bad_file || code == Code::store_fault) {
+    retry_later(entry, *result.failure, [this, &entry] { run(entry); });
+  } else {
+    settle(entry, result.state == State::done ? outcome : Outcome{});
+  }
+}
+
+void Detached::settle(Entry& entry, Outcome outcome) {
+  describe_row(entry.row, outcome.description);
+  const auto write = [spool = spool_, &history = host_.state.history(), label = entry.label, row = entry.row, outcome] {
+    if (!std::filesystem::exists(spool.path(label, Kind::result))) {
+      spool.publish(label, Kind::result, outcome.draft ? outcome.draft : spool.draft(label), outcome.bytes, outcome.description);
+    }
+    history.add(row_in(spool.open(label, Kind::result).description, label.uid));
+    history.commit_waiting();
+    spool.remove(label, Kind::job);
+  };
+  host_.chores_of(entry.label.uid).add(write, [this, &entry, bytes = outcome.bytes](const std::optional<Failure>& failure) {
+    if (failure && !std::filesystem::exists(spool_.path(entry.label, Kind::result))) {
+      // After a failed flush, what the draft holds is unknown.
+      retry_later(entry, *failure, [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
+      return;
+    }
+    host_.journal.count(std::exchange(entry.row, {}));
+    entry.finished_at = std::time(nullptr);
+    entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
+    entry.retry.reset();
+    --unfinished_;
+    for (const Reply& waiter : std::exchange(entry.waiters, {})) deliver(entry, waiter);
+    --queues_[entry.label.uid].active;
+    advance(entry.label.uid);
+  });
+}
+
+void Detached::retry_later(Entry& entry, const Failure& failure, Callback action) {
+  spool_.remove(entry.label, Kind::draft);
+  if (!entry.retry) {
+    spdlog::error("detached job {} waits until the spool can be used: {}", entry.label.id, failure.message);
+    entry.retry = std::make_unique<Timer>(host_.loop);
+  }
+  entry.retry->set(kRetryAfter, std::move(action));
+}
+
+Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || found->second.label.uid != uid) {
+    fail(Code::not_found, "you have no detached job {}; a result expires after {} s", id, host_.config.keep_detached.count());
+  }
+  return found->second;
+}
+
+void Detached::deliver(const Entry& entry, const Reply& reply) try {
+  auto [file, description] = spool_.open(entry.label, Kind::result);
+  json::object answer = description.at("result").as_object();
+  if (answer.at("state") == "done") answer.insert({{"outputs", description.at("outputs")}, {"note", description.at("note")}, {"fd", 0}});
+  reply.send(answer, answer.contains("fd") ? file : File());
+} catch (const std::exception& error) {
+  reply.fail(Failure::of(error));
+}
+
+void Detached::wait(std::uint32_t uid, std::int64_t id, const Reply& reply) {
+  Entry& entry = own_entry(uid, id);
+  if (entry.finished_at) {
+    deliver(entry, reply);
+    return;
+  }
+  std::erase_if(entry.waiters, [](const Reply& waiter) { return waiter.is_unwanted(); });
+  entry.waiters.push_back(reply);
+}
+
+void Detached::discard(std::uint32_t uid, std::int64_t id) {
+  const Entry& entry = own_entry(uid, id);
+  if (!entry.finished_at) refuse("job {} has no result yet", id);
+  for (const Kind kind : {Kind::job, Kind::result}) spool_.remove(entry.label, kind);
+  entries_.erase(id);
+}
+
+bool Detached::cancel(std::uint32_t uid, std::int64_t id) {
+  const auto found = entries_.find(id);
+  Queue& queue = queues_[uid];
+  if (found == entries_.end() || queue.waiting.erase({-found->second.priority, id}) == 0) return false;
+  ++queue.active;
+  found->second.row.result.state = State::cancelled;
+  settle(found->second, {});
+  return true;
+}
+
+void Detached::list_waiting(const std::function<void(const HistoryRow&)>& visit) const {
+  for (const auto& [uid, queue] : queues_) {
+    for (const auto& [priority, id] : queue.waiting) visit(entries_.at(id).row);
+  }
+}
+
+void Detached::remove_expired() {
+  const std::int64_t oldest = std::time(nullptr) - host_.config.keep_detached.count();
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    const Entry& one = entry++->second;
+    if (one.finished_at.value_or(oldest) < oldest) discard(one.label.uid, one.label.id);
+  }
+}
+
+bool Detached::is_busy() const {
+  return std::ranges::any_of(queues_, [](const auto& entry) { return entry.second.active > 0; });
+}
+
+}  // namespace fkq

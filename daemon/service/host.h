@@ -1,0 +1,36 @@
+// What every part of the service works with.
+#pragma once
+
+#include "daemon/devices/device_pool.h"
+#include "daemon/io/chores.h"
+#include "daemon/service/journal.h"
+#include "daemon/service/state_folder.h"
+
+namespace fkq {
+
+struct Host {
+  Host(EventLoop& its_loop, const Config& its_config, StateFolder& its_state, DevicePool& its_pool);
+
+  [[nodiscard]] Tensors::Limits resident_limits() const;
+  /// Fails with `Code::over_limit`. One user gets a quarter of what the process may open.
+  Claim claim_descriptors(std::uint32_t uid, std::size_t count);
+  /// A place in the queues. A long line counts as several jobs, for the memory that it takes.
+  Claim claim_queue(std::uint32_t uid, std::size_t line_bytes);
+  /// Each user has a thread, so that one's slow file holds up no other.
+  Chores& chores_of(std::uint32_t uid) { return chores.try_emplace(uid, loop).first->second; }
+
+  EventLoop& loop;
+  const Config& config;
+  StateFolder& state;
+  DevicePool& pool;
+  std::uint64_t reloads = 0;
+  Tensors tensors;
+  Journal journal;
+  Quota connections{"connections", "quotas.connections"};
+  Quota descriptors{"descriptors in the daemon", "a quarter of its limit on open files"};
+  Quota queued{"jobs that are queued or prepared", "quotas.queued_jobs"};
+  Quota shared{"bytes of shared memory", "quotas.shared_bytes"};
+  std::map<std::uint32_t, Chores> chores;
+};
+
+}  // namespace fkq

@@ -1,0 +1,122 @@
+// The commands that prepare, detach, list and cancel jobs.
+#include "daemon/protocol/tensor_source.h"
+#include "daemon/service/commands.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::int64_t kMostRows = 100'000;
+constexpr std::size_t kLongestMessage = 4096;
+
+void refused(const Call& call) {
+  const Error error(call.fields.name<Code>("code").value_or(Code::invalid_job), call.fields.text("message").value_or("").substr(0, kLongestMessage));
+  call.service.jobs.refuse(call.request, call.fields.all(), Failure::of(error));
+}
+
+void prepare(const Call& call) {
+  Session& session = call.request.session;
+  const RecipePtr recipe = call.service.jobs.compile(call.value("job"), session);
+  require_usable_files(recipe->job.work, {});
+  call.host().pool.place(recipe->device);
+  if (session.last_prepared == std::numeric_limits<std::uint32_t>::max()) fail(Code::over_limit, "this connection has prepared too many jobs");
+  Prepared prepared{to_text(call.value("job")), recipe, call.host().reloads, call.host().claim_queue(call.uid(), call.request.line.size())};
+  session.prepared.emplace(++session.last_prepared, std::move(prepared));
+  call.reply({{"prepared", session.last_prepared}, {"key", recipe->key}, {"shape", to_array(recipe->job.shape)}, {"dtype", name_of(recipe->problem().out.dtype)}});
+}
+
+void unprepare(const Call& call) {
+  const std::int64_t number = call.number("prepared");
+  Session& session = call.request.session;
+  if (number > session.last_prepared || session.prepared.erase(number) == 0) fail(Code::not_found, "this connection has no prepared job {}", number);
+  call.reply({{"prepared", number}});
+}
+
+void detach(const Call& call) {
+  const json::value& job = call.value("job");
+  const json::value* const note = call.fields.find("note");
+  try {
+    call.service.detached.submit(call.request, job, note != nullptr ? *note : json::value());
+  } catch (const std::exception& error) {
+    // It could never have written a resident tensor, so it spoils none.
+    const json::value* const name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
+    call.service.jobs.refuse(call.request, json::object{{"name", name != nullptr ? *name : json::value()}}, Failure::of(error));
+  }
+}
+
+void wait(const Call& call) { call.service.detached.wait(call.uid(), call.number("id"), call.request.reply); }
+
+void discard(const Call& call) {
+  call.service.detached.discard(call.uid(), call.number("id"));
+  call.reply({{"id", call.number("id")}});
+}
+
+void cancel(const Call& call) {
+  const std::int64_t id = call.number("id");
+  auto& under_way = call.service.jobs.under_way();
+  const auto found = std::ranges::find_if(under_way, [&](const Ticket& ticket) { return ticket.id == id && ticket.uid == call.uid(); });
+  if (found != under_way.end()) {
+    if (found->is_running) refuse("job {} is running already, and a launch cannot be taken back", id);
+    found->shared_from_this()->finish(State::cancelled);
+  } else if (!call.service.detached.cancel(call.uid(), id)) {
+    fail(Code::not_found, "you have no job {} that is waiting", id);
+  }
+  call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
+}
+
+std::string_view what_it_awaits(const Ticket& ticket) {
+  if (ticket.is_queued) return "its turn";
+  if (ticket.short_of_memory_since) return "memory";
+  if (!static_cast<const DeviceService*>(ticket.device)->takes_jobs()) return "its device";
+  return ticket.program ? "an input" : "a plan";
+}
+
+void queue(const Call& call) {
+  const std::int64_t limit = call.fields.integer("limit", 0, kMostRows).value_or(1000);
+  const bool sees_all = call.is_admin();
+  json::array rows;
+  std::int64_t count = 0;
+  const auto has_room = [&](std::uint32_t uid) { return (sees_all || uid == call.uid()) && count++ < limit; };
+  const auto add = [&](const HistoryRow& row) -> json::object& {
+    json::object object = to_json(row.result);
+    object.insert({{"uid", row.uid}, {"problem", row.problem}, {"waited_us", call.request.arrived_at - row.submitted_at}});
+    return rows.emplace_back(std::move(object)).get_object();
+  };
+  for (const ListedTicket& ticket : call.service.jobs.under_way()) {
+    if (!has_room(ticket.uid)) continue;
+    json::object& row = add(ticket.row());
+    row["priority"] = ticket.priority;
+    row["detached"] = ticket.is_patient;
+    row[ticket.is_running ? "state" : "awaits"] = ticket.is_running ? name_of(State::running) : what_it_awaits(ticket);
+  }
+  call.service.detached.list_waiting([&](const HistoryRow& row) {
+    if (has_room(row.uid)) add(row).insert({{"detached", true}, {"awaits", "its turn"}});
+  });
+  call.reply({{"jobs", std::move(rows)}, {"count", count}});
+}
+
+void history(const Call& call) {
+  const std::int64_t limit = call.fields.integer("limit", 0, kMostRows).value_or(20);
+  const auto uid = call.is_admin() ? std::nullopt : std::optional(call.uid());
+  const auto rows = std::make_shared<json::array>();
+  call.host().journal.flush();
+  call.host().chores_of(call.uid()).add([&history = call.host().state.history(), rows, limit, uid] { *rows = history.latest(limit, uid); },
+           [rows, reply = call.request.reply](const std::optional<Failure>& failure) {
+             failure ? reply.fail(*failure) : reply.send({{"jobs", std::move(*rows)}});
+           });
+}
+
+}  // namespace
+
+std::vector<Command> job_commands() {
+  return {{"refused", {}, refused},
+          {"prepare", {"job"}, prepare},
+          {"unprepare", {"prepared"}, unprepare},
+          {"detach", {"job", "note"}, detach},
+          {"wait", {"id"}, wait},
+          {"discard", {"id"}, discard},
+          {"cancel", {"id"}, cancel},
+          {"queue", {"limit"}, queue},
+          {"history", {"limit"}, history}};
+}
+
+}  // namespace fkq

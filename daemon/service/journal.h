@@ -1,0 +1,66 @@
+// Keeping account of the jobs that have ended: in the history, and in the figures that `status` gives.
+#pragma once
+
+#include "daemon/io/event_loop.h"
+#include "daemon/scheduling/ticket.h"
+#include "store/history.h"
+
+namespace fkq {
+
+/// A job's ticket.
+struct JobTicket : Ticket {
+  /// Microseconds since 1970.
+  std::int64_t submitted_at = 0;
+
+  [[nodiscard]] Result result() const;
+  [[nodiscard]] HistoryRow row() const { return {result(), describe(recipe->problem()), uid, submitted_at}; }
+};
+
+class Histogram {
+ public:
+  explicit Histogram(std::vector<double> bounds) : bounds_(std::move(bounds)), counts_(bounds_.size() + 1) {}
+
+  void add(double value, std::int64_t count);
+  /// {"bounds", "counts", "sum"}. The last count is of the values above every bound.
+  [[nodiscard]] json::object to_json() const;
+
+ private:
+  std::vector<double> bounds_;
+  std::vector<std::int64_t> counts_;
+  double sum_ = 0;
+};
+
+/// Like jobs that end one after another become one row, at no cost for each but a comparison.
+class Journal {
+ public:
+  Journal(EventLoop& loop, History& history);
+  Journal(const Journal&) = delete;
+  Journal& operator=(const Journal&) = delete;
+  ~Journal() { flush(); }
+
+  void add(const JobTicket& ticket);
+  void add(HistoryRow row);
+  /// For a row that reaches the history in another way.
+  void count(const HistoryRow& row);
+  /// Hands the history the row in the making. Otherwise that happens once the present events are handled.
+  void flush();
+
+  /// Adds its figures to an answer to `status`.
+  void report(json::object& status);
+
+ private:
+  [[nodiscard]] bool continues_run(const JobTicket& ticket) const;
+
+  History& history_;
+  std::optional<HistoryRow> run_;
+  /// Of the run's first job.
+  ProgramPtr program_;
+  ProgramPtr merged_;
+  Timer flush_timer_;
+  std::array<std::int64_t, 3> by_state_{};
+  std::array<std::int64_t, 3> by_source_{};
+  Histogram batch_sizes_;
+  Histogram latencies_;
+};
+
+}  // namespace fkq

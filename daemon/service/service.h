@@ -1,0 +1,28 @@
+// What each line or record from a client means: a job, or a command.
+#pragma once
+
+#include "daemon/service/detached.h"
+#include "kernels/problem/fields.h"
+
+namespace fkq {
+
+struct Service {
+  /// `on_stop` is called when a client who may has asked the daemon to stop.
+  Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool, std::filesystem::path its_socket, Callback stop);
+
+  /// Never fails: whatever goes wrong is the reply.
+  void handle(Request& request);
+  /// Cancels the jobs that nobody is left to hear of.
+  void on_closed(const Connection* connection);
+  /// Finishes every job that is still under way as cancelled, so that its client and the history hear of it.
+  void cancel_all();
+
+  Host host;
+  Jobs jobs;
+  Detached detached;
+  std::filesystem::path socket;
+  Callback on_stop;
+  Clock::time_point started = Clock::now();
+};
+
+}  // namespace fkq

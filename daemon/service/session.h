@@ -1,0 +1,43 @@
+// What the daemon remembers of one connection.
+#pragma once
+
+#include "daemon/scheduling/recipe.h"
+#include "kernels/problem/lru_cache.h"
+
+namespace fkq {
+
+/// Who is at the other end, as the kernel says.
+struct Peer {
+  std::uint32_t uid = 0;
+  std::vector<std::uint32_t> groups;
+
+  static Peer of(const File& socket);
+  /// Root, or the daemon's own user.
+  [[nodiscard]] bool is_owner() const;
+  [[nodiscard]] bool is_admin(const std::string& admin_group) const;
+};
+
+/// A job's text, and what it meant when it was last submitted.
+struct Prepared {
+  std::string line;
+  RecipePtr recipe;
+  /// How often the configuration had been reloaded by then.
+  std::uint64_t reloads = 0;
+  Claim claim;
+};
+
+struct Session {
+  static constexpr std::size_t kRememberedLines = 1024;
+
+  Peer peer;
+  Claim claim;
+  /// By the numbers that the client was given.
+  std::unordered_map<std::uint32_t, Prepared> prepared;
+  std::map<int, RegionPtr> regions;
+  std::uint32_t last_prepared = 0;
+  int last_region = 0;
+  /// A line that recurs is as good as prepared.
+  LruCache<Prepared> lines{kRememberedLines};
+};
+
+}  // namespace fkq

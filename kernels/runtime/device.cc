@@ -1,0 +1,26 @@
+#include "kernels/runtime/device.h"
+
+#include "kernels/problem/error.h"
+
+namespace fkq {
+
+Buffer Stream::allocate(std::int64_t bytes) {
+  if (const std::int64_t left = budget_->limit - budget_->used; bytes > left) {
+    fail(Code::out_of_memory, "{} more bytes are needed, but memory_limit leaves {}", bytes, left);
+  }
+  Buffer memory = allocate_memory(bytes);
+  budget_->used += bytes;
+  auto release = [budget = budget_, bytes, free = memory.get_deleter()](std::byte* start) {
+    free(start);
+    budget->used -= bytes;
+  };
+  return {memory.release(), std::move(release)};
+}
+
+std::unique_ptr<Stream> Device::make_stream() {
+  auto stream = open_stream();
+  stream->budget_ = budget_;
+  return stream;
+}
+
+}  // namespace fkq
