@@ -11,7 +11,8 @@ ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice
   program->problem = recipe.problem();
   program->choice = choice;
   program->text = describe(choice->plan);
-  program->estimate_us = program->cost_us = choice->searched() ? choice->time_us : kUsualShareOfFloor * choice->floor_us;
+  program->estimate_us = program->cost_us =
+      choice->searched() ? choice->time_us : kUsualShareOfFloor * choice->floor_us;
   program->book = &book;
   return program;
 }
@@ -33,7 +34,8 @@ ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
     program->choice = choice;
     program->revision = book.revision();
   }
-  return program->choice->effort >= effort ? program : nullptr;
+  if (effort != Tune::off && program->choice->effort < effort) program.reset();
+  return program;
 }
 
 ProgramPtr Programs::adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice) {

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "daemon/devices/device_context.h"
+#include "kernels/problem/problem_cache.h"
 
 namespace fkq {
-
-using ProgramCache = LruCache<ProgramPtr, Problem, ProblemHash>;
 
 /// The worker keeps a built plan for as long as its program lives: here, or with a ticket.
 class Programs {
@@ -19,7 +18,7 @@ class Programs {
 
  private:
   DeviceContext& device_;
-  ProgramCache cache_;
+  ProblemCache<ProgramPtr> cache_;
 };
 
 }  // namespace fkq

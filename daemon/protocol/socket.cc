@@ -135,21 +135,27 @@ bool receive_arrived(const File& socket, std::string& bytes, Files& files) {
 }
 
 bool receive_soon(const File& socket, std::string& bytes, Files& files) {
-  const std::size_t before = bytes.size();
-  bool is_open = true;
-  const bool has_news = spin_until([&] {
-    is_open = receive_arrived(socket, bytes, files);
-    return !is_open || bytes.size() > before;
-  });
-  return has_news ? is_open : receive_some(socket, bytes, files);
+  spin_until([&] { return has_input(socket); });
+  return receive_some(socket, bytes, files);
+}
+
+bool has_input(const File& socket) {
+  pollfd state{.fd = socket.get(), .events = POLLIN};
+  return poll(&state, 1, 0) > 0;
 }
 
 bool spin_until(const std::function<bool()>& is_over) {
   static const bool kMaySpin = has_cores_to_spare();
   if (!kMaySpin) return false;
+  if (is_over()) return true;
   const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-  for (; std::chrono::steady_clock::now() < end; sched_yield()) {
+  for (int round = 1; std::chrono::steady_clock::now() < end; ++round) {
     if (is_over()) return true;
+    if (round % 16 == 0) sched_yield();
+#ifdef __x86_64__
+    // The core's other thread may be the one that we are waiting for.
+    for (int pause = 0; pause < 8; ++pause) __builtin_ia32_pause();
+#endif
   }
   return false;
 }

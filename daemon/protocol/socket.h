@@ -30,6 +30,9 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
 /// Like `receive_some` on a blocking socket, but spins first.
 [[nodiscard]] bool receive_soon(const File& socket, std::string& bytes, Files& files);
 
+/// Unlike a read that finds nothing, it takes no lock that the sender needs.
+[[nodiscard]] bool has_input(const File& socket);
+
 /// Calls `is_over` again and again for a fraction of a millisecond, and says whether it came true. Waking a thread
 /// that sleeps costs as much as a small job. On a host with few cores, it gives up at once.
 bool spin_until(const std::function<bool()>& is_over);

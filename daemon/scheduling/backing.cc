@@ -3,7 +3,7 @@
 namespace fkq {
 
 Backing::Backing(const File& sealed, Claim descriptor) {
-  if (takes_descriptor(sealed.size())) {
+  if (constexpr std::int64_t kLargestInBytes = 1 << 20; sealed.size() > kLargestInBytes) {
     file_ = sealed;
     descriptor_ = std::move(descriptor);
   } else {
@@ -14,7 +14,7 @@ Backing::Backing(const File& sealed, Claim descriptor) {
 File Backing::file() const {
   if (file_) return file_;
   File copy = File::in_memory();
-  copy.append(bytes_.value());
+  copy.append(bytes_);
   copy.seal(File::Seal::contents);
   return copy;
 }

@@ -1,8 +1,6 @@
 // A resident value's copy in the host's memory, from which any worker can be given it.
 #pragma once
 
-#include <optional>
-
 #include "daemon/scheduling/quota.h"
 #include "store/file/file.h"
 
@@ -12,20 +10,16 @@ namespace fkq {
 /// descriptors.
 class Backing {
  public:
-  static bool takes_descriptor(std::int64_t bytes) { return bytes > (1 << 20); }
-
-  Backing() = default;
   /// `sealed` cannot change any more.
   explicit Backing(const File& sealed, Claim descriptor = {});
 
-  explicit operator bool() const { return file_ || bytes_; }
   /// Sealed.
   [[nodiscard]] File file() const;
 
  private:
   File file_;
   Claim descriptor_;
-  std::optional<std::string> bytes_;
+  std::string bytes_;
 };
 
 }  // namespace fkq

@@ -27,7 +27,8 @@ void JobQueue::remove(Ticket& ticket) {
   if (!std::exchange(ticket.is_queued, false)) return;
   const auto user = users_.find(ticket.uid);
   UserTickets& tickets = user->second;
-  tickets.erase(tickets.begin()->second.get() == &ticket ? tickets.begin() : tickets.find({-ticket.priority, ticket.serial}));
+  tickets.erase(tickets.begin()->second.get() == &ticket ? tickets.begin()
+                                                         : tickets.find(Place(-ticket.priority, ticket.serial)));
   if (tickets.empty()) users_.erase(user);
   --size_;
 }

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "daemon/protocol/recycling.h"
 #include "daemon/scheduling/ticket.h"
 
 namespace fkq {
@@ -37,7 +38,8 @@ class JobQueue {
 
  private:
   /// By minus priority, then by age.
-  using UserTickets = std::map<std::pair<std::int64_t, Id>, TicketPtr>;
+  using Place = std::pair<std::int64_t, Id>;
+  using UserTickets = std::map<Place, TicketPtr, std::less<>, Recycling<std::pair<const Place, TicketPtr>>>;
 
   std::map<std::uint32_t, UserTickets> users_;
   std::size_t size_ = 0;

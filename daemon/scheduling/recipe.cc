@@ -23,7 +23,7 @@ bool overlap(const Place& one, const Place& other) {
 }  // namespace
 
 void require_sound(const Value& value, std::string_view name) {
-  if (value.stage == Value::Stage::spoilt) fail(Code::lost_input, "@{} has no value: {}", name, value.flaw);
+  if (value.stage == Value::Stage::spoilt) fail(Code::lost_input, "@{} has no value: {}", name, *value.flaw);
   if (value.is_lost()) {
     fail(Code::lost_input, "@{} was lost with the worker that held it: run the job that writes it again", name);
   }
@@ -38,6 +38,7 @@ Recipe::Recipe(const json::value& value, const Scope& scope)
     : job(parse_job(value, [&](const std::string& name) { return *readable_value(*scope.find_name(name))->form; })),
       bytes(canonical_bytes(problem())),
       key(key_of(bytes)),
+      description(describe(problem())),
       total_bytes(problem().bytes()),
       suits_express(job.work.declared_sparse == Sparse::none) {
   if (!job.device.empty() && job.device != "auto") device = DeviceName::parse(job.device);
@@ -48,11 +49,13 @@ Recipe::Recipe(const json::value& value, const Scope& scope)
   refuse_overlaps();
 }
 
-Place Recipe::in_shared_memory(std::string_view key_name, const Shared& shared, std::int64_t elements, const Scope& scope) {
+Place Recipe::in_shared_memory(std::string_view key_name, const Shared& shared, std::int64_t elements,
+                               const Scope& scope) {
   const RegionPtr& region = regions.emplace_back(scope.find_region(shared.memory));
   const Place place{Kind::shared, shared.dtype, {}, region->mappings.id(), shared.offset, elements};
   if (bytes_of(place) > region->bytes - shared.offset) {
-    refuse("{} needs {} bytes from offset {}, but memory {} has {}", key_name, bytes_of(place), shared.offset, shared.memory, region->bytes);
+    refuse("{} needs {} bytes from offset {}, but memory {} has {}", key_name, bytes_of(place), shared.offset,
+           shared.memory, region->bytes);
   }
   suits_express = suits_express && bytes_of(place) <= kLargestExpressCopy;
   return place;
@@ -64,8 +67,7 @@ void Recipe::tie_input(int role, const Scope& scope) {
   Input& input = inputs[role];
   Place& place = input.place = {Kind::literal, operand.dtype, {}, 0, 0, operand.span()};
   if (const auto* resident = std::get_if<Resident>(&source)) {
-    input.name = scope.find_name(resident->name);
-    input.form = input.name->latest->form;
+    input.form = scope.find_name(resident->name)->latest->form;
     place.kind = input.form->is_uploaded ? Kind::upload : Kind::computed;
     place.dtype = resident->dtype;
     // Converting and preparing come before an express batch's kernels, one of which may be this input's writer.
@@ -76,6 +78,7 @@ void Recipe::tie_input(int role, const Scope& scope) {
   } else {
     suits_express = false;
     if (const auto* passed = std::get_if<Passed>(&source)) {
+      has_files = true;
       place = {Kind::file, passed->dtype, {}, static_cast<Id>(passed->descriptor), passed->offset, operand.span()};
     } else if (const auto* generated = std::get_if<Generated>(&source)) {
       place.kind = Kind::generated;
@@ -94,11 +97,12 @@ void Recipe::tie_output(const Operand& part, const Scope& scope) {
   if (const auto* shared = std::get_if<Shared>(&destination)) {
     output.place = in_shared_memory("out", *shared, part.span(), scope);
   } else if (const auto* passed = std::get_if<Passed>(&destination)) {
+    has_files = true;
     output.place = {Kind::file, part.dtype, {}, static_cast<Id>(passed->descriptor), passed->offset, part.span()};
     suits_express = false;
   } else {
     output.place.kind = Kind::computed;
-    output.form = std::make_shared<const TensorForm>(part.dtype, job.part_shapes[number]);
+    output.form = shared_form({part.dtype, job.part_shapes[number]});
   }
 }
 
@@ -106,21 +110,13 @@ void Recipe::tie_output(const Operand& part, const Scope& scope) {
 void Recipe::refuse_overlaps() const {
   for (const Output& output : outputs) {
     for (int role = 0; role < kRoleCount; ++role) {
-      if (overlap(output.place, inputs[role].place)) refuse("out overlaps {} in shared memory", role_name(problem().op, role));
+      if (overlap(output.place, inputs[role].place))
+        refuse("out overlaps {} in shared memory", role_name(problem().op, role));
     }
     for (const Output* earlier = outputs.data(); earlier != &output; ++earlier) {
       if (overlap(output.place, earlier->place)) refuse("two parts of out overlap in shared memory");
     }
   }
-}
-
-bool Recipe::is_current() const {
-  const auto is_unchanged = [](const Input& input) {
-    if (!input.name) return true;
-    const ValuePtr& now = input.name->latest;
-    return now && now->stage != Value::Stage::spoilt && (now->form == input.form || *now->form == *input.form);
-  };
-  return std::ranges::all_of(inputs, is_unchanged) && std::ranges::none_of(regions, &Region::is_withdrawn);
 }
 
 }  // namespace fkq

@@ -1,4 +1,4 @@
-// A job that has been parsed and tied to its user's tensors, ready to be submitted any number of times.
+// What a job asks of a device, in the terms of a worker's launches.
 #pragma once
 
 #include "daemon/protocol/device_name.h"
@@ -21,14 +21,12 @@ struct Recipe {
   struct Input {
     /// Complete but for the id of a value, a literal or a descriptor.
     Place place;
-    NamePtr name;
-    /// What the name held when the job was parsed.
+    /// What its name held when the job was parsed.
     FormPtr form;
   };
   struct Output {
     Place place;
     FormPtr form;
-    mutable NamePtr name;
   };
   /// What the numbers and names in a job stand for.
   struct Scope {
@@ -39,14 +37,14 @@ struct Recipe {
   /// Refuses what `parse_job` does, and shared tensors that leave their memory or overlap the output.
   Recipe(const json::value& value, const Scope& scope);
 
-  /// False once a tensor that it reads has another shape or type, or is gone, so that it must be parsed again.
-  [[nodiscard]] bool is_current() const;
   [[nodiscard]] const Problem& problem() const { return job.work.problem; }
 
   Job job;
   /// The problem's canonical bytes.
   std::string bytes;
   std::string key;
+  /// The problem in words.
+  std::string description;
   std::optional<DeviceName> device;
   std::array<Input, kRoleCount> inputs;
   /// One for each part, even if the result is dropped.
@@ -57,6 +55,7 @@ struct Recipe {
   std::int64_t fresh_bytes = 0;
   /// A run needs nothing of the host but launches and small copies.
   bool suits_express = true;
+  bool has_files = false;
 
  private:
   void tie_input(int role, const Scope& scope);

@@ -2,9 +2,20 @@
 
 #include <algorithm>
 
+#include "daemon/protocol/binary.h"
+#include "daemon/protocol/recycling.h"
 #include "daemon/scheduling/ticket.h"
+#include "kernels/problem/lru_cache.h"
 
 namespace fkq {
+
+FormPtr shared_form(const TensorForm& form) {
+  static LruCache<FormPtr> forms(1024);
+  std::string bytes;
+  binary::write(form, bytes);
+  const FormPtr* const known = forms.find(bytes);
+  return known != nullptr ? *known : forms.put(bytes, std::make_shared<const TensorForm>(form));
+}
 
 void Value::make_ready() {
   stage = Stage::ready;
@@ -19,7 +30,7 @@ void Value::make_ready() {
 
 void Value::spoil(std::string why) {
   stage = Stage::spoilt;
-  flaw = std::move(why);
+  flaw = std::make_unique<const std::string>(std::move(why));
   backing = {};
 
   if (const NamePtr owner = name.lock()) owner->recharge();
@@ -32,8 +43,9 @@ void Value::wake_waiters() {
   }
 }
 
-std::int64_t Name::held_bytes() const {
-  return std::max(latest && latest->stage != Value::Stage::spoilt ? latest->bytes : 0, good ? good->bytes : 0);
+void Name::recharge() {
+  bytes = std::max(latest && latest->stage != Value::Stage::spoilt ? latest->bytes : 0, good ? good->bytes : 0);
+  claim = quota->charge(uid, bytes);
 }
 
 NamePtr Tensors::find(std::uint32_t uid, const std::string& text) {
@@ -52,17 +64,18 @@ ValuePtr Tensors::write(std::uint32_t uid, const std::string& text, NamePtr& nam
       fail(Code::over_limit, "you have {} resident tensors, which is your quota (quotas.resident_tensors)",
            names.size());
     }
-    name = found != names.end() ? found->second : std::make_shared<Name>(text, uid, &quota_);
+    name =
+        found != names.end() ? found->second : std::make_shared<Name>(Name{.quota = &quota_, .uid = uid, .text = text});
   }
-  auto value = std::make_shared<Value>();
+  auto value = make_recycled<Value>();
   value->form = form;
   value->bytes = form->bytes();
   value->name = name;
-  const std::int64_t held = name->held_bytes();
+  const std::int64_t held = name->bytes;
   if (value->bytes > held) quota_.require_room(uid, value->bytes - held, limits.bytes);
   if (!name->latest) users_[uid].emplace(text, name);
   name->latest = value;
-  if (name->held_bytes() != held) name->recharge();
+  if (value->bytes != held) name->recharge();
   return value;
 }
 
@@ -71,13 +84,13 @@ void Tensors::spoil(std::uint32_t uid, const std::string& text, const std::strin
   const Names& names = users_[uid];
   if (!names.contains(text) && (std::ssize(names) >= limits.count || text.size() > kLongestName)) return;
   NamePtr name;
-  write(uid, text, name, std::make_shared<const TensorForm>(DType::fp32, Dims{0}), limits)->spoil(why);
+  write(uid, text, name, shared_form({DType::fp32, {0}}), limits)->spoil(why);
 }
 
 void Tensors::remove(std::uint32_t uid, const std::string& text) {
   const NamePtr name = find(uid, text);
   name->latest = name->good = nullptr;
-  name->bytes = {};
+  name->recharge();
   users_[uid].erase(text);
 }
 

@@ -14,25 +14,29 @@ struct Name;
 using TicketPtr = std::shared_ptr<Ticket>;
 using FormPtr = std::shared_ptr<const TensorForm>;
 
+/// Mostly the same object for equal forms, which makes them quick to compare.
+FormPtr shared_form(const TensorForm& form);
+
+/// What every job looks at comes first.
 struct Value : std::enable_shared_from_this<Value> {
   enum class Stage : std::uint8_t { pending, ready, spoilt };
 
   FormPtr form;
-  std::int64_t bytes = 0;
   Stage stage = Stage::pending;
-  /// If spoilt: why, as it follows the name in a message.
-  std::string flaw;
+  bool is_moving = false;
+  /// The express batch that is writing it, and how long a chain of jobs leads to it within that batch.
+  int depth = 0;
+  Id express_batch = 0;
+  Leases copies;
+  std::int64_t bytes = 0;
   std::weak_ptr<Name> name;
   /// Where its writer runs.
   Scheduler* home = nullptr;
-  Leases copies;
-  /// An upload always has one.
-  Backing backing;
-  bool is_moving = false;
-  /// The express batch that is writing it, and how long a chain of jobs leads to it within that batch.
-  Id express_batch = 0;
-  int depth = 0;
   std::vector<TicketPtr> waiters;
+  /// An upload always has one.
+  std::unique_ptr<const Backing> backing;
+  /// If spoilt: why, as it follows the name in a message.
+  std::unique_ptr<const std::string> flaw;
 
   [[nodiscard]] bool is_lost() const { return stage == Stage::ready && !backing && copies.devices().empty(); }
   /// Each wakes the waiters.
@@ -44,17 +48,18 @@ struct Value : std::enable_shared_from_this<Value> {
 using ValuePtr = std::shared_ptr<Value>;
 
 struct Name {
-  std::string text;
-  std::uint32_t uid = 0;
-  Quota* quota = nullptr;
-  Claim bytes;
   /// Null once the name is removed.
   ValuePtr latest;
   /// The last value that came about. It outlives a writer that fails.
   ValuePtr good;
+  /// The larger of the two counts against the quota.
+  std::int64_t bytes = 0;
+  Claim claim;
+  Quota* quota = nullptr;
+  std::uint32_t uid = 0;
+  std::string text;
 
-  [[nodiscard]] std::int64_t held_bytes() const;
-  void recharge() { bytes = quota->charge(uid, held_bytes()); }
+  void recharge();
 };
 
 using NamePtr = std::shared_ptr<Name>;

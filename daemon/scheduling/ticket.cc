@@ -26,9 +26,8 @@ void Ticket::finish(State outcome, std::optional<Failure> why) {
 }
 
 std::string Ticket::input_name(int role) const {
-  if (recipe) return recipe->inputs[role].name->text;
   const NamePtr name = inputs[role]->name.lock();
-  return name ? name->text : "";
+  return name ? name->text : "(removed)";
 }
 
 }  // namespace fkq

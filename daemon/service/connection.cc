@@ -8,7 +8,11 @@
 namespace fkq {
 namespace {
 
-constexpr std::size_t kMostOpenRequests = 4096;
+/// A connection may always have the first number of requests open, and more while all together have fewer than the
+/// second. That keeps a device busy. Reading further ahead would only push those jobs out of the CPU's cache.
+constexpr std::size_t kAssuredRequests = 256;
+constexpr std::size_t kMostOpenRequests = 1024;
+std::size_t open_requests = 0;
 constexpr std::size_t kMostHeldFiles = 512;
 constexpr std::size_t kMostHeldBytes = std::size_t{32} << 20;
 constexpr std::size_t kMostUnsentBytes = std::size_t{1} << 20;
@@ -19,7 +23,8 @@ constexpr int kMostLinesAtATime = 64;
 }  // namespace
 
 std::int64_t microseconds_since_1970() {
-  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch())
+      .count();
 }
 
 void Reply::send(const json::object& answer, File with) const {
@@ -36,29 +41,41 @@ void Reply::send(const ResultRecord& record) const {
   if (const auto connection = connection_.lock()) connection->fill_slot(number_).record = record;
 }
 
-void Reply::fail(const Failure& failure) const { send({{"state", name_of(State::failed)}, {"error", to_json(failure)}}); }
+void Reply::fail(const Failure& failure) const {
+  send({{"state", name_of(State::failed)}, {"error", to_json(failure)}});
+}
 
 Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events)
-    : events_(std::move(events)), session_{std::move(peer), std::move(claim)}, link_(loop, socket, [this] { advance(); }), resume_(loop), congestion_(loop) {
+    : events_(std::move(events)),
+      session_{std::move(peer), std::move(claim)},
+      link_(loop, socket, [this] { advance(); }),
+      resume_(loop),
+      congestion_(loop) {
   link_.want_input();
 }
 
+Connection::~Connection() { open_requests -= slots_.size(); }
+
 bool Connection::has_room() const {
-  return slots_.size() < kMostOpenRequests && held_files_ < kMostHeldFiles && held_bytes_ < kMostHeldBytes &&
-         link_.unsent_bytes() < kMostUnsentBytes && link_.unsent_pieces() < kMostUnsentPieces;
+  return (slots_.size() < kAssuredRequests || open_requests < kMostOpenRequests) && held_files_ < kMostHeldFiles &&
+         held_bytes_ < kMostHeldBytes && link_.unsent_bytes() < kMostUnsentBytes &&
+         link_.unsent_pieces() < kMostUnsentPieces;
 }
 
 void Connection::send_replies() {
   std::string ready;
-  for (; !slots_.empty() && (slots_.front().record || !slots_.front().line.empty()); slots_.pop_front(), ++first_slot_) {
+  for (; !slots_.empty() && (slots_.front().record || !slots_.front().line.empty());
+       slots_.pop_front(), ++first_slot_) {
     Slot& slot = slots_.front();
+    --open_requests;
     held_files_ -= slot.files;
     held_bytes_ -= slot.bytes;
     if (slot.file) {
       if (!ready.empty()) link_.send(std::exchange(ready, {}));
       link_.send(std::move(slot.line), {slot.file});
     } else {
-      ready += slot.record ? std::string_view(reinterpret_cast<const char*>(&*slot.record), sizeof(ResultRecord)) : slot.line;
+      ready += slot.record ? std::string_view(reinterpret_cast<const char*>(&*slot.record), sizeof(ResultRecord))
+                           : slot.line;
     }
   }
   if (!ready.empty()) link_.send(std::move(ready));
@@ -90,7 +107,8 @@ void Connection::advance() {
 
 bool Connection::take_record(std::int64_t now) {
   const std::string_view input = std::string_view(link_.received).substr(taken_);
-  if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark) return false;
+  if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark)
+    return false;
   JobRecord record;
   input.copy(reinterpret_cast<char*>(&record), sizeof record);
   taken_ += sizeof record;
@@ -126,7 +144,14 @@ bool Connection::take_line(std::int64_t now) {
   ++lines_;
   Files files = std::exchange(line_files_, {});
   if (!std::exchange(is_skipping_line_, false) && line.find_first_not_of(" \t\r") != std::string::npos) {
-    Request request{session_, open_slot(files.size(), line.size()), now, {}, std::string(line), lines_, line.size() > kLongestLine, std::move(files)};
+    Request request{session_,
+                    open_slot(files.size(), line.size()),
+                    now,
+                    {},
+                    std::string(line),
+                    lines_,
+                    line.size() > kLongestLine,
+                    std::move(files)};
     events_.on_request(request);
   }
   return true;
@@ -134,6 +159,7 @@ bool Connection::take_line(std::int64_t now) {
 
 Reply Connection::open_slot(std::size_t files, std::size_t bytes) {
   slots_.push_back({files, bytes});
+  ++open_requests;
   held_files_ += files;
   held_bytes_ += bytes;
   return {weak_from_this(), first_slot_ + slots_.size() - 1};

@@ -15,7 +15,8 @@ class Connection;
 class Reply {
  public:
   Reply() = default;
-  Reply(std::weak_ptr<Connection> connection, std::uint64_t number) : connection_(std::move(connection)), number_(number) {}
+  Reply(std::weak_ptr<Connection> connection, std::uint64_t number)
+      : connection_(std::move(connection)), number_(number) {}
 
   void send(const json::object& answer, File with = {}) const;
   void send(const ResultRecord& record) const;
@@ -61,6 +62,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Must be owned by a `shared_ptr`.
   Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
 
   /// Whether every request so far has had its reply sent.
   [[nodiscard]] bool is_settled() const { return slots_.empty() && link_.unsent_bytes() == 0; }

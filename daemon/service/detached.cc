@@ -87,20 +87,28 @@ void Detached::submit(const Request& request, const json::value& job, const json
   const std::uint32_t uid = request.session.peer.uid;
   const ResidentNames names = resident_names(job);
   for (const auto* some : {&names.inputs, &names.outputs}) {
-    if (!some->empty()) refuse("a detached job cannot use @{}: resident tensors do not outlast the daemon", some->front());
+    if (!some->empty())
+      refuse("a detached job cannot use @{}: resident tensors do not outlast the daemon", some->front());
   }
-  const RecipePtr recipe = jobs_.compile(job, request.session);
+  const RecipePtr recipe = jobs_.compile(job, request.session).recipe;
   require_usable_files(recipe->job.work, request.files);
   host_.pool.place(recipe->device);
   const Spooling spooling(job, *recipe);
   const auto entry = std::make_shared<Entry>();
   const auto descriptors = std::make_shared<Claim>(host_.claim_descriptors(uid, request.files.size()));
-  entry->space = quota_.claim(uid, spooling.input_bytes + spooling.output_bytes + std::ssize(request.line) + kFileBytes, host_.config.spool_bytes);
+  entry->space = quota_.claim(uid, spooling.input_bytes + spooling.output_bytes + std::ssize(request.line) + kFileBytes,
+                              host_.config.spool_bytes);
   entry->label = {jobs_.next_id(), uid};
   entry->priority = recipe->job.priority;
-  entry->row = {{.id = entry->label.id, .name = recipe->job.name, .state = State::queued, .key = recipe->key}, describe(recipe->problem()), uid, request.arrived_at};
-  json::object description = {{"job", spooling.job}, {"priority", entry->priority}, {"outputs", spooling.outputs},
-                              {"output_bytes", spooling.output_bytes}, {"note", note}};
+  entry->row = {{.id = entry->label.id, .name = recipe->job.name, .state = State::queued, .key = recipe->key},
+                recipe->description,
+                uid,
+                request.arrived_at};
+  json::object description = {{"job", spooling.job},
+                              {"priority", entry->priority},
+                              {"outputs", spooling.outputs},
+                              {"output_bytes", spooling.output_bytes},
+                              {"note", note}};
   describe_row(entry->row, description);
 
   const auto write = [spool = spool_, label = entry->label, spooling, description, files = request.files] {
@@ -108,19 +116,20 @@ void Detached::submit(const Request& request, const json::value& job, const json
     spooling.copy_inputs(files, draft);
     spool.publish(label, Kind::job, draft, spooling.input_bytes, description);
   };
-  host_.chores_of(uid).add(write, [this, entry, descriptors, reply = request.reply](const std::optional<Failure>& failure) {
-    Result& result = entry->row.result;
-    if (failure) {
-      for (const Kind kind : {Kind::draft, Kind::job}) spool_.remove(entry->label, kind);
-      result.state = State::failed;
-      result.failure = failure;
-      host_.journal.add(entry->row);
-    }
-    reply.send(to_json(result));
-    if (failure) return;
-    ++unfinished_;
-    enqueue(entries_[entry->label.id] = std::move(*entry));
-  });
+  host_.chores_of(uid).add(write,
+                           [this, entry, descriptors, reply = request.reply](const std::optional<Failure>& failure) {
+                             Result& result = entry->row.result;
+                             if (failure) {
+                               for (const Kind kind : {Kind::draft, Kind::job}) spool_.remove(entry->label, kind);
+                               result.state = State::failed;
+                               result.failure = failure;
+                               host_.journal.add(entry->row);
+                             }
+                             reply.send(to_json(result));
+                             if (failure) return;
+                             ++unfinished_;
+                             enqueue(entries_[entry->label.id] = std::move(*entry));
+                           });
 }
 
 void Detached::enqueue(Entry& entry) {
@@ -139,16 +148,17 @@ void Detached::run(Entry& entry) {
   try {
     const auto [file, description] = spool_.open(entry.label, Kind::job);
     const auto ticket = std::make_shared<DetachedTicket>();
-    ticket->recipe = jobs_.compile(description.at("job"), {});
+    ticket->recipe = jobs_.compile(description.at("job"), {}).recipe;
     ticket->id = entry.label.id;
     ticket->uid = entry.label.uid;
     ticket->priority = entry.priority;
     ticket->submitted_at = entry.row.submitted_at;
     ticket->is_patient = true;
     ticket->files = {file, spool_.draft(entry.label)};
-    const Outcome outcome{ticket->files[1], description.at("output_bytes").as_int64(),
+    const Outcome outcome{ticket->files[1],
+                          description.at("output_bytes").as_int64(),
                           {{"outputs", description.at("outputs")}, {"note", description.at("note")}}};
-    
+
     ticket->on_finished = [this, &entry, outcome](const DetachedTicket& ended) {
       entry.row = ended.row();
       on_ran(entry, outcome);
@@ -179,27 +189,30 @@ void Detached::settle(Entry& entry, Outcome outcome) {
   describe_row(entry.row, outcome.description);
   const auto write = [spool = spool_, &history = host_.state.history(), label = entry.label, row = entry.row, outcome] {
     if (!std::filesystem::exists(spool.path(label, Kind::result))) {
-      spool.publish(label, Kind::result, outcome.draft ? outcome.draft : spool.draft(label), outcome.bytes, outcome.description);
+      spool.publish(label, Kind::result, outcome.draft ? outcome.draft : spool.draft(label), outcome.bytes,
+                    outcome.description);
     }
     history.add(row_in(spool.open(label, Kind::result).description, label.uid));
     history.commit_waiting();
     spool.remove(label, Kind::job);
   };
-  host_.chores_of(entry.label.uid).add(write, [this, &entry, bytes = outcome.bytes](const std::optional<Failure>& failure) {
-    if (failure && !std::filesystem::exists(spool_.path(entry.label, Kind::result))) {
-      // After a failed flush, what the draft holds is unknown.
-      retry_later(entry, *failure, [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
-      return;
-    }
-    host_.journal.count(std::exchange(entry.row, {}));
-    entry.finished_at = std::time(nullptr);
-    entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
-    entry.retry.reset();
-    --unfinished_;
-    for (const Reply& waiter : std::exchange(entry.waiters, {})) deliver(entry, waiter);
-    --queues_[entry.label.uid].active;
-    advance(entry.label.uid);
-  });
+  host_.chores_of(entry.label.uid)
+      .add(write, [this, &entry, bytes = outcome.bytes](const std::optional<Failure>& failure) {
+        if (failure && !std::filesystem::exists(spool_.path(entry.label, Kind::result))) {
+          // After a failed flush, what the draft holds is unknown.
+          retry_later(entry, *failure,
+                      [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
+          return;
+        }
+        host_.journal.count(std::exchange(entry.row, {}));
+        entry.finished_at = std::time(nullptr);
+        entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
+        entry.retry.reset();
+        --unfinished_;
+        for (const Reply& waiter : std::exchange(entry.waiters, {})) deliver(entry, waiter);
+        --queues_[entry.label.uid].active;
+        advance(entry.label.uid);
+      });
 }
 
 void Detached::retry_later(Entry& entry, const Failure& failure, Callback action) {
@@ -214,7 +227,8 @@ void Detached::retry_later(Entry& entry, const Failure& failure, Callback action
 Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
   const auto found = entries_.find(id);
   if (found == entries_.end() || found->second.label.uid != uid) {
-    fail(Code::not_found, "you have no detached job {}; a result expires after {} s", id, host_.config.keep_detached.count());
+    fail(Code::not_found, "you have no detached job {}; a result expires after {} s", id,
+         host_.config.keep_detached.count());
   }
   return found->second;
 }
@@ -222,7 +236,8 @@ Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
 void Detached::deliver(const Entry& entry, const Reply& reply) try {
   auto [file, description] = spool_.open(entry.label, Kind::result);
   json::object answer = description.at("result").as_object();
-  if (answer.at("state") == "done") answer.insert({{"outputs", description.at("outputs")}, {"note", description.at("note")}, {"fd", 0}});
+  if (answer.at("state") == "done")
+    answer.insert({{"outputs", description.at("outputs")}, {"note", description.at("note")}, {"fd", 0}});
   reply.send(answer, answer.contains("fd") ? file : File());
 } catch (const std::exception& error) {
   reply.fail(Failure::of(error));

@@ -9,25 +9,33 @@ constexpr std::int64_t kMostRows = 100'000;
 constexpr std::size_t kLongestMessage = 4096;
 
 void refused(const Call& call) {
-  const Error error(call.fields.name<Code>("code").value_or(Code::invalid_job), call.fields.text("message").value_or("").substr(0, kLongestMessage));
+  const Error error(call.fields.name<Code>("code").value_or(Code::invalid_job),
+                    call.fields.text("message").value_or("").substr(0, kLongestMessage));
   call.service.jobs.refuse(call.request, call.fields.all(), Failure::of(error));
 }
 
 void prepare(const Call& call) {
   Session& session = call.request.session;
-  const RecipePtr recipe = call.service.jobs.compile(call.value("job"), session);
+  const BoundJob bound = call.service.jobs.compile(call.value("job"), session);
+  const RecipePtr& recipe = bound.recipe;
   require_usable_files(recipe->job.work, {});
   call.host().pool.place(recipe->device);
-  if (session.last_prepared == std::numeric_limits<std::uint32_t>::max()) fail(Code::over_limit, "this connection has prepared too many jobs");
-  Prepared prepared{to_text(call.value("job")), recipe, call.host().reloads, call.host().claim_queue(call.uid(), call.request.line.size())};
+  if (session.last_prepared == std::numeric_limits<std::uint32_t>::max())
+    fail(Code::over_limit, "this connection has prepared too many jobs");
+  Prepared prepared{bound, call.host().reloads, to_text(call.value("job")),
+                    call.host().claim_queue(call.uid(), call.request.line.size())};
   session.prepared.emplace(++session.last_prepared, std::move(prepared));
-  call.reply({{"prepared", session.last_prepared}, {"key", recipe->key}, {"shape", to_array(recipe->job.shape)}, {"dtype", name_of(recipe->problem().out.dtype)}});
+  call.reply({{"prepared", session.last_prepared},
+              {"key", recipe->key},
+              {"shape", to_array(recipe->job.shape)},
+              {"dtype", name_of(recipe->problem().out.dtype)}});
 }
 
 void unprepare(const Call& call) {
   const std::int64_t number = call.number("prepared");
   Session& session = call.request.session;
-  if (number > session.last_prepared || session.prepared.erase(number) == 0) fail(Code::not_found, "this connection has no prepared job {}", number);
+  if (number > session.last_prepared || session.prepared.erase(number) == 0)
+    fail(Code::not_found, "this connection has no prepared job {}", number);
   call.reply({{"prepared", number}});
 }
 
@@ -39,7 +47,8 @@ void detach(const Call& call) {
   } catch (const std::exception& error) {
     // It could never have written a resident tensor, so it spoils none.
     const json::value* const name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
-    call.service.jobs.refuse(call.request, json::object{{"name", name != nullptr ? *name : json::value()}}, Failure::of(error));
+    call.service.jobs.refuse(call.request, json::object{{"name", name != nullptr ? *name : json::value()}},
+                             Failure::of(error));
   }
 }
 
@@ -53,7 +62,8 @@ void discard(const Call& call) {
 void cancel(const Call& call) {
   const std::int64_t id = call.number("id");
   auto& under_way = call.service.jobs.under_way();
-  const auto found = std::ranges::find_if(under_way, [&](const Ticket& ticket) { return ticket.id == id && ticket.uid == call.uid(); });
+  const auto found = std::ranges::find_if(
+      under_way, [&](const Ticket& ticket) { return ticket.id == id && ticket.uid == call.uid(); });
   if (found != under_way.end()) {
     if (found->is_running) refuse("job {} is running already, and a launch cannot be taken back", id);
     found->shared_from_this()->finish(State::cancelled);
@@ -78,7 +88,8 @@ void queue(const Call& call) {
   const auto has_room = [&](std::uint32_t uid) { return (sees_all || uid == call.uid()) && count++ < limit; };
   const auto add = [&](const HistoryRow& row) -> json::object& {
     json::object object = to_json(row.result);
-    object.insert({{"uid", row.uid}, {"problem", row.problem}, {"waited_us", call.request.arrived_at - row.submitted_at}});
+    object.insert(
+        {{"uid", row.uid}, {"problem", row.problem}, {"waited_us", call.request.arrived_at - row.submitted_at}});
     return rows.emplace_back(std::move(object)).get_object();
   };
   for (const ListedTicket& ticket : call.service.jobs.under_way()) {
@@ -99,7 +110,9 @@ void history(const Call& call) {
   const auto uid = call.is_admin() ? std::nullopt : std::optional(call.uid());
   const auto rows = std::make_shared<json::array>();
   call.host().journal.flush();
-  call.host().chores_of(call.uid()).add([&history = call.host().state.history(), rows, limit, uid] { *rows = history.latest(limit, uid); },
+  call.host()
+      .chores_of(call.uid())
+      .add([&history = call.host().state.history(), rows, limit, uid] { *rows = history.latest(limit, uid); },
            [rows, reply = call.request.reply](const std::optional<Failure>& failure) {
              failure ? reply.fail(*failure) : reply.send({{"jobs", std::move(*rows)}});
            });

@@ -32,19 +32,21 @@ struct AwaitedTicket final : ListedTicket {
 /// A job that is refused still goes by its name, if it has a usable one.
 std::string name_in(const json::value& job) {
   const auto* name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
-  return name != nullptr && name->is_string() && name->get_string().size() <= kLongestName ? std::string(name->get_string()) : "";
+  return name != nullptr && name->is_string() && name->get_string().size() <= kLongestName
+             ? std::string(name->get_string())
+             : "";
 }
 
 }  // namespace
 
-RecipePtr Jobs::compile(const json::value& job, const Session& session) {
+BoundJob Jobs::compile(const json::value& job, const Session& session) {
   const auto find_region = [&](int number) {
     const auto found = session.regions.find(number);
     if (found == session.regions.end()) fail(Code::not_found, "this connection has shared no memory {}", number);
     return found->second;
   };
   const auto find_name = [&](const std::string& name) { return host_.tensors.find(session.peer.uid, name); };
-  return std::make_shared<const Recipe>(host_.config.govern(job), Recipe::Scope{find_name, find_region});
+  return {host_.config.govern(job), {find_name, find_region}, recipes_};
 }
 
 bool Jobs::is_congested() const {
@@ -54,45 +56,47 @@ bool Jobs::is_congested() const {
 std::int64_t Jobs::next_id() {
   History& history = host_.state.history();
   if (history.backlog() > kLongestBacklog) {
-    if (const std::string why = history.trouble(); !why.empty()) fail(Code::store_fault, "no job can be recorded: {}", why);
+    if (const std::string why = history.trouble(); !why.empty())
+      fail(Code::store_fault, "no job can be recorded: {}", why);
   }
   return history.next_id();
 }
 
 void Jobs::submit(Request& request, const json::value& job) {
-  RecipePtr recipe;
+  std::optional<BoundJob> bound;
   std::int64_t id = 0;
   try {
     id = next_id();
-    recipe = compile(job, request.session);
+    bound = compile(job, request.session);
   } catch (const std::exception& error) {
     refuse(request, job, Failure::of(error), id);
     return;
   }
   if (request.files.empty() && request.line.size() <= kLongestRememberedLine) {
-    request.session.lines.put(request.line, {request.line, recipe, host_.reloads});
+    request.session.lines.put(request.line, {*bound, host_.reloads, request.line});
   }
-  submit(request, recipe, id);
+  submit(request, *bound, id);
 }
 
 void Jobs::submit(Request& request, Prepared& prepared) {
   std::int64_t id = 0;
   try {
     id = next_id();
-    if (prepared.reloads != host_.reloads || !prepared.recipe->is_current()) {
-      prepared.recipe = compile(parse_json(prepared.line), request.session);
+    if (prepared.reloads != host_.reloads || !prepared.bound.is_current()) {
+      prepared.bound = compile(parse_json(prepared.line), request.session);
       prepared.reloads = host_.reloads;
     }
   } catch (const std::exception& error) {
     refuse(request, parse_json(prepared.line), Failure::of(error), id);
     return;
   }
-  submit(request, prepared.recipe, id);
+  submit(request, prepared.bound, id);
 }
 
-void Jobs::submit(Request& request, const RecipePtr& recipe, std::int64_t id) {
+void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
+  const RecipePtr& recipe = bound.recipe;
   const std::uint32_t uid = request.session.peer.uid;
-  const auto ticket = std::make_shared<AwaitedTicket>();
+  const auto ticket = make_recycled<AwaitedTicket>();
   ticket->id = id;
   ticket->uid = uid;
   ticket->submitted_at = request.arrived_at;
@@ -102,26 +106,25 @@ void Jobs::submit(Request& request, const RecipePtr& recipe, std::int64_t id) {
   ticket->journal = &host_.journal;
   ticket->wants_record = request.prepared.has_value();
   ticket->files = std::move(request.files);
-  const Work& work = recipe->job.work;
+
   try {
     ticket->place = host_.claim_queue(uid, request.line.size());
     if (!ticket->files.empty()) ticket->descriptors = host_.claim_descriptors(uid, ticket->files.size());
-    require_usable_files(work, ticket->files);
+    if (recipe->has_files) require_usable_files(recipe->job.work, ticket->files);
     for (int role = 0; role < kRoleCount; ++role) {
-      if (const NamePtr& name = recipe->inputs[role].name) ticket->inputs[role] = name->latest;
+      if (const NamePtr& name = bound.reads[role]) ticket->inputs[role] = name->latest;
     }
     DeviceService& device = host_.pool.place(recipe->device, ticket->inputs);
-    for (const Recipe::Output& output : recipe->outputs) {
-      const auto* resident = output.form ? &std::get<Resident>(work.destinations[ticket->outputs.size()]) : nullptr;
-      ticket->outputs.push_back(resident != nullptr ? host_.tensors.write(uid, resident->name, output.name, output.form, host_.resident_limits()) : nullptr);
+    ticket->outputs.resize(bound.writes.size());
+    for (std::size_t part = 0; part < bound.writes.size(); ++part) {
+      const FormPtr& form = recipe->outputs[part].form;
+      if (form)
+        ticket->outputs[part] =
+            host_.tensors.write(uid, bound.written_names[part], bound.writes[part], form, host_.resident_limits());
     }
     start(ticket, device);
   } catch (const std::exception& error) {
-    std::vector<std::string> names;
-    for (const Destination& destination : work.destinations) {
-      if (const auto* resident = std::get_if<Resident>(&destination)) names.push_back(resident->name);
-    }
-    spoil_outputs(uid, names, id);
+    spoil_outputs(uid, bound.written_names, id);
     ticket->finish(State::failed, Failure::of(error));
   }
 }
@@ -133,7 +136,9 @@ void Jobs::start(const std::shared_ptr<ListedTicket>& ticket, DeviceService& dev
 
 void Jobs::spoil_outputs(std::uint32_t uid, const std::vector<std::string>& names, std::int64_t id) {
   const std::string why = id != 0 ? fmt::format("its writer, job {}, failed", id) : "its writer failed";
-  for (const std::string& name : names) host_.tensors.spoil(uid, name, why, host_.resident_limits());
+  for (const std::string& name : names) {
+    if (!name.empty()) host_.tensors.spoil(uid, name, why, host_.resident_limits());
+  }
 }
 
 void Jobs::refuse(const Request& request, const json::value& job, const Failure& failure) {

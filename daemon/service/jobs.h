@@ -9,7 +9,8 @@
 namespace fkq {
 
 /// A ticket that `queue` shows and `cancel` finds.
-struct ListedTicket : JobTicket, boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+struct ListedTicket : JobTicket,
+                      boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
   /// To the client that waits for it, if one does.
   Reply reply;
 };
@@ -21,7 +22,7 @@ class Jobs {
   explicit Jobs(Host& host) : host_(host) {}
 
   /// Applies the configuration, and ties the job to the session's tensors and memory.
-  RecipePtr compile(const json::value& job, const Session& session);
+  BoundJob compile(const json::value& job, const Session& session);
 
   /// Whatever is wrong with the job is its result. These fail only if it cannot even be given an id.
   void submit(Request& request, const json::value& job);
@@ -40,11 +41,12 @@ class Jobs {
   [[nodiscard]] bool is_congested() const;
 
  private:
-  void submit(Request& request, const RecipePtr& recipe, std::int64_t id);
+  void submit(Request& request, BoundJob& bound, std::int64_t id);
   void refuse(const Request& request, const json::value& job, const Failure& failure, std::int64_t id);
   void spoil_outputs(std::uint32_t uid, const std::vector<std::string>& names, std::int64_t id);
 
   Host& host_;
+  RecipeBook recipes_{1024};
   UnderWay under_way_;
 };
 

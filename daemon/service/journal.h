@@ -13,7 +13,7 @@ struct JobTicket : Ticket {
   std::int64_t submitted_at = 0;
 
   [[nodiscard]] Result result() const;
-  [[nodiscard]] HistoryRow row() const { return {result(), describe(recipe->problem()), uid, submitted_at}; }
+  [[nodiscard]] HistoryRow row() const { return {result(), recipe->description, uid, submitted_at}; }
 };
 
 class Histogram {

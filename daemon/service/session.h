@@ -1,8 +1,9 @@
 // What the daemon remembers of one connection.
 #pragma once
 
-#include "daemon/scheduling/recipe.h"
-#include "kernels/problem/lru_cache.h"
+#include <boost/unordered/unordered_flat_map.hpp>
+
+#include "daemon/scheduling/bound_job.h"
 
 namespace fkq {
 
@@ -19,10 +20,10 @@ struct Peer {
 
 /// A job's text, and what it meant when it was last submitted.
 struct Prepared {
-  std::string line;
-  RecipePtr recipe;
+  BoundJob bound;
   /// How often the configuration had been reloaded by then.
   std::uint64_t reloads = 0;
+  std::string line;
   Claim claim;
 };
 
@@ -32,7 +33,7 @@ struct Session {
   Peer peer;
   Claim claim;
   /// By the numbers that the client was given.
-  std::unordered_map<std::uint32_t, Prepared> prepared;
+  boost::unordered_flat_map<std::uint32_t, Prepared> prepared;
   std::map<int, RegionPtr> regions;
   std::uint32_t last_prepared = 0;
   int last_region = 0;

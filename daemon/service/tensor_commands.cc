@@ -23,8 +23,8 @@ const File& only_file(const Call& call, File::Seal seal) {
 
 void put(const Call& call) {
   const std::string name = tensor_name(call.text("name"));
-  const auto form = std::make_shared<const TensorForm>(parse_name<DType>("dtype", call.text("dtype")),
-                                                       to_shape("shape", call.value("shape")), true);
+  const auto form =
+      shared_form({parse_name<DType>("dtype", call.text("dtype")), to_shape("shape", call.value("shape")), true});
   const File& file = only_file(call, File::Seal::contents);
   if (file.size() != form->bytes())
     refuse("shape {} needs {} bytes, but the memfd has {}", to_text(form->shape), form->bytes(), file.size());
@@ -36,7 +36,7 @@ void put(const Call& call) {
     fail(Code::out_of_memory, "the tensor takes {} bytes, but {} has {} in all", form->bytes(), device.label(),
          device.context().capacity());
   }
-  Backing backing(file, call.host().claim_descriptors(call.uid(), 1));
+  auto backing = std::make_unique<const Backing>(file, call.host().claim_descriptors(call.uid(), 1));
   NamePtr written;
   const ValuePtr value = call.host().tensors.write(call.uid(), name, written, form, call.host().resident_limits());
   value->backing = std::move(backing);
@@ -58,7 +58,7 @@ void get(const Call& call) {
   const bool takes_earlier = call.fields.flag("last_good") && name->good && name->latest->stage == Value::Stage::spoilt;
   const ValuePtr value = takes_earlier ? name->good : name->latest;
   if (value->stage == Value::Stage::spoilt && name->good) {
-    fail(Code::lost_input, "@{} has no value: {}; --last-good gives the one before", name->text, value->flaw);
+    fail(Code::lost_input, "@{} has no value: {}; --last-good gives the one before", name->text, *value->flaw);
   }
   json::object answer = form_as_json(name->text, *value->form);
   answer["fd"] = 0;
@@ -66,7 +66,7 @@ void get(const Call& call) {
   const auto fetch = std::make_shared<Errand>(
       Ticket::Kind::fetch, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
         try {
-          ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing.file());
+          ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing->file());
         } catch (const Error& error) {
           reply.fail(Failure::of(error));
         }

@@ -17,7 +17,7 @@ Instruction Channel::receive() {
 
 std::optional<Instruction> Channel::try_receive() {
   if (auto instruction = take_instruction(received_)) return instruction;
-  if (!receive_arrived(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+  if (has_input(socket_) && !receive_arrived(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
   return take_instruction(received_);
 }
 

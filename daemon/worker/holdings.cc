@@ -40,7 +40,10 @@ void Holdings::release(std::span<const Id> ids) {
   for (const Id id : ids) {
     if (values_.erase(id) > 0 || programs_.erase(id) > 0) continue;
     // Unpinning takes milliseconds, which express jobs should not wait for.
-    if (auto entry = regions_.extract(id)) std::thread([last = std::move(entry.mapped())] {}).detach();
+    if (const auto found = regions_.find(id); found != regions_.end()) {
+      std::thread([last = std::move(found->second)] {}).detach();
+      regions_.erase(found);
+    }
   }
 }
 
@@ -70,15 +73,16 @@ std::shared_ptr<std::byte> Holdings::region(Id id, Stream& stream) {
 Block Holdings::derived(Id owner, const std::vector<Id>& key, const std::function<Block()>& make) {
   std::unique_lock lock(mutex_);
   auto* kept = &held_in(values_, owner).derived;
-  if (const auto found = std::ranges::find(*kept, key, [](auto& entry) -> auto& { return entry.first; }); found != kept->end()) {
-    kept->splice(kept->begin(), *kept, found);
-    return found->second;
+  if (const auto found = std::ranges::find(*kept, key, [](auto& entry) -> auto& { return entry.first; });
+      found != kept->end()) {
+    std::rotate(kept->begin(), found, found + 1);
+    return kept->front().second;
   }
   lock.unlock();
   Block made = make();
   lock.lock();
   kept = &held_in(values_, owner).derived;
-  kept->emplace_front(key, made);
+  kept->emplace(kept->begin(), key, made);
   if (kept->size() > kMostDerivedPerValue) kept->pop_back();
   return made;
 }

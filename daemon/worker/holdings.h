@@ -1,13 +1,12 @@
 // All that a serving worker keeps between batches, by the numbers that fkqd gave it.
 #pragma once
 
-#include <list>
-#include <unordered_map>
+#include <boost/unordered/unordered_flat_map.hpp>
 
-#include "store/file/file.h"
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/worker/shelf.h"
 #include "kernels/runtime/built_plan.h"
+#include "store/file/file.h"
 
 namespace fkq {
 
@@ -47,7 +46,7 @@ class Holdings {
   struct Value {
     Block memory;
     /// The one used last goes first.
-    std::list<std::pair<std::vector<Id>, Block>> derived;
+    std::vector<std::pair<std::vector<Id>, Block>> derived;
   };
   struct Region {
     File file;
@@ -58,9 +57,9 @@ class Holdings {
 
   Shelf shelf_;
   std::mutex mutex_;
-  std::unordered_map<Id, Value> values_;
-  std::unordered_map<Id, std::shared_ptr<HeldProgram>> programs_;
-  std::unordered_map<Id, std::shared_ptr<Region>> regions_;
+  boost::unordered_flat_map<Id, Value> values_;
+  boost::unordered_flat_map<Id, std::shared_ptr<HeldProgram>> programs_;
+  boost::unordered_flat_map<Id, std::shared_ptr<Region>> regions_;
 };
 
 }  // namespace fkq

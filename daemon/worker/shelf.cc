@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "daemon/protocol/recycling.h"
 #include "kernels/problem/error.h"
 
 namespace fkq {
@@ -41,7 +42,7 @@ Block Shelf::take(std::int64_t bytes) {
     start = fresh.get();
     owned_.emplace(start, std::move(fresh));
   }
-  return {start, [this, size](std::byte* used) { put_back(size, used); }};
+  return {start, [this, size](std::byte* used) { put_back(size, used); }, Recycling<std::byte>()};
 }
 
 void Shelf::put_back(std::int64_t bytes, std::byte* start) {

@@ -3,13 +3,14 @@
 #include <functional>
 #include <list>
 #include <string>
-#include <unordered_map>
 #include <utility>
+
+#include <boost/unordered/unordered_flat_map.hpp>
 
 namespace fkq {
 
 /// Holds at most `capacity` values, dropping the one unused for longest. Finding allocates nothing. Not thread-safe.
-template <class Value, class Key = std::string, class Hash = std::hash<Key>>
+template <class Value, class Key = std::string, class Hash = std::hash<Key>, class Equal = std::equal_to<Key>>
 class LruCache {
  public:
   explicit LruCache(std::size_t capacity) : capacity_(capacity) {}
@@ -18,7 +19,7 @@ class LruCache {
 
   /// Null if absent. The pointer lasts until the next `put`.
   Value* find(const Key& key) {
-    const auto found = index_.find(key);
+    const auto found = index_.find(std::cref(key));
     if (found == index_.end()) return nullptr;
     entries_.splice(entries_.begin(), entries_, found->second);
     return &found->second->second;
@@ -27,9 +28,9 @@ class LruCache {
   Value& put(const Key& key, Value value) {
     if (Value* known = find(key)) return *known = std::move(value);
     entries_.emplace_front(key, std::move(value));
-    index_.emplace(entries_.front().first, entries_.begin());
+    index_.emplace(std::cref(entries_.front().first), entries_.begin());
     if (entries_.size() > capacity_) {
-      index_.erase(entries_.back().first);
+      index_.erase(std::cref(entries_.back().first));
       entries_.pop_back();
     }
     return entries_.front().second;
@@ -47,7 +48,7 @@ class LruCache {
 
   std::size_t capacity_;
   Entries entries_;
-  std::unordered_map<std::reference_wrapper<const Key>, typename Entries::iterator, Hash, std::equal_to<Key>> index_;
+  boost::unordered_flat_map<std::reference_wrapper<const Key>, typename Entries::iterator, Hash, Equal> index_;
 };
 
 }  // namespace fkq

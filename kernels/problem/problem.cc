@@ -80,19 +80,6 @@ std::int64_t Problem::padding_after(int axis) const {
   return std::max<std::int64_t>(reach - padding[axis] - a().size(2 + axis), 0);
 }
 
-std::size_t ProblemHash::operator()(const Problem& problem) const {
-  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
-  std::uint64_t hash = static_cast<std::uint64_t>(problem.activation) + 16 * static_cast<std::uint64_t>(problem.out.dtype);
-  for (const auto& input : problem.inputs) {
-    hash *= 3;
-    if (!input) continue;
-    hash += 1 + static_cast<std::uint64_t>(input->dtype);
-    for (int axis = 0; axis < input->rank(); ++axis) hash = hash * kOdd + (input->shape[axis] << 24 ^ input->strides[axis]);
-  }
-  for (const std::int64_t size : problem.out.shape) hash = hash * kOdd + size;
-  return hash ^ hash >> 29;
-}
-
 std::vector<OutputPart> output_parts(const Problem& problem) {
   if (problem.split.empty()) return {{problem.out, 0}};
   const bool channels_last = problem.op == Op::conv && !is_dense(problem.out);

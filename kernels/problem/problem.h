@@ -74,11 +74,6 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
-/// For tables in memory. It allocates nothing and leaves out rare fields, so it is no key: see key.h for that.
-struct ProblemHash {
-  std::size_t operator()(const Problem& problem) const;
-};
-
 /// One of the tensors that a problem writes.
 struct OutputPart {
   Operand operand;

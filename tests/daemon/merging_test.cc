@@ -47,7 +47,8 @@ class Merging : public testing::Test {
     ticket.program = program_for(*ticket.recipe);
     ticket.depth = depth;
     for (int role = 0; role < kRoleCount; ++role) {
-      if (const NamePtr& name = ticket.recipe->inputs[role].name) ticket.inputs[role] = name->latest;
+      const auto* resident = std::get_if<Resident>(&ticket.recipe->job.work.sources[role]);
+      if (resident != nullptr) ticket.inputs[role] = tensors_.find(0, resident->name)->latest;
     }
   }
 

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/problem/key.h"
-#include "kernels/problem/lru_cache.h"
+#include "kernels/problem/problem_cache.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/search.h"
 #include "tests/support/jobs.h"
@@ -95,9 +95,9 @@ TEST(KeyProperty, ProblemsThatDifferShareNeitherKeyNorPlan) {
     const Problem other = problem_of(spell(neighbour_of(choices)));
     RC_ASSERT(key_of(one) != key_of(other));
 
-    LruCache<int, Problem, ProblemHash> plans(8);
+    ProblemCache<int> plans(8);
     plans.put(one, 1);
-    RC_ASSERT(plans.find(other) == nullptr);
+    RC_ASSERT(plans.find(other) == nullptr && !ProblemEqual()(one, other));
     RC_ASSERT(plans.find(problem_of(spell(choices))) != nullptr);
   }));
 }
