@@ -3,6 +3,7 @@ project(fkq VERSION 0.1.0 LANGUAGES CXX)
 
 set(FKQ_CUDA AUTO CACHE STRING "Build the CUDA worker: ON, OFF, or AUTO for wherever nvcc is found")
 option(FKQ_TESTS "Build the tests and benchmarks" ON)
+option(FKQ_FUZZ "Link the targets in tests/fuzz with libFuzzer" OFF)
 set(FKQ_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -1,3 +1,5 @@
+#include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -15,6 +17,18 @@ void raise_descriptor_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Every job touches a dozen small objects across the heap, and in a virtual machine a miss in the TLB is dear. Pages
+/// that are never touched take no memory.
+void give_the_heap_huge_pages() {
+  constexpr int kHeapBytes = 64 << 20;
+  mallopt(M_TOP_PAD, kHeapBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kHeapBytes);
+  auto* const start = static_cast<char*>(sbrk(0));
+  std::vector<std::string> growth;
+  while (sbrk(0) == start && growth.size() < 64) growth.emplace_back(64 << 10, '\0');
+  madvise(start, static_cast<char*>(sbrk(0)) - start, MADV_HUGEPAGE);
 }
 
 struct Flags {
@@ -77,6 +91,7 @@ int serve(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   raise_descriptor_limit();
+  give_the_heap_huge_pages();
   fkq::start_logging();
   fkq::Server(options).run();
   return 0;

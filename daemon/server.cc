@@ -66,8 +66,10 @@ void Server::add_client(const File& socket) {
     connections_.remove_if([&](const auto& one) { return one.get() == closed; });
     watch_for_idleness();
   };
-  connections_.push_back(std::make_shared<Connection>(loop_, socket, std::move(peer), std::move(claim),
-      Connection::Events{[this](Request& request) { service_.handle(request); }, [this] { return service_.jobs.is_congested(); }, on_closed}));
+  connections_.push_back(
+      make_local<Connection>(loop_, socket, std::move(peer), std::move(claim),
+                             Connection::Events{[this](Request& request) { service_.handle(request); },
+                                                [this] { return service_.jobs.is_congested(); }, on_closed}));
 }
 
 void Server::reload() {
@@ -75,7 +77,8 @@ void Server::reload() {
   notify_reloading();
   try {
     Config fresh = options_.read_config();
-    if (std::tie(fresh.socket, fresh.state_dir, fresh.devices) != std::tie(config_.socket, config_.state_dir, config_.devices)) {
+    if (std::tie(fresh.socket, fresh.state_dir, fresh.devices) !=
+        std::tie(config_.socket, config_.state_dir, config_.devices)) {
       spdlog::warn("socket, state_dir and devices change only with a restart");
     }
     config_ = std::move(fresh);
@@ -92,7 +95,8 @@ void Server::reload() {
 /// A hung worker is not the daemon's fault, and has a deadline of its own.
 bool Server::makes_progress() {
   const History& history = state_.history();
-  const bool history_is_stuck = std::exchange(history_attempts_, history.attempts()) == history.attempts() && history.backlog() > 0;
+  const bool history_is_stuck =
+      std::exchange(history_attempts_, history.attempts()) == history.attempts() && history.backlog() > 0;
   return !history_is_stuck && std::ranges::none_of(pool_.devices(), &DeviceService::is_stalled);
 }
 
@@ -103,7 +107,8 @@ void Server::watch_for_idleness() {
       return std::ranges::any_of(user.second, [](const auto& name) { return name.second->good != nullptr; });
     });
     const auto is_needed = [](const DeviceService& device) { return device.load() > 0 || device.is_draining(); };
-    const bool is_idle = connections_.empty() && !keeps_tensors && service_.detached.unfinished() == 0 && std::ranges::none_of(pool_.devices(), is_needed);
+    const bool is_idle = connections_.empty() && !keeps_tensors && service_.detached.unfinished() == 0 &&
+                         std::ranges::none_of(pool_.devices(), is_needed);
     is_idle ? begin_stopping() : watch_for_idleness();
   });
 }

@@ -43,7 +43,7 @@ class Server {
   Config config_;
   /// It outlives the stores, so a client that sees its connection close knows that they are closed.
   EventLoop loop_;
-  std::list<std::shared_ptr<Connection>> connections_;
+  std::list<LocalPtr<Connection>> connections_;
   StateFolder state_;
   Listener listener_;
   DevicePool pool_;

@@ -14,6 +14,8 @@ endif()
 # Tests spend their time in the libraries under test, so optimising them would only slow the build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 
+add_subdirectory(fuzz)
+
 fkq_library(fkq_test_support support fkq_tune GTest::gmock)
 
 file(GLOB sources CONFIGURE_DEPENDS kernels/*.cc store/*.cc daemon/*.cc cli/*.cc)

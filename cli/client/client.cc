@@ -60,7 +60,30 @@ Client Client::connect(const std::string& socket) {
   return client ? *std::move(client) : start_private_daemon();
 }
 
+void Client::take_shortcut() {
+  send({{"command", "shortcut"}, {"layout", Frames::kLayout}});
+  if (const Answer answer = receive(); answer.file) frames_.emplace(answer.file, Frames::End::peer);
+}
+
+void Client::read() {
+  if (!frames_) {
+    if (!receive_soon(socket_, received_, files_)) fail_as_gone();
+    return;
+  }
+  for (;; frames_->wake_up()) {
+    spin_until([&] { return frames_->expects_more(); });
+    if (const auto message = frames_->take(framed_)) {
+      received_.append(*message, 1);
+      return;
+    }
+    if (frames_->fall_asleep() && !receive_some(socket_, framed_, files_)) fail_as_gone();
+  }
+}
+
 void Client::write(std::string_view bytes, std::span<const File> files) {
+  std::string frame;
+  if (frames_ && !bytes.empty())
+    bytes = frame = frames_->send(static_cast<char>(files.size()) + std::string(bytes), !files.empty());
   while (!bytes.empty()) {
     const auto sent = send_some(socket_, bytes, files);
     if (!sent) fail_as_gone();
@@ -68,7 +91,7 @@ void Client::write(std::string_view bytes, std::span<const File> files) {
     if (*sent > 0) files = {};
     if (pollfd state{.fd = socket_.get(), .events = POLLIN | POLLOUT}; *sent == 0) {
       poll(&state, 1, -1);
-      if (!receive_arrived(socket_, received_, files_)) fail_as_gone();
+      if (!receive_arrived(socket_, frames_ ? framed_ : received_, files_)) fail_as_gone();
     }
   }
 }
@@ -107,7 +130,7 @@ std::variant<ResultRecord, Client::Answer> Client::receive_any() {
     scanned = input.size();
     received_.erase(0, std::exchange(taken_, 0));
     flush();
-    if (received_.size() == scanned && !receive_soon(socket_, received_, files_)) fail_as_gone();
+    if (received_.size() == scanned) read();
   }
 }
 

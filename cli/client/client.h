@@ -4,6 +4,7 @@
 #include <optional>
 #include <variant>
 
+#include "daemon/protocol/frames.h"
 #include "daemon/protocol/records.h"
 #include "kernels/problem/job.h"
 #include "store/file/file.h"
@@ -30,6 +31,9 @@ class Client {
   /// Nothing unless a daemon answers there. Fails if one does, and turns this user away.
   static std::optional<Client> try_socket(const std::filesystem::path& path);
 
+  /// Moves the conversation into shared memory, if the daemon offers that. Nothing may be unanswered.
+  void take_shortcut();
+
   /// A request without `files` may wait for company until a reply is awaited, so that it leaves in a batch.
   void send(const json::object& request, const Files& files = {});
   void send(const JobRecord& record);
@@ -50,7 +54,12 @@ class Client {
   explicit Client(File socket) : socket_(std::move(socket)) {}
   void write(std::string_view bytes, std::span<const File> files);
 
+  void read();
+
   File socket_;
+  std::optional<Frames> frames_;
+  /// What the socket has brought, if there are frames.
+  std::string framed_;
   std::string warning_;
   std::string unsent_;
   std::string received_;

@@ -19,6 +19,7 @@
 #include "daemon/protocol/process.h"
 #include "daemon/protocol/socket.h"
 #include "daemon/protocol/worker_messages.h"
+#include "daemon/protocol/worker_start.h"
 
 namespace fkq {
 namespace {
@@ -41,17 +42,16 @@ std::string libcuda_version() {
 }
 
 /// Only a worker can tell whether its libraries load, and they may crash it.
-void try_worker(const fs::path& program, GpuFacts& facts) {
-  auto [ours, theirs] = socket_pair();
+void try_worker(GpuFacts& facts) {
   const File log = File::in_memory();
-  const pid_t worker =
-      spawn({program, "check", "0"}, {{STDERR_FILENO, log}, {kWorkerSocket, std::exchange(theirs, {})}});
+  auto [worker, ours, frames] = start_worker({"cuda"}, "check", log);
   std::string received;
   Files unwanted;
   std::optional<Report> report;
   pollfd state{.fd = ours.get(), .events = POLLIN};
-  while (!report && poll(&state, 1, kLongestStartMs) > 0 && receive_some(ours, received, unwanted))
-    report = take_report(received);
+  while (!report && poll(&state, 1, kLongestStartMs) > 0 && receive_some(ours, received, unwanted)) {
+    if (const auto message = frames.take(received)) report = decode_report(*message);
+  }
   int status = 0;
   kill(worker, SIGKILL);
   waitpid(worker, &status, 0);
@@ -83,9 +83,8 @@ GpuFacts examine_gpu() {
   if (std::string line; std::getline(std::ifstream("/proc/driver/nvidia/version"), line))
     facts.module_version = driver_version_in(line.substr(line.find("Module") + 1));
   if (access("/dev/nvidiactl", R_OK | W_OK) != 0) facts.control_error = errno;
-  const fs::path program = DeviceName{"cuda"}.program();
-  facts.is_built_with_cuda = fs::exists(program);
-  if (facts.is_built_with_cuda) try_worker(program, facts);
+  facts.is_built_with_cuda = fs::exists(DeviceName{"cuda"}.program());
+  if (facts.is_built_with_cuda) try_worker(facts);
   return facts;
 }
 

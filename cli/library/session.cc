@@ -29,7 +29,8 @@ Result result_of(const std::variant<ResultRecord, Client::Answer>& reply) {
     return {record->id, Result::State::done, source_name(record->source), record->device_us, record->batch_size};
   }
   const fkq::Result full = result_from_json(std::get<Client::Answer>(reply).line);
-  Result result{full.id, static_cast<Result::State>(full.state), source_name(full.source), full.device_us, full.batch_size};
+  Result result{full.id, static_cast<Result::State>(full.state), source_name(full.source), full.device_us,
+                full.batch_size};
   if (full.failure) {
     result.code = name_of(full.failure->code);
     result.message = full.failure->message;
@@ -54,16 +55,24 @@ struct Session::Parts {
   }
 };
 
-Session::Session(const std::string& socket) : parts_(guarded([&] { return std::make_unique<Parts>(Client::connect(socket)); })) {}
+Session::Session(const std::string& socket)
+    : parts_(guarded([&] { return std::make_unique<Parts>(Client::connect(socket)); })) {
+  guarded([&] { parts_->client.take_shortcut(); });
+}
 Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
 Prepared Session::prepare(const std::string& job) {
-  return guarded([&] { return Prepared{number_at<std::uint32_t>(parts_->ask({{"command", "prepare"}, {"job", as_object(job)}}).line, "prepared")}; });
+  return guarded([&] {
+    return Prepared{
+        number_at<std::uint32_t>(parts_->ask({{"command", "prepare"}, {"job", as_object(job)}}).line, "prepared")};
+  });
 }
 
-void Session::unprepare(Prepared job) { guarded([&] { parts_->ask({{"command", "unprepare"}, {"prepared", job.number}}); }); }
+void Session::unprepare(Prepared job) {
+  guarded([&] { parts_->ask({{"command", "unprepare"}, {"prepared", job.number}}); });
+}
 
 void Session::submit(Prepared job) {
   guarded([&] {
@@ -82,7 +91,9 @@ void Session::submit(const std::string& job) {
   ++parts_->unanswered;
 }
 
-void Session::flush() { guarded([&] { parts_->client.flush(); }); }
+void Session::flush() {
+  guarded([&] { parts_->client.flush(); });
+}
 
 Result Session::wait() {
   return guarded([&] {
@@ -100,7 +111,8 @@ Result Session::wait() {
 
 std::size_t Session::pending() const { return parts_->unanswered + parts_->early.size(); }
 
-void Session::put(const std::string& name, const std::string& dtype, const std::vector<std::int64_t>& shape, const void* values, const std::string& device) {
+void Session::put(const std::string& name, const std::string& dtype, const std::vector<std::int64_t>& shape,
+                  const void* values, const std::string& device) {
   guarded([&] {
     const TensorForm form{parse_name<DType>("dtype", dtype), to_shape("shape", to_array(shape))};
     const File file = File::in_memory();
@@ -120,7 +132,9 @@ Tensor Session::get(const std::string& name) {
   });
 }
 
-void Session::remove(const std::string& name) { guarded([&] { parts_->ask({{"command", "tensor_remove"}, {"name", name}}); }); }
+void Session::remove(const std::string& name) {
+  guarded([&] { parts_->ask({{"command", "tensor_remove"}, {"name", name}}); });
+}
 
 SharedMemory Session::share(std::size_t bytes) {
   return guarded([&] {
@@ -131,8 +145,12 @@ SharedMemory Session::share(std::size_t bytes) {
   });
 }
 
-void Session::unshare(const SharedMemory& memory) { guarded([&] { parts_->ask({{"command", "unshare"}, {"memory", memory.number}}); }); }
+void Session::unshare(const SharedMemory& memory) {
+  guarded([&] { parts_->ask({{"command", "unshare"}, {"memory", memory.number}}); });
+}
 
-std::string Session::ask(const std::string& command) { return guarded([&] { return to_text(parts_->ask(as_object(command)).line); }); }
+std::string Session::ask(const std::string& command) {
+  return guarded([&] { return to_text(parts_->ask(as_object(command)).line); });
+}
 
 }  // namespace fkq::client

@@ -19,10 +19,12 @@ struct DeviceContext {
   /// Null until the first worker has answered. Like devices share one.
   ChoiceBook* book = nullptr;
   std::int64_t memory_bytes = 0;
-  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  LocalPtr<Ledger> ledger = make_local<Ledger>();
   FairShares shares;
 
-  [[nodiscard]] std::int64_t capacity() const { return std::min(memory_bytes, config.memory_limit.value_or(memory_bytes)); }
+  [[nodiscard]] std::int64_t capacity() const {
+    return std::min(memory_bytes, config.memory_limit.value_or(memory_bytes));
+  }
   /// What resident tensors leave.
   [[nodiscard]] std::int64_t free_bytes() const { return capacity() - ledger->bytes; }
 };

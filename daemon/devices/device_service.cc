@@ -293,7 +293,7 @@ void DeviceService::continue_draining() {
   if (values_being_saved_ > 0 || (on_drained_.empty() && worker_.pid() == 0)) return;
   for (const ValuePtr& value : list_values_()) {
     if (value->backing || value->copies.devices() != std::vector<Scheduler*>{this}) continue;
-    const auto fetch = std::make_shared<Errand>(Kind::fetch, 0, [this](Ticket& ended) {
+    const auto fetch = make_local<Errand>(Kind::fetch, 0, [this](Ticket& ended) {
       --values_being_saved_;
       advance_soon();
       if (ended.failure && ended.failure->code != Code::lost_input) end_draining(ended.failure);

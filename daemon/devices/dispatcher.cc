@@ -10,7 +10,9 @@ constexpr double kLongestExpressUs = 2000;
 /// A lane loads each job's tensors by itself, so larger ones are better spread over the lanes.
 constexpr std::int64_t kLargestLaneBatch = 4 << 20;
 
-std::size_t descriptors_of(const Ticket& ticket) { return ticket.files.empty() ? 0 : kRoleCount + ticket.recipe->outputs.size(); }
+std::size_t descriptors_of(const Ticket& ticket) {
+  return ticket.files.empty() ? 0 : kRoleCount + ticket.recipe->outputs.size();
+}
 
 }  // namespace
 
@@ -21,7 +23,8 @@ bool Dispatcher::goes_express(const Ticket& ticket) const {
   if (ticket.kind != Ticket::Kind::job || !ticket.recipe->suits_express || ticket.runs_apart) return false;
   const Ledger& ledger = *device_.ledger;
   return ticket.program->definitions.is_settled(ledger) && ticket.program->estimate_us <= kLongestExpressUs &&
-         std::ranges::all_of(ticket.recipe->regions, [&](const RegionPtr& region) { return region->mappings.is_settled(ledger); });
+         std::ranges::all_of(ticket.recipe->regions,
+                             [&](const RegionPtr& region) { return region->mappings.is_settled(ledger); });
 }
 
 Value* Dispatcher::missing_input(const Ticket& ticket) const {
@@ -35,7 +38,10 @@ Value* Dispatcher::missing_input(const Ticket& ticket) const {
 }
 
 Demand Dispatcher::demand_of(const Ticket& ticket, const Flight& express) const {
-  Demand demand{.uid = ticket.uid, .is_express = goes_express(ticket), .has_company = express.has_light_jobs, .runs_alone = ticket.runs_alone};
+  Demand demand{.uid = ticket.uid,
+                .is_express = goes_express(ticket),
+                .has_company = express.has_light_jobs,
+                .runs_alone = ticket.runs_alone};
   if (ticket.recipe) {
     demand.microseconds = ticket.program->cost_us;
     demand.bytes = ticket.recipe->fresh_bytes;
@@ -57,11 +63,13 @@ void Dispatcher::send_to_lane(const TicketPtr& first, const Demand& demand) {
   if (demand.runs_alone) events_.on_reserving();
   board(flight, first, demand);
   const auto is_sociable = [&](const Ticket& ticket) {
-    return ticket.kind == Ticket::Kind::job && !ticket.runs_apart && ticket.program == first->program && ticket.program->is_measured;
+    return ticket.kind == Ticket::Kind::job && !ticket.runs_apart && ticket.program == first->program &&
+           ticket.program->is_measured;
   };
   std::size_t descriptors = first->recipe ? descriptors_of(*first) : 0;
   std::int64_t bytes = demand.bytes;
-  while (is_sociable(*first) && !demand.is_heavy() && flight.tickets.size() < kMostMerged && flight.microseconds < kBatchUs) {
+  while (is_sociable(*first) && !demand.is_heavy() && flight.tickets.size() < kMostMerged &&
+         flight.microseconds < kBatchUs) {
     const TicketPtr next = queue_.first_of(first->uid);
     if (!next || !is_sociable(*next) || goes_express(*next) || missing_input(*next) != nullptr) break;
     const Demand more = demand_of(*next, flight);
@@ -84,7 +92,9 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
   if (!worker_.is_ready()) return;
   Flight express{.is_express = true};
   std::vector<std::uint32_t> yielded;
-  const std::function is_eligible = [&](std::uint32_t uid) { return std::ranges::count(yielded, uid) == 0 && may_go(uid); };
+  const std::function is_eligible = [&](std::uint32_t uid) {
+    return std::ranges::count(yielded, uid) == 0 && may_go(uid);
+  };
   while (const TicketPtr ticket = flights_.is_reserved() ? nullptr : queue_.next(device_.shares, is_eligible)) {
     // What it was queued on may have been lost since, with a failed batch or a worker.
     if (missing_input(*ticket) != nullptr || (ticket->program && ticket->program->book != device_.book)) {
@@ -104,14 +114,15 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
       send_to_lane(ticket, demand);
     } else {
       // A light job's result should not wait for a heavy one's.
-      if (demand.is_heavy() && express.has_light_jobs && express.microseconds + demand.microseconds > kBatchUs) close(express);
+      if (demand.is_heavy() && express.has_light_jobs && express.microseconds + demand.microseconds > kBatchUs)
+        close(express);
       board(express, ticket, demand);
       events_.admit_woken();
       if (express.tickets.size() == kMostBatchJobs || express.microseconds >= kBatchUs) close(express);
     }
   }
   close(express);
-  worker_.flush();
+
   for (Ticket* job : boarded_) job->batch_size = static_cast<int>(boarded_.size());
   boarded_.clear();
 }

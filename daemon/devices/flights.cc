@@ -67,21 +67,21 @@ void Flights::board(Flight& flight, const TicketPtr& ticket, const Demand& deman
 void Flights::introduce(Program& program) {
   if (program.definitions.has(*device_.ledger)) return;
   program.definitions.add(device_.ledger);
-  worker_.post(Define{program.definitions.id(), program.problem, program.choice->plan});
+  worker_.send(Define{program.definitions.id(), program.problem, program.choice->plan});
 }
 
 void Flights::introduce_regions(const Ticket& ticket) {
   for (const RegionPtr& region : ticket.recipe->regions) {
     if (region->mappings.has(*device_.ledger)) continue;
     region->mappings.add(device_.ledger);
-    worker_.post(Share{region->mappings.id()}, {region->file});
+    worker_.send(Share{region->mappings.id()}, {region->file});
   }
 }
 
 void Flights::send_transfer(const Flight& flight) {
   const Ticket& ticket = *flight.tickets.front();
   const Value& value = *ticket.inputs[0];
-  worker_.post(Transfer{flight.id, value.copies.id(), value.bytes, ticket.kind == Kind::upload}, ticket.files);
+  worker_.send(Transfer{flight.id, value.copies.id(), value.bytes, ticket.kind == Kind::upload}, ticket.files);
 }
 
 void Flights::send_batch(Flight& flight) {
@@ -105,7 +105,7 @@ void Flights::send_batch(Flight& flight) {
       flight.parts.push_back({job->recipe, job->program, {job}, job->program->estimate_us});
     }
   }
-  worker_.post(std::move(writer.batch), std::move(writer.files));
+  worker_.send(std::move(writer.batch), std::move(writer.files));
 }
 
 void Flights::send(Flight flight) {

@@ -10,14 +10,20 @@ constexpr std::chrono::seconds kBackOff{5};
 }  // namespace
 
 IdleSearches::IdleSearches(DeviceContext& device, ServingWorker& worker, Tuner& tuner, Callback on_change)
-    : device_(device), worker_(worker), tuner_(tuner), on_change_(std::move(on_change)), quiet_timer_(device.loop), probe_timer_(device.loop) {}
+    : device_(device),
+      worker_(worker),
+      tuner_(tuner),
+      on_change_(std::move(on_change)),
+      quiet_timer_(device.loop),
+      probe_timer_(device.loop) {}
 
 void IdleSearches::note_launch(const Flight::Part& part, double microseconds) {
   quiet_at_ = std::max(quiet_at_, Clock::now() + kIdleAfter);
   const Recipe& recipe = *part.recipe;
   if (part.program->choice->searched()) {
     if (wishes_.size() > 0) wishes_.remove(recipe.bytes);
-  } else if (recipe.job.tune == Tune::automatic && !recipe.problem().deterministic && part.jobs.front()->kind == Ticket::Kind::job) {
+  } else if (recipe.job.tune == Tune::automatic && !recipe.problem().deterministic &&
+             part.jobs.front()->kind == Ticket::Kind::job) {
     wishes_.add(recipe.bytes, recipe.job, microseconds);
   }
 }
@@ -29,10 +35,7 @@ void IdleSearches::consider() {
   } else if (tuner_.tasks() == 0 && !probe_timer_.is_set() && worker_.is_ready()) {
     // The timer asks again if the answer is lost with the worker, or if the allowance has to refill first.
     probe_timer_.set(WishList::kRefill, on_change_);
-    if (wishes_.has_eligible(now)) {
-      worker_.post(Probe{tuner_.worker_pid() != 0 ? 2 : 1});
-      worker_.flush();
-    }
+    if (wishes_.has_eligible(now)) worker_.send(Probe{tuner_.worker_pid() != 0 ? 2 : 1});
   }
   if (is_too_early() && probe_timer_.is_set()) probe_timer_.cancel();
 }

@@ -23,7 +23,8 @@ std::string identity_of(const Group& group) {
 
 }  // namespace
 
-Merger::Merger(DeviceContext& device, Programs& programs) : device_(device), programs_(programs), families_(kRememberedFamilies) {}
+Merger::Merger(DeviceContext& device, Programs& programs)
+    : device_(device), programs_(programs), families_(kRememberedFamilies) {}
 
 bool Merger::is_ready(const Variant& variant) const {
   return variant.program && variant.program->definitions.is_settled(*device_.ledger);
@@ -34,20 +35,22 @@ bool Merger::needs_rehearsal(Variant& variant) {
   if (!is_ready(variant)) return true;
   // A search may have found a better plan.
   const std::uint64_t revision = device_.book->revision();
-  return std::exchange(variant.revision, revision) != revision && programs_.find(*variant.recipe, Tune::off) != variant.program;
+  return std::exchange(variant.revision, revision) != revision &&
+         programs_.find(*variant.recipe, Tune::off) != variant.program;
 }
 
 void Merger::rehearse(const std::shared_ptr<Family>& family, Variant& variant, const Group& group) {
-  const auto errand = std::make_shared<Errand>(Ticket::Kind::rehearsal, group.jobs.front()->uid, [family, &variant](Ticket& ended) {
-    family->is_rehearsing = false;
-    const bool has_passed = ended.state == State::done;
-    variant.program = has_passed ? ended.program : nullptr;
-    variant.microseconds = ended.device_us;
-    variant.is_rejected = !has_passed;
-    if (ended.failure) spdlog::info("{} will not serve merged jobs: {}", ended.recipe->key, ended.failure->message);
-  });
+  const auto errand =
+      make_local<Errand>(Ticket::Kind::rehearsal, group.jobs.front()->uid, [family, &variant](Ticket& ended) {
+        family->is_rehearsing = false;
+        const bool has_passed = ended.state == State::done;
+        variant.program = has_passed ? ended.program : nullptr;
+        variant.microseconds = ended.device_us;
+        variant.is_rejected = !has_passed;
+        if (ended.failure) spdlog::info("{} will not serve merged jobs: {}", ended.recipe->key, ended.failure->message);
+      });
   try {
-    if (!variant.recipe) variant.recipe = std::make_shared<const Recipe>(merged_job(group, variant.count), Recipe::Scope{});
+    if (!variant.recipe) variant.recipe = make_local<const Recipe>(merged_job(group, variant.count), Recipe::Scope{});
     errand->launch = std::make_unique<Launch>(rehearsal_for(group, variant.count, variant.recipe->problem()));
   } catch (const Error&) {
     variant.is_rejected = true;
@@ -70,7 +73,8 @@ const Merger::Variant* Merger::find(const Group& group, std::span<Ticket* const>
 
   Variant& best = family->variants.try_emplace(wanted, Variant{wanted}).first->second;
   family->jobs_seen += count;
-  if (family->jobs_seen >= kWorthMerging && !family->is_rehearsing && needs_rehearsal(best)) rehearse(family, best, group);
+  if (family->jobs_seen >= kWorthMerging && !family->is_rehearsing && needs_rehearsal(best))
+    rehearse(family, best, group);
 
   // The smallest that takes them all, or else the largest.
   const Variant* found = nullptr;

@@ -7,7 +7,7 @@ constexpr std::size_t kKeptPrograms = 2048;
 
 ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice>& choice, const ChoiceBook& book) {
   constexpr double kUsualShareOfFloor = 3;
-  auto program = std::make_shared<Program>();
+  auto program = make_local<Program>();
   program->problem = recipe.problem();
   program->choice = choice;
   program->text = describe(choice->plan);

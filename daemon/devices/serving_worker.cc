@@ -19,7 +19,7 @@ ServingWorker::ServingWorker(DeviceContext& device, Events events)
   device_.ledger->on_released = [this] {
     if (release_timer_.is_set()) return;
     release_timer_.set(kReleaseWithin, [this] {
-      if (is_ready_) post_releases(), flush();
+      if (is_ready_) send_releases();
     });
   };
   want();
@@ -51,20 +51,16 @@ void ServingWorker::dismiss() {
 
 bool ServingWorker::is_failing() const { return failed_starts_ >= kFailingAfter; }
 
-void ServingWorker::post_releases() {
-  if (!device_.ledger->released.empty()) process_->post(Release{std::exchange(device_.ledger->released, {})});
+void ServingWorker::send_releases() {
+  if (!device_.ledger->released.empty()) process_->send(Release{std::exchange(device_.ledger->released, {})});
 }
 
-void ServingWorker::post(const Instruction& instruction, Files files) {
+void ServingWorker::send(const Instruction& instruction, Files files) {
   if (std::exchange(memory_limit_, device_.capacity()) != device_.capacity())
-    process_->post(LimitMemory{memory_limit_});
-  post_releases();
+    process_->send(LimitMemory{memory_limit_});
+  send_releases();
   has_worked_ = true;
-  process_->post(instruction, std::move(files));
-}
-
-void ServingWorker::flush() {
-  if (process_) process_->flush();
+  process_->send(instruction, std::move(files));
 }
 
 void ServingWorker::on_report(Report report) {

@@ -33,9 +33,9 @@ class ServingWorker {
   void dismiss();
   [[nodiscard]] bool is_ready() const { return is_ready_; }
 
-  /// These are for a worker that is ready. What it may let go of is posted first.
-  void post(const Instruction& instruction, Files files = {});
-  void flush();
+  /// These are for a worker that is ready. What it may let go of is sent first.
+  void send(const Instruction& instruction, Files files = {});
+
   void kill(const std::string& reason) { process_->lose(reason); }
 
   /// It has failed to start several times in a row.
@@ -46,7 +46,7 @@ class ServingWorker {
   [[nodiscard]] pid_t pid() const { return process_ ? process_->pid() : 0; }
 
  private:
-  void post_releases();
+  void send_releases();
   void on_report(Report report);
   void on_lost(Loss loss);
 

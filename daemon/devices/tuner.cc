@@ -154,7 +154,7 @@ void Tuner::start(Tasks::const_iterator task) {
                                           WorkerProcess::Events{[this](Report report) { on_report(std::move(report)); },
                                                                 [this](const Loss& loss) { on_lost(loss); }});
     }
-    worker_->post(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});
+    worker_->send(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});
     instruct(task->request);
   } catch (const Error& error) {
     on_lost({error.what()});

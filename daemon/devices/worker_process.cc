@@ -1,39 +1,30 @@
 #include "daemon/devices/worker_process.h"
 
-
 #include <sys/wait.h>
 #include <unistd.h>
-
-
 
 #include <csignal>
 
 #include "daemon/protocol/process.h"
-#include "daemon/protocol/socket.h"
 
 namespace fkq {
 
 WorkerProcess::WorkerProcess(EventLoop& loop, const DeviceName& device, const char* role, Events events)
-    : events_(std::move(events)), deadline_(loop) {
-  const auto [ours, theirs] = socket_pair();
-  link_.emplace(loop, ours, [this] { read_reports(); });
-  pid_ = spawn({device.program().string(), role, device.argument()}, {{kWorkerSocket, theirs}});
+    : WorkerProcess(loop, start_worker(device, role), std::move(events)) {}
+
+WorkerProcess::WorkerProcess(EventLoop& loop, StartedWorker worker, Events events)
+    : events_(std::move(events)), pid_(worker.pid), frames_(std::move(worker.frames)), deadline_(loop) {
+  link_.emplace(loop, worker.socket, [this] { read_reports(); });
+  poll_.emplace(loop, Poll::Hooks{[this] { return frames_.expects_more() && read_reports(); },
+                                  [this] { return frames_.fall_asleep(); }, [this] { frames_.wake_up(); }});
   link_->want_input();
 }
 
 WorkerProcess::~WorkerProcess() { reap(); }
 
-void WorkerProcess::post(const Instruction& instruction, Files files) {
-  if (files.empty()) {
-    posted_ += frame(instruction);
-    return;
-  }
-  flush();
-  link_->send(frame(instruction), std::move(files));
-}
-
-void WorkerProcess::flush() {
-  if (!posted_.empty()) link_->send(std::exchange(posted_, {}));
+void WorkerProcess::send(const Instruction& instruction, Files files) {
+  std::string bytes = frames_.send(encode(instruction), !files.empty());
+  if (!bytes.empty()) link_->send(std::move(bytes), std::move(files));
 }
 
 int WorkerProcess::reap() {
@@ -48,6 +39,7 @@ int WorkerProcess::reap() {
 void WorkerProcess::lose(const std::string& reason) {
   const int status = reap();
   link_.reset();
+  poll_.reset();
   deadline_.cancel();
   const auto on_lost = events_.on_lost;
   const bool was_killed = WIFSIGNALED(status) && (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM);
@@ -58,11 +50,13 @@ void WorkerProcess::set_deadline(std::chrono::seconds limit) {
   deadline_.set(limit, [this, limit] { lose(fmt::format("the worker made no progress for {} s", limit.count())); });
 }
 
-void WorkerProcess::read_reports() {
-  for (;;) {
+/// Returns whether anything happened.
+bool WorkerProcess::read_reports() {
+  bool has_read = false;
+  for (;; has_read = true) {
     std::optional<Report> report;
     try {
-      report = take_report(link_->received);
+      if (const auto message = frames_.take(link_->received)) report = decode_report(*message);
     } catch (const Error& error) {
       report = Broken{error.what()};
     }
@@ -72,16 +66,13 @@ void WorkerProcess::read_reports() {
           Broken{fmt::format("the worker is version {}, but fkqd is {}: restart fkqd", hello->version, FKQ_VERSION)};
     }
     if (const auto* broken = std::get_if<Broken>(&*report)) {
-      lose(broken->reason);
-      return;
+      return lose(broken->reason), true;
     }
     events_.on_report(*std::move(report));
   }
-  if (link_->input_ended()) {
-    lose({});
-  } else {
-    link_->want_input();
-  }
+  if (link_->input_ended()) return lose({}), true;
+  link_->want_input();
+  return has_read;
 }
 
 std::chrono::seconds time_allowed(const DeviceName& device, double flops, std::int64_t bytes) {

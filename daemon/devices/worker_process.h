@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "daemon/io/link.h"
-#include "daemon/protocol/device_name.h"
 #include "daemon/protocol/worker_messages.h"
+#include "daemon/protocol/worker_start.h"
 
 namespace fkq {
 
@@ -34,10 +34,7 @@ class WorkerProcess {
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
 
-  /// An instruction without descriptors leaves with the next `flush`.
-  void post(const Instruction& instruction, Files files = {});
-  void flush();
-  void send(const Instruction& instruction) { post(instruction), flush(); }
+  void send(const Instruction& instruction, Files files = {});
   /// Kills the worker, and reports it as lost.
   void lose(const std::string& reason);
   /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`.
@@ -46,13 +43,16 @@ class WorkerProcess {
   [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
-  void read_reports();
+  WorkerProcess(EventLoop& loop, StartedWorker worker, Events events);
+
+  bool read_reports();
   int reap();
 
   Events events_;
   pid_t pid_ = 0;
   std::optional<Link> link_;
-  std::string posted_;
+  Frames frames_;
+  std::optional<Poll> poll_;
   Timer deadline_;
 };
 

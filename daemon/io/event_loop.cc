@@ -19,6 +19,17 @@ using Status = boost::system::error_code;
 struct EventLoop::Parts {
   asio::io_context context{1};
   asio::signal_set signals{context, SIGTERM, SIGINT, SIGHUP};
+  std::vector<std::weak_ptr<Poll::Hooks>> polls;
+
+  /// Whether `action` holds for any. It is called for all, and may add more.
+  template <class Action>
+  bool for_polls(const Action& action) {
+    bool any = false;
+    for (std::size_t next = 0; next < polls.size();) {
+      if (const auto hooks = polls[next++].lock()) any = action(*hooks) || any;
+    }
+    return any;
+  }
 };
 
 EventLoop::EventLoop() : parts_(std::make_unique<Parts>()) {}
@@ -26,9 +37,14 @@ EventLoop::~EventLoop() = default;
 
 void EventLoop::run() {
   asio::io_context& context = parts_->context;
-  const std::function<bool()> ran_one = [&] { return context.poll_one() > 0 || context.stopped(); };
+  const std::function<bool()> ran_one = [&] {
+    const bool has_checked = parts_->for_polls([](const Poll::Hooks& hooks) { return hooks.check(); });
+    return context.poll_one() > 0 || has_checked || context.stopped();
+  };
   while (!context.stopped()) {
-    if (!spin_until(ran_one)) context.run_one();
+    if (spin_until(ran_one)) continue;
+    if (!parts_->for_polls([](const Poll::Hooks& hooks) { return !hooks.fall_asleep(); })) context.run_one();
+    parts_->for_polls([](const Poll::Hooks& hooks) { return hooks.wake_up(), false; });
   }
 }
 
@@ -44,6 +60,11 @@ void EventLoop::on_signal(const std::function<void(int)>& callback) {
 
 void EventLoop::post(Callback callback) { asio::post(parts_->context, std::move(callback)); }
 
+Poll::Poll(EventLoop& loop, Hooks hooks) : hooks_(std::make_shared<Hooks>(std::move(hooks))) {
+  std::erase_if(loop.parts_->polls, [](const auto& poll) { return poll.expired(); });
+  loop.parts_->polls.push_back(hooks_);
+}
+
 struct Timer::Parts {
   asio::io_context& context;
   asio::steady_timer timer;
@@ -52,7 +73,8 @@ struct Timer::Parts {
   std::uint64_t generation = 0;
 };
 
-Timer::Timer(EventLoop& loop) : parts_(std::make_shared<Parts>(Parts{loop.parts_->context, asio::steady_timer(loop.parts_->context)})) {}
+Timer::Timer(EventLoop& loop)
+    : parts_(std::make_shared<Parts>(Parts{loop.parts_->context, asio::steady_timer(loop.parts_->context)})) {}
 Timer::~Timer() = default;
 
 void Timer::set(Clock::duration delay, Callback callback) {

@@ -28,6 +28,7 @@ class EventLoop {
  private:
   friend class Timer;
   friend class Watch;
+  friend class Poll;
   struct Parts;
 
   std::unique_ptr<Parts> parts_;
@@ -48,6 +49,23 @@ class Timer {
   struct Parts;
 
   std::shared_ptr<Parts> parts_;
+};
+
+/// Asks about shared memory, which no descriptor tells of, for as long as it lives and the loop is awake.
+class Poll {
+ public:
+  struct Hooks {
+    /// Handles what has arrived, and says whether anything had. It may destroy the poll.
+    std::function<bool()> check;
+    /// Sees to it that a descriptor will wake the loop. False if something has arrived already.
+    std::function<bool()> fall_asleep;
+    Callback wake_up;
+  };
+
+  Poll(EventLoop& loop, Hooks hooks);
+
+ private:
+  std::shared_ptr<Hooks> hooks_;
 };
 
 /// Calls back once when a descriptor is ready, unless it is destroyed first. Asio cannot pass descriptors, so it only

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "daemon/io/event_loop.h"
+#include "daemon/protocol/frames.h"
 
 namespace fkq {
 
@@ -15,6 +16,9 @@ class Link {
   /// Asks for one more read. Not asking is what slows a peer down.
   void want_input();
   void send(std::string bytes, Files with = {});
+  /// From now on the bytes travel as `Frames`, each message led by the number of its descriptors. A peer that breaks
+  /// their rules counts as gone.
+  void take_shortcut(const File& memory);
 
   /// What has arrived; the owner takes from these.
   std::string received;
@@ -35,12 +39,23 @@ class Link {
   };
 
   void flush();
+  bool take_frame();
 
+  EventLoop& loop_;
   File socket_;
   Watch watch_;
   Callback on_progress_;
   std::deque<Piece> unsent_;
   std::size_t unsent_bytes_ = 0;
+  struct Shortcut {
+    Frames frames;
+    std::optional<Poll> poll;
+    /// What the socket has brought.
+    std::string bytes;
+    Files files;
+  };
+  std::optional<Shortcut> shortcut_;
+  bool wants_input_ = false;
   bool is_reading_ = false;
   bool input_ended_ = false;
   bool is_gone_ = false;

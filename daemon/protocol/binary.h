@@ -54,7 +54,7 @@ Value read_one(std::string_view& bytes) {
 }
 
 inline void require(bool holds) {
-  if (!holds) fail(Code::internal, "a message between fkqd and its worker is damaged");
+  if (!holds) fail(Code::internal, "a message from another of fkq's programs is damaged");
 }
 
 /// Takes what it reads off the front of `bytes`.

@@ -57,9 +57,4 @@ struct Recycling {
   }
 };
 
-template <class Object>
-std::shared_ptr<Object> make_recycled() {
-  return std::allocate_shared<Object>(Recycling<Object>());
-}
-
 }  // namespace fkq

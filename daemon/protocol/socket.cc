@@ -54,14 +54,6 @@ File listen_at(const std::filesystem::path& path) {
   return socket;
 }
 
-std::pair<File, File> socket_pair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_with_errno(Code::device_fault, "cannot make a socket for a worker");
-  }
-  return {File(ends[0], Code::internal, {}), File(ends[1], Code::internal, {})};
-}
-
 std::optional<std::size_t> send_some(const File& socket, std::string_view bytes, std::span<const File> files) {
   if (files.size() > kMostFilesPerMessage)
     fail(Code::internal, "{} descriptors are too many for one message", files.size());
@@ -135,26 +127,23 @@ bool receive_arrived(const File& socket, std::string& bytes, Files& files) {
 }
 
 bool receive_soon(const File& socket, std::string& bytes, Files& files) {
-  spin_until([&] { return has_input(socket); });
-  return receive_some(socket, bytes, files);
-}
-
-bool has_input(const File& socket) {
+  // Unlike a read that finds nothing, a poll takes no lock that the sender needs.
   pollfd state{.fd = socket.get(), .events = POLLIN};
-  return poll(&state, 1, 0) > 0;
+  spin_until([&] { return poll(&state, 1, 0) > 0; });
+  return receive_some(socket, bytes, files);
 }
 
 bool spin_until(const std::function<bool()>& is_over) {
   static const bool kMaySpin = has_cores_to_spare();
-  if (!kMaySpin) return false;
   if (is_over()) return true;
+  if (!kMaySpin) return false;
   const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
   for (int round = 1; std::chrono::steady_clock::now() < end; ++round) {
     if (is_over()) return true;
-    if (round % 16 == 0) sched_yield();
+    if (round % 64 == 0) sched_yield();
 #ifdef __x86_64__
     // The core's other thread may be the one that we are waiting for.
-    for (int pause = 0; pause < 8; ++pause) __builtin_ia32_pause();
+    for (int pause = 0; pause < 4; ++pause) __builtin_ia32_pause();
 #endif
   }
   return false;

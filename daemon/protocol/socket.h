@@ -15,7 +15,6 @@ inline constexpr std::size_t kMostFilesPerMessage = 253;
 /// Paths may be longer than the 107 bytes that a socket address holds. `try_connect` sets `errno` if it gives nothing.
 File try_connect(const std::filesystem::path& path);
 File listen_at(const std::filesystem::path& path);
-std::pair<File, File> socket_pair();
 
 /// Sends what the socket takes now; `files` go with the first byte. 0 if it is full, nothing if the peer is gone.
 std::optional<std::size_t> send_some(const File& socket, std::string_view bytes, std::span<const File> files);
@@ -29,9 +28,6 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
 [[nodiscard]] bool receive_arrived(const File& socket, std::string& bytes, Files& files);
 /// Like `receive_some` on a blocking socket, but spins first.
 [[nodiscard]] bool receive_soon(const File& socket, std::string& bytes, Files& files);
-
-/// Unlike a read that finds nothing, it takes no lock that the sender needs.
-[[nodiscard]] bool has_input(const File& socket);
 
 /// Calls `is_over` again and again for a fraction of a millisecond, and says whether it came true. Waking a thread
 /// that sleeps costs as much as a small job. On a host with few cores, it gives up at once.

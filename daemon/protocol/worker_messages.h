@@ -1,4 +1,4 @@
-// What fkqd and a worker say to each other over their private socket.
+// What fkqd and a worker say to each other .
 #pragma once
 
 #include <variant>
@@ -9,8 +9,6 @@
 
 namespace fkq {
 
-/// The descriptor on which a worker finds its socket.
-inline constexpr int kWorkerSocket = 3;
 /// How many batches and transfers a worker's lanes run at a time.
 inline constexpr int kLaneCount = 6;
 
@@ -149,11 +147,9 @@ struct Broken {
 
 using Report = std::variant<Hello, Ran, Probed, Trying, Searched, Broken>;
 
-/// A frame is its length, then the message.
-std::string frame(const Instruction& instruction);
-std::string frame(const Report& report);
-/// Takes the first frame off `bytes`, if it is whole.
-std::optional<Instruction> take_instruction(std::string& bytes);
-std::optional<Report> take_report(std::string& bytes);
+std::string encode(const Instruction& instruction);
+std::string encode(const Report& report);
+Instruction decode_instruction(std::string_view bytes);
+Report decode_report(std::string_view bytes);
 
 }  // namespace fkq

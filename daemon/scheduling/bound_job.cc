@@ -23,7 +23,7 @@ std::string identity_of(const Recipe& recipe) {
 }  // namespace
 
 BoundJob::BoundJob(const json::value& job, const Recipe::Scope& scope, RecipeBook& book) {
-  const auto made = std::make_shared<Recipe>(job, scope);
+  const auto made = make_local<Recipe>(job, scope);
   Work& work = made->job.work;
   for (int role = 0; role < kRoleCount; ++role) {
     if (auto* resident = std::get_if<Resident>(&work.sources[role]))

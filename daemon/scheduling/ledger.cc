@@ -34,7 +34,7 @@ const Leases::Lease* Leases::find(const Ledger& ledger) const {
   return nullptr;
 }
 
-void Leases::add(const std::shared_ptr<Ledger>& ledger, std::int64_t bytes) {
+void Leases::add(const LocalPtr<Ledger>& ledger, std::int64_t bytes) {
   drop(*ledger);
   leases_.push_back({ledger, ledger->generation, bytes});
   ledger->bytes += bytes;

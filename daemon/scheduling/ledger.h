@@ -7,6 +7,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "daemon/protocol/worker_messages.h"
+#include "daemon/scheduling/local_ptr.h"
 
 namespace fkq {
 
@@ -37,7 +38,7 @@ class Leases {
 
   [[nodiscard]] Id id() const { return id_; }
   /// Not `is_settled` to begin with.
-  void add(const std::shared_ptr<Ledger>& ledger, std::int64_t bytes = 0);
+  void add(const LocalPtr<Ledger>& ledger, std::int64_t bytes = 0);
   void drop(const Ledger& ledger);
   /// The worker has it ready for use: a value is complete, a plan built, a region pinned.
   void settle(const Ledger& ledger);
@@ -49,7 +50,7 @@ class Leases {
 
  private:
   struct Lease {
-    std::shared_ptr<Ledger> ledger;
+    LocalPtr<Ledger> ledger;
     std::uint64_t generation = 0;
     std::int64_t bytes = 0;
     bool is_settled = false;

@@ -4,15 +4,16 @@
 
 namespace fkq {
 
-const std::shared_ptr<std::int64_t>& Quota::counter(std::uint32_t uid) {
+const LocalPtr<std::int64_t>& Quota::counter(std::uint32_t uid) {
   auto& used = used_[uid];
-  if (!used) used = std::make_shared<std::int64_t>(0);
+  if (!used) used = make_local<std::int64_t>(0);
   return used;
 }
 
 void Quota::require_room(std::uint32_t uid, std::int64_t amount, std::int64_t limit) {
   if (const std::int64_t held = used(uid); amount > 0 && amount > limit - held) {
-    fail(Code::over_limit, "you have {} {} and this needs {} more, but your quota is {} ({})", held, what_, amount, limit, setting_);
+    fail(Code::over_limit, "you have {} {} and this needs {} more, but your quota is {} ({})", held, what_, amount,
+         limit, setting_);
   }
 }
 

@@ -6,13 +6,17 @@
 #include <memory>
 #include <string>
 
+#include "daemon/scheduling/local_ptr.h"
+
 namespace fkq {
 
 /// An amount that counts against a user until the claim ends. It may outlive its quota.
 class Claim {
  public:
   Claim() = default;
-  Claim(std::shared_ptr<std::int64_t> used, std::int64_t amount) : used_(std::move(used)), amount_(amount) { *used_ += amount_; }
+  Claim(LocalPtr<std::int64_t> used, std::int64_t amount) : used_(std::move(used)), amount_(amount) {
+    *used_ += amount_;
+  }
   Claim(Claim&&) = default;
   Claim& operator=(Claim other) noexcept {
     std::swap(used_, other.used_);
@@ -24,7 +28,7 @@ class Claim {
   }
 
  private:
-  std::shared_ptr<std::int64_t> used_;
+  LocalPtr<std::int64_t> used_;
   std::int64_t amount_ = 0;
 };
 
@@ -41,11 +45,11 @@ class Quota {
   std::int64_t used(std::uint32_t uid) { return *counter(uid); }
 
  private:
-  const std::shared_ptr<std::int64_t>& counter(std::uint32_t uid);
+  const LocalPtr<std::int64_t>& counter(std::uint32_t uid);
 
   std::string what_;
   std::string setting_;
-  std::map<std::uint32_t, std::shared_ptr<std::int64_t>> used_;
+  std::map<std::uint32_t, LocalPtr<std::int64_t>> used_;
 };
 
 }  // namespace fkq

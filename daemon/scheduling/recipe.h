@@ -15,7 +15,7 @@ struct Region {
   bool is_withdrawn = false;
 };
 
-using RegionPtr = std::shared_ptr<Region>;
+using RegionPtr = LocalPtr<Region>;
 
 struct Recipe {
   struct Input {
@@ -64,7 +64,7 @@ struct Recipe {
   void refuse_overlaps() const;
 };
 
-using RecipePtr = std::shared_ptr<const Recipe>;
+using RecipePtr = LocalPtr<const Recipe>;
 
 /// The value that a job would read under `name`. Fails with `Code::lost_input` if that is spoilt or lost.
 const ValuePtr& readable_value(const Name& name);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "daemon/protocol/binary.h"
-#include "daemon/protocol/recycling.h"
 #include "daemon/scheduling/ticket.h"
 #include "kernels/problem/lru_cache.h"
 
@@ -14,7 +13,7 @@ FormPtr shared_form(const TensorForm& form) {
   std::string bytes;
   binary::write(form, bytes);
   const FormPtr* const known = forms.find(bytes);
-  return known != nullptr ? *known : forms.put(bytes, std::make_shared<const TensorForm>(form));
+  return known != nullptr ? *known : forms.put(bytes, make_local<const TensorForm>(form));
 }
 
 void Value::make_ready() {
@@ -64,10 +63,9 @@ ValuePtr Tensors::write(std::uint32_t uid, const std::string& text, NamePtr& nam
       fail(Code::over_limit, "you have {} resident tensors, which is your quota (quotas.resident_tensors)",
            names.size());
     }
-    name =
-        found != names.end() ? found->second : std::make_shared<Name>(Name{.quota = &quota_, .uid = uid, .text = text});
+    name = found != names.end() ? found->second : make_local<Name>(Name{.quota = &quota_, .uid = uid, .text = text});
   }
-  auto value = make_recycled<Value>();
+  auto value = make_local<Value>();
   value->form = form;
   value->bytes = form->bytes();
   value->name = name;

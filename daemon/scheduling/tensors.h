@@ -11,14 +11,14 @@ namespace fkq {
 
 struct Ticket;
 struct Name;
-using TicketPtr = std::shared_ptr<Ticket>;
-using FormPtr = std::shared_ptr<const TensorForm>;
+using TicketPtr = LocalPtr<Ticket>;
+using FormPtr = LocalPtr<const TensorForm>;
 
 /// Mostly the same object for equal forms, which makes them quick to compare.
 FormPtr shared_form(const TensorForm& form);
 
 /// What every job looks at comes first.
-struct Value : std::enable_shared_from_this<Value> {
+struct Value : LocallyShared<Value> {
   enum class Stage : std::uint8_t { pending, ready, spoilt };
 
   FormPtr form;
@@ -29,7 +29,7 @@ struct Value : std::enable_shared_from_this<Value> {
   Id express_batch = 0;
   Leases copies;
   std::int64_t bytes = 0;
-  std::weak_ptr<Name> name;
+  LocalWeakPtr<Name> name;
   /// Where its writer runs.
   Scheduler* home = nullptr;
   std::vector<TicketPtr> waiters;
@@ -45,7 +45,7 @@ struct Value : std::enable_shared_from_this<Value> {
   void wake_waiters();
 };
 
-using ValuePtr = std::shared_ptr<Value>;
+using ValuePtr = LocalPtr<Value>;
 
 struct Name {
   /// Null once the name is removed.
@@ -62,7 +62,7 @@ struct Name {
   void recharge();
 };
 
-using NamePtr = std::shared_ptr<Name>;
+using NamePtr = LocalPtr<Name>;
 
 /// Each user has names of their own.
 class Tensors {

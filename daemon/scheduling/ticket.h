@@ -24,7 +24,7 @@ struct Program {
   std::uint64_t revision = 0;
 };
 
-using ProgramPtr = std::shared_ptr<Program>;
+using ProgramPtr = LocalPtr<Program>;
 
 /// A device, as tickets see it.
 class Scheduler {
@@ -41,7 +41,7 @@ class Scheduler {
   ~Scheduler() = default;
 };
 
-struct Ticket : std::enable_shared_from_this<Ticket> {
+struct Ticket : LocallyShared<Ticket> {
   enum class Kind : std::uint8_t {
     job,
     /// Tries `launch`, a merged one, on generated values.

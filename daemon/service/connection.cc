@@ -41,6 +41,17 @@ void Reply::send(const ResultRecord& record) const {
   if (const auto connection = connection_.lock()) connection->fill_slot(number_).record = record;
 }
 
+void Reply::send_shortcut() const {
+  const auto connection = connection_.lock();
+  if (connection->slots_.size() > 1 || connection->has_shortcut_)
+    fkq::fail(Code::invalid_job, "a shortcut is taken once, while no other request is open");
+  const File memory = Frames::make_memory();
+  send({{"fd", 0}, {"layout", Frames::kLayout}}, memory);
+  connection->send_replies();
+  connection->link_.take_shortcut(memory);
+  connection->has_shortcut_ = true;
+}
+
 void Reply::fail(const Failure& failure) const {
   send({{"state", name_of(State::failed)}, {"error", to_json(failure)}});
 }
@@ -109,6 +120,8 @@ bool Connection::take_record(std::int64_t now) {
   const std::string_view input = std::string_view(link_.received).substr(taken_);
   if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark)
     return false;
+  constexpr std::size_t kForeseen = 32 * sizeof(JobRecord);
+  if (taken_ % kForeseen == 0 && input.size() > sizeof(JobRecord)) session_.foresee(input.substr(0, kForeseen));
   JobRecord record;
   input.copy(reinterpret_cast<char*>(&record), sizeof record);
   taken_ += sizeof record;

@@ -15,17 +15,19 @@ class Connection;
 class Reply {
  public:
   Reply() = default;
-  Reply(std::weak_ptr<Connection> connection, std::uint64_t number)
+  Reply(LocalWeakPtr<Connection> connection, std::uint64_t number)
       : connection_(std::move(connection)), number_(number) {}
 
   void send(const json::object& answer, File with = {}) const;
   void send(const ResultRecord& record) const;
   void fail(const Failure& failure) const;
+  /// Answers with the memory of `Frames`, which carry the connection from then on. Fails unless nothing else is open.
+  void send_shortcut() const;
   [[nodiscard]] bool is_to(const Connection* connection) const { return connection_.lock().get() == connection; }
   [[nodiscard]] bool is_unwanted() const { return connection_.expired(); }
 
  private:
-  std::weak_ptr<Connection> connection_;
+  LocalWeakPtr<Connection> connection_;
   std::uint64_t number_ = 0;
 };
 
@@ -50,7 +52,7 @@ std::int64_t microseconds_since_1970();
 
 /// A client that sends faster than it is served, or does not read its results, is no longer read from. So it holds
 /// a bounded amount of memory and descriptors, and holds up nobody else.
-class Connection : public std::enable_shared_from_this<Connection> {
+class Connection : public LocallyShared<Connection> {
  public:
   struct Events {
     std::function<void(Request&)> on_request;
@@ -106,6 +108,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Those that came with earlier pieces of the line that is arriving.
   Files line_files_;
   bool is_skipping_line_ = false;
+  bool has_shortcut_ = false;
 };
 
 }  // namespace fkq

@@ -12,6 +12,12 @@ void hello(const Call& call) {
   call.reply(answer);
 }
 
+void shortcut(const Call& call) {
+  if (call.number("layout") != Frames::kLayout)
+    fail(Code::unsupported, "this daemon's shortcut has layout {}", Frames::kLayout);
+  call.request.reply.send_shortcut();
+}
+
 void status(const Call& call) {
   const Service& service = call.service;
   Host& host = call.host();
@@ -117,6 +123,7 @@ void resume(const Call& call) {
 
 std::vector<Command> daemon_commands() {
   return {{"hello", {}, hello},
+          {"shortcut", {"layout"}, shortcut},
           {"status", {}, status},
           {"kernels", {}, kernels},
           {"tunings", {"key", "start", "limit", "evidence"}, tunings},

@@ -147,7 +147,7 @@ void Detached::advance(std::uint32_t uid) {
 void Detached::run(Entry& entry) {
   try {
     const auto [file, description] = spool_.open(entry.label, Kind::job);
-    const auto ticket = std::make_shared<DetachedTicket>();
+    const auto ticket = make_local<DetachedTicket>();
     ticket->recipe = jobs_.compile(description.at("job"), {}).recipe;
     ticket->id = entry.label.id;
     ticket->uid = entry.label.uid;

@@ -96,7 +96,7 @@ void Jobs::submit(Request& request, Prepared& prepared) {
 void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
   const RecipePtr& recipe = bound.recipe;
   const std::uint32_t uid = request.session.peer.uid;
-  const auto ticket = make_recycled<AwaitedTicket>();
+  const auto ticket = make_local<AwaitedTicket>();
   ticket->id = id;
   ticket->uid = uid;
   ticket->submitted_at = request.arrived_at;
@@ -129,7 +129,7 @@ void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
   }
 }
 
-void Jobs::start(const std::shared_ptr<ListedTicket>& ticket, DeviceService& device) {
+void Jobs::start(const LocalPtr<ListedTicket>& ticket, DeviceService& device) {
   under_way_.push_back(*ticket);
   device.submit(ticket);
 }

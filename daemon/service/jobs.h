@@ -33,7 +33,7 @@ class Jobs {
   /// Fails with `Code::store_fault` once the history has been unwritable for too long.
   std::int64_t next_id();
   /// Lists the ticket until it is finished, and sends it to a device.
-  void start(const std::shared_ptr<ListedTicket>& ticket, DeviceService& device);
+  void start(const LocalPtr<ListedTicket>& ticket, DeviceService& device);
 
   /// Oldest first.
   [[nodiscard]] UnderWay& under_way() { return under_way_; }

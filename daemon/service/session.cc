@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "daemon/protocol/records.h"
+
 namespace fkq {
 
 Peer Peer::of(const File& socket) {
@@ -22,6 +24,25 @@ Peer Peer::of(const File& socket) {
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, peer.groups.data(), &size) != 0) peer.groups.clear();
   peer.groups.push_back(credentials.gid);
   return peer;
+}
+
+void Session::foresee(std::string_view records) const {
+  boost::container::small_vector<const Name*, 128> names;
+  for (JobRecord record; records.size() >= sizeof record && records[0] == kRecordMark;
+       records.remove_prefix(sizeof record)) {
+    records.copy(reinterpret_cast<char*>(&record), sizeof record);
+    const auto found = prepared.find(record.prepared);
+    if (found == prepared.end()) break;
+    for (const NamePtr& name : found->second.bound.reads) {
+      if (name) __builtin_prefetch(names.emplace_back(name.get()));
+    }
+    if (const NamePtr& name = found->second.bound.writes.front()) __builtin_prefetch(names.emplace_back(name.get()));
+  }
+  for (const Name* name : names) {
+    const auto* const value = reinterpret_cast<const char*>(name->latest.get());
+    if (value == nullptr) continue;
+    for (std::size_t line = 0; line < sizeof(Value); line += 64) __builtin_prefetch(value + line);
+  }
 }
 
 bool Peer::is_owner() const { return uid == 0 || uid == geteuid(); }

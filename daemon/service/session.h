@@ -30,6 +30,9 @@ struct Prepared {
 struct Session {
   static constexpr std::size_t kRememberedLines = 1024;
 
+  /// Starts fetching what these records' jobs will look at. Their cache misses then overlap, and do not add up.
+  void foresee(std::string_view records) const;
+
   Peer peer;
   Claim claim;
   /// By the numbers that the client was given.

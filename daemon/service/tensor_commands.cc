@@ -44,7 +44,7 @@ void put(const Call& call) {
   json::object answer = form_as_json(name, *form);
   answer["device"] = device.label();
   const auto upload =
-      std::make_shared<Errand>(Ticket::Kind::upload, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
+      make_local<Errand>(Ticket::Kind::upload, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
         ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
       });
   upload->files = {file};
@@ -63,8 +63,8 @@ void get(const Call& call) {
   json::object answer = form_as_json(name->text, *value->form);
   answer["fd"] = 0;
   const auto place = std::make_shared<Claim>(call.host().claim_descriptors(call.uid(), 1));
-  const auto fetch = std::make_shared<Errand>(
-      Ticket::Kind::fetch, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
+  const auto fetch =
+      make_local<Errand>(Ticket::Kind::fetch, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
         try {
           ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing->file());
         } catch (const Error& error) {
@@ -114,7 +114,7 @@ void share(const Call& call) {
   Session& session = call.request.session;
   if (session.last_region == std::numeric_limits<int>::max())
     fail(Code::over_limit, "this connection has shared memory too often");
-  const auto region = std::make_shared<Region>();
+  const auto region = make_local<Region>();
   region->file = file;
   region->bytes = file.size();
   region->claims = {call.host().shared.claim(call.uid(), region->bytes, call.host().config.shared_bytes),

@@ -3,22 +3,27 @@
 #include <cstdlib>
 
 #include "daemon/protocol/socket.h"
+#include "daemon/protocol/worker_start.h"
 
 namespace fkq {
 
-Channel::Channel() : socket_(kWorkerSocket, Code::internal, {}) {}
+Channel::Channel()
+    : socket_(kWorkerSocket, Code::internal, {}), frames_(File(kWorkerMemory, Code::internal, {}), Frames::End::peer) {}
 
 Instruction Channel::receive() {
   for (;;) {
-    if (auto instruction = take_instruction(received_)) return *std::move(instruction);
-    if (!receive_soon(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+    spin_until([&] { return frames_.expects_more(); });
+    if (const auto message = frames_.take(received_)) return decode_instruction(*message);
+    if (frames_.fall_asleep() && !receive_some(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+    frames_.wake_up();
   }
 }
 
 std::optional<Instruction> Channel::try_receive() {
-  if (auto instruction = take_instruction(received_)) return instruction;
-  if (has_input(socket_) && !receive_arrived(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
-  return take_instruction(received_);
+  if (!frames_.expects_more()) return std::nullopt;
+  if (const auto message = frames_.take(received_)) return decode_instruction(*message);
+  if (!receive_arrived(socket_, received_, files_)) std::_Exit(EXIT_SUCCESS);
+  return std::nullopt;
 }
 
 Files Channel::take_files(std::size_t count) {
@@ -29,9 +34,9 @@ Files Channel::take_files(std::size_t count) {
 }
 
 void Channel::send(const Report& report) {
-  const std::string bytes = frame(report);
+  const std::string bytes = encode(report);
   const std::scoped_lock lock(sending_);
-  if (!send_all(socket_, bytes)) std::_Exit(EXIT_SUCCESS);
+  if (!send_all(socket_, frames_.send(bytes, false))) std::_Exit(EXIT_SUCCESS);
 }
 
 void Channel::leave_if_fatal(const Failure& failure) {

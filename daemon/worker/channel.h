@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "store/file/file.h"
+#include "daemon/protocol/frames.h"
 #include "daemon/protocol/worker_messages.h"
 
 namespace fkq {
@@ -27,6 +27,7 @@ class Channel {
 
  private:
   File socket_;
+  Frames frames_;
   std::string received_;
   Files files_;
   std::mutex sending_;

@@ -18,22 +18,22 @@ class Merging : public testing::Test {
   void put(const std::string& text, const Dims& shape) {
     NamePtr name;
     const ValuePtr value =
-        tensors_.write(0, text, name, std::make_shared<const TensorForm>(DType::fp32, shape, true), {1 << 30, 99});
+        tensors_.write(0, text, name, make_local<const TensorForm>(DType::fp32, shape, true), {1 << 30, 99});
     const Block memory = workshop_.holdings.shelf().take(value->bytes);
     for (std::int64_t i = 0; i < product(shape); ++i)
       store(DType::fp32, memory.get(), i, static_cast<double>(scramble(value->copies.id() * 999 + i) % 5) - 2);
     workshop_.holdings.hold(value->copies.id(), memory);
   }
 
-  std::shared_ptr<const Recipe> recipe_of(const json::value& job) {
-    return std::make_shared<const Recipe>(
-        job, Recipe::Scope{[&](const std::string& name) { return tensors_.find(0, name); }});
+  LocalPtr<const Recipe> recipe_of(const json::value& job) {
+    return make_local<const Recipe>(job,
+                                    Recipe::Scope{[&](const std::string& name) { return tensors_.find(0, name); }});
   }
 
   ProgramPtr program_for(const Recipe& recipe) {
     ProgramPtr& program = programs_[recipe.bytes];
     if (program) return program;
-    program = std::make_shared<Program>();
+    program = make_local<Program>();
     workshop_.holdings.define(
         {program->definitions.id(), recipe.problem(), search(*device_, *stream_, {recipe.problem()}, {}).choice.plan});
     return program;
@@ -42,7 +42,7 @@ class Merging : public testing::Test {
   /// `text` is as for `job_of`.
   void add(std::string text, int depth = 0) {
     std::ranges::replace(text, '\'', '"');
-    Ticket& ticket = *tickets_.emplace_back(std::make_shared<Ticket>());
+    Ticket& ticket = *tickets_.emplace_back(make_local<Ticket>());
     ticket.recipe = recipe_of(parse_json('{' + text + '}'));
     ticket.program = program_for(*ticket.recipe);
     ticket.depth = depth;

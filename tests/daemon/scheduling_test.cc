@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "daemon/protocol/frames.h"
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/scheduling/admission.h"
 #include "daemon/scheduling/job_queue.h"
@@ -12,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 
 TicketPtr ticket(std::int64_t id, std::uint32_t uid, std::int64_t priority = 0) {
-  auto made = std::make_shared<Ticket>();
+  auto made = make_local<Ticket>();
   made->id = id;
   made->uid = uid;
   made->priority = priority;
@@ -101,16 +102,33 @@ TEST(WishList, AFloodOfShapesSeenOnceStartsFewSearches) {
   EXPECT_TRUE(wishes.has_eligible(now));
 }
 
-TEST(WorkerMessages, ArriveWholeFromAnyPieces) {
-  const Work work = job_of("'op':'gemm','a':{'values':[[1,2]]},'b':[2,3],'workspace_limit':5,'alpha':0.5").work;
+TEST(Frames, ArriveInOrderWhicheverWayTheyTake) {
+  const File memory = Frames::make_memory();
+  Frames sender(memory, Frames::End::daemon);
+  Frames receiver(memory, Frames::End::peer);
+  EXPECT_NE(sender.send("", false), "") << "a peer that sleeps has to be woken";
+  EXPECT_FALSE(receiver.fall_asleep());
+  receiver.wake_up();
+  std::vector<std::string> sent = {""};
+  std::vector<std::string> taken;
   std::string arrived;
-  std::vector<Instruction> instructions;
-  for (const char byte : frame(Define{7, work.problem}) +
-                             frame(Batch{.launches = {{.scalars = work.scalars}}, .literals = {{{1, 2}}}}) +
-                             frame(Turn{})) {
-    if (auto instruction = take_instruction(arrived += byte)) instructions.push_back(*instruction);
+  for (int round = 0; round < 20; ++round) {
+    std::string under_way;
+    for (const int size : {5, 100'000, 7, 200'000, 3})
+      under_way += sender.send(sent.emplace_back(size, static_cast<char>(round)), size == 7);
+    for (std::size_t at = 0; receiver.expects_more(); at += 999) {
+      arrived += under_way.substr(std::min(at, under_way.size()), 999);
+      while (const auto message = receiver.take(arrived)) taken.push_back(*message);
+    }
   }
-  ASSERT_EQ(instructions.size(), 3);
+  EXPECT_TRUE(taken == sent);
+}
+
+TEST(WorkerMessages, ArriveWhole) {
+  const Work work = job_of("'op':'gemm','a':[1,2],'b':[2,3],'workspace_limit':5,'alpha':0.5").work;
+  const std::vector<Instruction> instructions = {
+      decode_instruction(encode(Define{7, work.problem})),
+      decode_instruction(encode(Batch{.launches = {{.scalars = work.scalars}}, .literals = {{{1, 2}}}}))};
   EXPECT_EQ(std::get<Define>(instructions[0]).problem, work.problem);
   const Batch& batch = std::get<Batch>(instructions[1]);
   EXPECT_EQ(batch.launches.at(0).scalars.alpha, 0.5);

@@ -19,10 +19,10 @@ template <class Word>
 FKQ_DEVICE void copy_words(const Copy& copy) {
   const std::int64_t count = copy.bytes / std::int64_t{sizeof(Word)};
   auto* __restrict__ const to = static_cast<Word*>(copy.to);
-  const auto* __restrict__ const from = static_cast<const Word*>(copy.from);
+  const auto* const from = static_cast<const Word*>(copy.from);
 #pragma unroll 4
   for (std::int64_t word = blockIdx.y * kThreads + threadIdx.x; word < count; word += gridDim.y * kThreads) {
-    to[word] = __ldcg(from + word);
+    to[word] = from[word];
   }
 }
 
