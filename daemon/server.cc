@@ -66,10 +66,13 @@ void Server::add_client(const File& socket) {
     connections_.remove_if([&](const auto& one) { return one.get() == closed; });
     watch_for_idleness();
   };
-  connections_.push_back(
-      make_local<Connection>(loop_, socket, std::move(peer), std::move(claim),
-                             Connection::Events{[this](Request& request) { service_.handle(request); },
-                                                [this] { return service_.jobs.is_congested(); }, on_closed}));
+  const auto claim_descriptors = [this, uid = peer.uid](std::size_t count) {
+    return service_.host.claim_descriptors(uid, count);
+  };
+  connections_.push_back(make_local<Connection>(
+      loop_, socket, std::move(peer), std::move(claim),
+      Connection::Events{[this](Request& request) { service_.handle(request); },
+                         [this] { return service_.jobs.is_congested(); }, on_closed, claim_descriptors}));
 }
 
 void Server::reload() {

@@ -16,13 +16,10 @@ constexpr std::size_t kRememberedWords = 4096;
 constexpr std::chrono::milliseconds kPause{10};
 constexpr std::chrono::seconds kPauseAfterFailure{1};
 
-constexpr const char* kDeleteUnused = R"sql(
-  DELETE FROM words WHERE id IN (
-    SELECT id FROM words EXCEPT SELECT name FROM runs EXCEPT SELECT state FROM runs EXCEPT SELECT device FROM runs
-    EXCEPT SELECT choice FROM runs EXCEPT SELECT source FROM runs EXCEPT SELECT error_code FROM runs);
-  DELETE FROM problems WHERE id IN (SELECT id FROM problems EXCEPT SELECT problem FROM runs);
-  PRAGMA incremental_vacuum;
-)sql";
+constexpr const char* kUnusedWords = R"sql(
+  SELECT id FROM words EXCEPT SELECT name FROM runs EXCEPT SELECT state FROM runs EXCEPT SELECT device FROM runs
+  EXCEPT SELECT choice FROM runs EXCEPT SELECT source FROM runs EXCEPT SELECT error_code FROM runs)sql";
+constexpr const char* kUnusedProblems = "SELECT id FROM problems EXCEPT SELECT problem FROM runs";
 
 json::value unless_empty(const std::string& text) { return text.empty() ? json::value() : json::value(text); }
 
@@ -157,15 +154,15 @@ json::value History::word_id(const std::string& text) {
   if (text.empty()) return nullptr;
   if (const auto* known = words_.find(text)) return *known;
   database_->run("INSERT OR IGNORE INTO words (text) VALUES (?)", {json::value(text)});
-  return words_.put(text, database_->integer("SELECT id FROM words WHERE text = ?", {json::value(text)}));
+  return words_.put(text, note_use(database_->integer("SELECT id FROM words WHERE text = ?", {json::value(text)})));
 }
 
 json::value History::problem_id(const std::string& key, const std::string& description) {
   if (key.empty()) return nullptr;
   if (const auto* known = problems_.find(key)) return *known;
   database_->run("INSERT OR IGNORE INTO problems (key, description) VALUES (?, ?)",
-                {json::value(key), json::value(description)});
-  return problems_.put(key, database_->integer("SELECT id FROM problems WHERE key = ?", {json::value(key)}));
+                 {json::value(key), json::value(description)});
+  return problems_.put(key, note_use(database_->integer("SELECT id FROM problems WHERE key = ?", {json::value(key)})));
 }
 
 void History::insert(const HistoryRow& row) {
@@ -179,37 +176,68 @@ void History::insert(const HistoryRow& row) {
       {result.id, row.uid, row.submitted_at, if_done(result.device_us), if_done(result.batch_size),
        problem_id(result.key, row.problem), word_id(result.name), word_id(std::string(name_of(result.state))),
        word_id(result.device), word_id(result.choice), if_done(word_id(std::string(name_of(result.source)))),
-       word_id(failure ? std::string(name_of(failure->code)) : ""), unless_empty(failure ? failure->message : ""), row.count});
+       word_id(failure ? std::string(name_of(failure->code)) : ""), unless_empty(failure ? failure->message : ""),
+       row.count});
 }
 
 bool History::prune(std::int64_t most_rows, std::int64_t oldest_us) {
   constexpr std::int64_t kRowsAtATime = 10'000;
   // Counting takes long, so it has a connection of its own and commits go on meanwhile.
-  if (!excess_rows_) excess_rows_ = Sqlite(path_, Sqlite::Access::read).integer("SELECT count(*) FROM runs") - most_rows;
-  const std::scoped_lock lock(database_mutex_);
+  if (!excess_rows_)
+    excess_rows_ = Sqlite(path_, Sqlite::Access::read).integer("SELECT count(*) FROM runs") - most_rows;
+  std::unique_lock lock(database_mutex_);
   const bool is_too_long = *excess_rows_ > 0;
   database_->run("DELETE FROM runs WHERE id IN (SELECT id FROM runs ORDER BY id LIMIT ?) AND submitted_us < ?",
-                {is_too_long ? std::min(*excess_rows_, kRowsAtATime) : kRowsAtATime,
-                 is_too_long ? std::numeric_limits<std::int64_t>::max() : oldest_us});
+                 {is_too_long ? std::min(*excess_rows_, kRowsAtATime) : kRowsAtATime,
+                  is_too_long ? std::numeric_limits<std::int64_t>::max() : oldest_us});
   const std::int64_t deleted = database_->integer("SELECT changes()");
   *excess_rows_ -= deleted;
-  if (deleted > 0) return has_pruned_ = true;
+  if (deleted > 0) return database_->script("PRAGMA incremental_vacuum"), has_pruned_ = true;
   excess_rows_.reset();
-  if (!std::exchange(has_pruned_, false)) return false;
-  words_.clear();
-  problems_.clear();
-  database_->script(kDeleteUnused);
+  lock.unlock();
+  if (std::exchange(has_pruned_, false)) delete_unused();
   return false;
+}
+
+std::int64_t History::note_use(std::int64_t number) {
+  if (used_meanwhile_) used_meanwhile_->insert(number);
+  return number;
+}
+
+/// The scans take seconds, so commits go on beside them.
+void History::delete_unused() {
+  constexpr std::size_t kAtATime = 10'000;
+  for (const auto& [table, query] : {std::pair{"words", kUnusedWords}, std::pair{"problems", kUnusedProblems}}) {
+    std::unique_lock lock(database_mutex_);
+    words_.clear();
+    problems_.clear();
+    used_meanwhile_.emplace();
+    lock.unlock();
+    const json::array unused = Sqlite(path_, Sqlite::Access::read).run(query);
+    for (const auto* row = unused.begin(); row != unused.end();) {
+      const std::scoped_lock deleting(database_mutex_);
+      json::array numbers;
+      for (; row != unused.end() && numbers.size() < kAtATime; ++row) {
+        if (!used_meanwhile_->contains(row->at("id").as_int64())) numbers.push_back(row->at("id"));
+      }
+      database_->run(fmt::format("DELETE FROM {} WHERE id IN (SELECT value FROM json_each(?))", table),
+                     {json::value(to_text(numbers))});
+    }
+    lock.lock();
+    used_meanwhile_.reset();
+  }
 }
 
 json::array History::latest(std::int64_t count, std::optional<std::uint32_t> uid) {
   commit_waiting();
-  // Rows are in the order of their ids, so the last jobs lie within as many rows, and within far fewer if runs are long.
+  // Rows are in the order of their ids, so the last jobs lie within as many rows, and within far fewer if runs are
+  // long.
   const std::string last_runs = R"sql((
     SELECT * FROM (SELECT *, sum(count) OVER (ORDER BY id DESC) - count AS later FROM (
       SELECT * FROM runs WHERE ?1 IS NULL OR uid = ?1 ORDER BY id DESC LIMIT ?2)) WHERE later < ?2))sql";
-  json::array rows = Sqlite(path_, Sqlite::Access::read)
-                         .run(jobs_in(last_runs) + " ORDER BY 1 DESC LIMIT ?2", {uid ? json::value(*uid) : json::value(), count});
+  json::array rows =
+      Sqlite(path_, Sqlite::Access::read)
+          .run(jobs_in(last_runs) + " ORDER BY 1 DESC LIMIT ?2", {uid ? json::value(*uid) : json::value(), count});
   std::ranges::reverse(rows);
   return rows;
 }

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "kernels/plan/result.h"
@@ -58,6 +59,8 @@ class History {
  private:
   void write_until_stopped(const std::stop_token& stop);
   void commit_uncommitted();
+  void delete_unused();
+  std::int64_t note_use(std::int64_t number);
   void insert(const HistoryRow& row);
   json::value word_id(const std::string& text);
   json::value problem_id(const std::string& key, const std::string& description);
@@ -75,6 +78,8 @@ class History {
   /// For `prune`: how many rows are too many, and whether it has deleted any.
   std::optional<std::int64_t> excess_rows_;
   bool has_pruned_ = false;
+  /// While unused words and problems are being looked for: the numbers that new rows have used meanwhile.
+  std::optional<std::set<std::int64_t>> used_meanwhile_;
 
   mutable std::mutex waiting_mutex_;
   std::condition_variable_any arrived_;

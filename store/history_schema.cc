@@ -29,14 +29,20 @@ constexpr const char* kFormat2 = R"sql(
   CREATE TABLE steps (step INTEGER PRIMARY KEY);
   WITH RECURSIVE counted (step) AS (SELECT 0 UNION ALL SELECT step + 1 FROM counted WHERE step + 1 < {})
     INSERT INTO steps SELECT step FROM counted;
+  CREATE INDEX long_runs ON runs (id) WHERE count > 1;
   CREATE VIEW jobs AS {};
 )sql";
 
 }  // namespace
 
 std::string jobs_in(const std::string& runs) {
-  return fmt::format(R"sql(SELECT
-    runs.id + step AS id,
+  // Each row's first job stands apart from the rest, so that it can be found by the table's own key.
+  return fmt::format(R"sql(
+    SELECT runs.id AS id, {0} FROM {1} AS runs LEFT JOIN problems ON problems.id = runs.problem
+    UNION ALL
+    SELECT runs.id + step, {0} FROM {1} AS runs CROSS JOIN steps ON step > 0 AND step < count
+      LEFT JOIN problems ON problems.id = runs.problem WHERE count > 1)sql",
+                     R"sql(
     (SELECT text FROM words WHERE words.id = name) AS name,
     (SELECT text FROM words WHERE words.id = state) AS state,
     uid,
@@ -49,8 +55,7 @@ std::string jobs_in(const std::string& runs) {
     (SELECT text FROM words WHERE words.id = source) AS source,
     batch_size,
     (SELECT text FROM words WHERE words.id = error_code) AS error_code,
-    error
-  FROM {} AS runs CROSS JOIN steps ON step < count LEFT JOIN problems ON problems.id = runs.problem)sql",
+    error)sql",
                      runs);
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -19,7 +20,20 @@ void sync(const File& file, const std::filesystem::path& path) {
   if (fsync(file.get()) != 0) fail_with_errno(Code::store_fault, "cannot write " + path.string());
 }
 
-void sync_folder(const std::filesystem::path& folder) { sync(File::open(folder, O_RDONLY | O_DIRECTORY, Code::store_fault), folder); }
+std::uint64_t checksum(const File& file, std::int64_t bytes) {
+  constexpr std::int64_t kPieceBytes = 1 << 20;
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  XXH3_64bits_reset(state.get());
+  for (std::int64_t done = 0; done < bytes; done += kPieceBytes) {
+    const std::string piece = file.read_at(done, std::min(kPieceBytes, bytes - done));
+    XXH3_64bits_update(state.get(), piece.data(), piece.size());
+  }
+  return XXH3_64bits_digest(state.get());
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  sync(File::open(folder, O_RDONLY | O_DIRECTORY, Code::store_fault), folder);
+}
 
 }  // namespace
 
@@ -57,14 +71,16 @@ File Spool::draft(const Label& label) const {
   return File::open(path(label, Kind::draft), O_RDWR | O_CREAT | O_EXCL, Code::store_fault);
 }
 
-void Spool::publish(const Label& label, Kind kind, const File& draft, std::int64_t tensor_bytes, json::object description) const {
+void Spool::publish(const Label& label, Kind kind, const File& draft, std::int64_t tensor_bytes,
+                    json::object description) const {
   description["format"] = kFormat;
   std::string text = to_text(description);
   const std::int64_t length = std::ssize(text);
   text.append(reinterpret_cast<const char*>(&length), kLengthBytes);
   try {
     draft.write_at(tensor_bytes, text.data(), std::ssize(text));
-    draft.resize(tensor_bytes + std::ssize(text));
+    const std::uint64_t sum = checksum(draft, tensor_bytes + std::ssize(text));
+    draft.write_at(tensor_bytes + std::ssize(text), &sum, sizeof sum);
   } catch (const Error& error) {
     fail(Code::store_fault, "{}: {}", folder_.string(), error.what());
   }
@@ -76,8 +92,10 @@ void Spool::publish(const Label& label, Kind kind, const File& draft, std::int64
 }
 
 Spool::Opened Spool::open(const Label& label, Kind kind) const {
+  if (access(path(label, kind).c_str(), F_OK) != 0 && errno == ENOENT)
+    throw Damage(fmt::format("the spool's file for job {} is gone", label.id));
   Opened opened{File::open(path(label, kind), O_RDONLY, Code::store_fault)};
-  const std::int64_t end = opened.file.size() - kLengthBytes;
+  const std::int64_t end = opened.file.size() - 2 * kLengthBytes;
   std::int64_t format = 0;
   try {
     std::int64_t length = -1;
@@ -90,6 +108,14 @@ Spool::Opened Spool::open(const Label& label, Kind kind) const {
   }
   if (format > kFormat) fail(Code::store_fault, "job {} was spooled in format {}, by a newer fkq", label.id, format);
   return opened;
+}
+
+void Spool::verify(const Opened& opened) {
+  const std::int64_t end = opened.file.size() - kLengthBytes;
+  std::uint64_t sum = 0;
+  opened.file.read_at(end, &sum, sizeof sum);
+  if (sum != checksum(opened.file, end))
+    throw Damage("the spool's file for this job is damaged: its checksum is wrong");
 }
 
 void Spool::remove(const Label& label, Kind kind) const { unlink(path(label, kind).c_str()); }

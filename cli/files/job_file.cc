@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "daemon/protocol/salvage.h"
+
 namespace fkq {
 namespace {
 
@@ -69,6 +71,7 @@ JobEntry read_entry(std::string_view text, std::size_t& at, int line, bool in_ar
       if (!entry.failure) entry.failure = Failure::of(error);
     }
   }
+  if (entry.failure) entry.job = salvage_outputs(text.substr(at, end - at));
   at = end;
   return entry;
 }

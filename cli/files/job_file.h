@@ -11,7 +11,7 @@ namespace fkq {
 
 struct JobEntry {
   json::value job;
-  /// Why there is no `job`.
+  /// Why `job` holds no more than the resident tensors that the entry seems to write.
   std::optional<Failure> failure;
   int line = 0;
 };

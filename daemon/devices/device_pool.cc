@@ -95,10 +95,12 @@ std::vector<DeviceService*> DevicePool::covered_by(const DeviceName& wanted) {
   return covered;
 }
 
-DeviceService& DevicePool::place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs) {
+DeviceService& DevicePool::place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs,
+                                 std::int64_t bytes) {
   const auto merit = [&](const DeviceService& device) {
     return std::tuple(!wanted || wanted->covers(device.context().name), device.takes_jobs(),
-                      bytes_held_by(device, inputs), -static_cast<std::int64_t>(device.load()));
+                      device.context().free_bytes() >= bytes, bytes_held_by(device, inputs),
+                      -static_cast<std::int64_t>(device.load()));
   };
   DeviceService& best = *std::ranges::max_element(devices_, {}, merit);
   return !wanted || wanted->covers(best.context().name) ? best : *covered_by(*wanted).front();

@@ -14,9 +14,10 @@ class DevicePool {
   DevicePool(EventLoop& loop, const Config& config, TuningStore& store, const std::vector<DeviceName>& names,
              Callback on_ready);
 
-  /// Among those that `wanted` covers and that take jobs: the one that holds most of `inputs`, or else the least
-  /// loaded.
-  DeviceService& place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs = {});
+  /// Among those that `wanted` covers and that take jobs, with room for `bytes` if any has: the one that holds most of
+  /// `inputs`, or else the least loaded.
+  DeviceService& place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs = {},
+                       std::int64_t bytes = 0);
   /// Fails if there is none.
   std::vector<DeviceService*> covered_by(const DeviceName& wanted);
   /// Why a GPU that is present is not in use. Empty if there is none such.

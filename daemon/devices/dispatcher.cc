@@ -41,6 +41,7 @@ Demand Dispatcher::demand_of(const Ticket& ticket, const Flight& express) const 
   Demand demand{.uid = ticket.uid,
                 .is_express = goes_express(ticket),
                 .has_company = express.has_light_jobs,
+                .has_crowd = queue_.size() >= kMostBatchJobs,
                 .runs_alone = ticket.runs_alone};
   if (ticket.recipe) {
     demand.microseconds = ticket.program->cost_us;

@@ -33,8 +33,8 @@ void Flights::count(const Flight& flight, const Demand& demand, bool is_first, i
   load_.bytes += sign * demand.bytes;
   if (demand.is_heavy()) {
     load_.heavy_jobs += sign;
-    load_.heavy_us += sign * demand.microseconds;
   }
+  (demand.is_heavy() ? load_.heavy_us : load_.light_us) += sign * demand.microseconds;
   if (flight.is_express || !is_first) return;
   load_.lanes += sign;
   load_.lanes_by_user[demand.uid] += sign;
@@ -56,7 +56,7 @@ void Flights::board(Flight& flight, const TicketPtr& ticket, const Demand& deman
   }
   for (const ValuePtr& value : written_by(*ticket)) {
     if (!value) continue;
-    value->copies.add(device_.ledger, value->bytes);
+    value->copies.add(device_.ledger, std::max<std::int64_t>(value->bytes, 1));
     if (!flight.is_express) continue;
     value->express_batch = flight.id;
     value->depth = ticket->depth;

@@ -118,7 +118,7 @@ void Tuner::advance(const Traffic& traffic) {
     return;
   }
   if (active_.empty()) {
-    if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { stop_worker(); });
+    if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { worker_->abandon(), stop_worker(); });
     return;
   }
   Task& task = active_.back();
@@ -162,7 +162,7 @@ void Tuner::start(Tasks::const_iterator task) {
 }
 
 void Tuner::drop_abandoned() {
-  if (std::ranges::any_of(active_, &Task::is_abandoned)) stop_worker();
+  if (std::ranges::any_of(active_, &Task::is_abandoned)) worker_->abandon(), stop_worker();
   pending_.remove_if([](const Task& task) { return task.is_abandoned(); });
 }
 

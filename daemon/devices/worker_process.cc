@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "daemon/protocol/process.h"
 
@@ -25,6 +26,12 @@ WorkerProcess::~WorkerProcess() { reap(); }
 void WorkerProcess::send(const Instruction& instruction, Files files) {
   std::string bytes = frames_.send(encode(instruction), !files.empty());
   if (!bytes.empty()) link_->send(std::move(bytes), std::move(files));
+}
+
+void WorkerProcess::abandon() {
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  std::thread([pid = std::exchange(pid_, 0)] { TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0)); }).detach();
 }
 
 int WorkerProcess::reap() {

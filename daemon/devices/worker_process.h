@@ -35,6 +35,8 @@ class WorkerProcess {
   ~WorkerProcess();
 
   void send(const Instruction& instruction, Files files = {});
+  /// Kills it without waiting for the driver to take it down, which holds a thread for a while. Destroy it next.
+  void abandon();
   /// Kills the worker, and reports it as lost.
   void lose(const std::string& reason);
   /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`.

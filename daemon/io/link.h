@@ -28,6 +28,7 @@ class Link {
   [[nodiscard]] bool input_ended() const { return input_ended_; }
   /// The peer neither sends nor reads any more.
   [[nodiscard]] bool is_gone() const { return is_gone_; }
+  [[nodiscard]] std::size_t held_files() const { return files.size() + (shortcut_ ? shortcut_->files.size() : 0); }
   [[nodiscard]] std::size_t unsent_bytes() const { return unsent_bytes_; }
   [[nodiscard]] std::size_t unsent_pieces() const { return unsent_.size(); }
 

@@ -1,5 +1,7 @@
 #include "daemon/scheduling/admission.h"
 
+#include <algorithm>
+
 #include "daemon/protocol/worker_messages.h"
 
 namespace fkq {
@@ -14,11 +16,15 @@ constexpr int kLanesPerUser = kLaneCount - 2;
 }  // namespace
 
 Admission judge(const Demand& demand, const Load& load, std::int64_t free_bytes) {
-  if (demand.bytes > free_bytes) return Admission::starve;
-  if (load.tickets > 0 && (demand.runs_alone || demand.bytes > free_bytes - load.bytes)) return Admission::block;
+  if (demand.bytes > std::max<std::int64_t>(free_bytes, 0)) return Admission::starve;
+  if (load.tickets > 0 && (demand.runs_alone || demand.bytes > std::max<std::int64_t>(free_bytes - load.bytes, 0)))
+    return Admission::block;
   if (demand.is_heavy() && load.heavy_jobs >= kDepth && load.heavy_us >= kMostHeavyUs) return Admission::yield;
   if (demand.is_express) {
-    return demand.is_heavy() || demand.has_company || load.light_express_batches < kDepth ? Admission::go : Admission::yield;
+    // Full batches of tiny jobs take the host longer than the device, so more of them keep both processes busy.
+    const int depth = demand.has_crowd && load.light_us < kBatchUs ? 2 * kDepth : kDepth;
+    return demand.is_heavy() || demand.has_company || load.light_express_batches < depth ? Admission::go
+                                                                                         : Admission::yield;
   }
   const auto own = load.lanes_by_user.find(demand.uid);
   const bool has_lane = load.lanes < kLaneCount && (own == load.lanes_by_user.end() || own->second < kLanesPerUser);

@@ -11,7 +11,7 @@ namespace fkq {
 inline constexpr double kLightUs = 200;
 /// A batch is closed once it has this much work, or this many jobs.
 inline constexpr double kBatchUs = 1000;
-inline constexpr std::size_t kMostBatchJobs = 512;
+inline constexpr std::size_t kMostBatchJobs = 256;
 
 /// What one ticket asks of the worker.
 struct Demand {
@@ -21,6 +21,8 @@ struct Demand {
   bool is_express = false;
   /// It would join an express batch that has light jobs already.
   bool has_company = false;
+  /// Enough wait behind it to fill a batch.
+  bool has_crowd = false;
   bool runs_alone = false;
 
   [[nodiscard]] bool is_heavy() const { return microseconds > kLightUs; }
@@ -30,6 +32,7 @@ struct Demand {
 struct Load {
   int tickets = 0;
   int light_express_batches = 0;
+  double light_us = 0;
   int lanes = 0;
   std::map<std::uint32_t, int> lanes_by_user;
   int heavy_jobs = 0;

@@ -70,6 +70,7 @@ void Recipe::tie_input(int role, const Scope& scope) {
     input.form = scope.find_name(resident->name)->latest->form;
     place.kind = input.form->is_uploaded ? Kind::upload : Kind::computed;
     place.dtype = resident->dtype;
+    if (place.kind == Kind::computed) pinned_bytes += bytes_of(place);
     // Converting and preparing come before an express batch's kernels, one of which may be this input's writer.
     if (place.kind == Kind::computed && (operand.constant || place.dtype != operand.dtype)) suits_express = false;
     if (place.dtype == operand.dtype) return;
@@ -102,6 +103,7 @@ void Recipe::tie_output(const Operand& part, const Scope& scope) {
     suits_express = false;
   } else {
     output.place.kind = Kind::computed;
+    pinned_bytes += part.bytes();
     output.form = shared_form({part.dtype, job.part_shapes[number]});
   }
 }

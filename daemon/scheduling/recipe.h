@@ -53,6 +53,8 @@ struct Recipe {
   std::int64_t total_bytes = 0;
   /// The device memory that a run needs beside its resident inputs.
   std::int64_t fresh_bytes = 0;
+  /// The resident results that it reads or writes, which it keeps alive even after their names have moved on.
+  std::int64_t pinned_bytes = 0;
   /// A run needs nothing of the host but launches and small copies.
   bool suits_express = true;
   bool has_files = false;

@@ -41,6 +41,12 @@ void Reply::send(const ResultRecord& record) const {
   if (const auto connection = connection_.lock()) connection->fill_slot(number_).record = record;
 }
 
+void Reply::weigh(double weight) const {
+  const auto connection = connection_.lock();
+  connection->held_millionths_ += connection->slots_[number_ - connection->first_slot_].millionths =
+      static_cast<std::int64_t>(1e6 * std::min(weight, 1.0));
+}
+
 void Reply::send_shortcut() const {
   const auto connection = connection_.lock();
   if (connection->slots_.size() > 1 || connection->has_shortcut_)
@@ -68,8 +74,8 @@ Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim cla
 Connection::~Connection() { open_requests -= slots_.size(); }
 
 bool Connection::has_room() const {
-  return (slots_.size() < kAssuredRequests || open_requests < kMostOpenRequests) && held_files_ < kMostHeldFiles &&
-         held_bytes_ < kMostHeldBytes && link_.unsent_bytes() < kMostUnsentBytes &&
+  return (slots_.size() < kAssuredRequests || open_requests < kMostOpenRequests) && held_millionths_ < 1'000'000 &&
+         held_files_ < kMostHeldFiles && held_bytes_ < kMostHeldBytes && link_.unsent_bytes() < kMostUnsentBytes &&
          link_.unsent_pieces() < kMostUnsentPieces;
 }
 
@@ -109,11 +115,22 @@ void Connection::advance() {
   }
   const bool has_taken = taken_ > 0;
   link_.received.erase(0, std::exchange(taken_, 0));
-  if (lines == kMostLinesAtATime || (has_taken && link_.input_ended())) {
+  if (!may_keep_loose_files()) {
+    events_.on_closed(this);
+  } else if (lines == kMostLinesAtATime || (has_taken && link_.input_ended())) {
     if (!resume_.is_set()) resume_.set({}, [this] { advance(); });
   } else if (has_room()) {
     link_.want_input();
   }
+}
+
+bool Connection::may_keep_loose_files() try {
+  loose_files_ = {};
+  if (const std::size_t count = line_files_.size() + link_.held_files(); count > 0)
+    loose_files_ = events_.claim_descriptors(count);
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 bool Connection::take_record(std::int64_t now) {
@@ -182,6 +199,7 @@ Connection::Slot& Connection::fill_slot(std::uint64_t number) {
   Slot& slot = slots_[number - first_slot_];
   held_files_ -= std::exchange(slot.files, 0);
   held_bytes_ -= std::exchange(slot.bytes, 0);
+  held_millionths_ -= slot.millionths;
   if (!resume_.is_set()) resume_.set({}, [this] { advance(); });
   return slot;
 }

@@ -21,6 +21,9 @@ class Reply {
   void send(const json::object& answer, File with = {}) const;
   void send(const ResultRecord& record) const;
   void fail(const Failure& failure) const;
+  /// Until it is sent, the request weighs this much. The connection is not read from while its requests weigh 1 or
+  /// more.
+  void weigh(double weight) const;
   /// Answers with the memory of `Frames`, which carry the connection from then on. Fails unless nothing else is open.
   void send_shortcut() const;
   [[nodiscard]] bool is_to(const Connection* connection) const { return connection_.lock().get() == connection; }
@@ -60,6 +63,8 @@ class Connection : public LocallyShared<Connection> {
     std::function<bool()> is_congested;
     /// There is nothing more to do here. The owner should drop the connection.
     std::function<void(const Connection*)> on_closed;
+    /// For descriptors that have come without their line's end. If it fails, the connection is closed.
+    std::function<Claim(std::size_t)> claim_descriptors = [](std::size_t /*count*/) { return Claim(); };
   };
 
   /// Must be owned by a `shared_ptr`.
@@ -78,6 +83,7 @@ class Connection : public LocallyShared<Connection> {
     /// Of the request.
     std::size_t files = 0;
     std::size_t bytes = 0;
+    std::int64_t millionths = 0;
     std::optional<ResultRecord> record;
     std::string line;
     File file;
@@ -86,6 +92,7 @@ class Connection : public LocallyShared<Connection> {
   void advance();
   void send_replies();
   [[nodiscard]] bool has_room() const;
+  bool may_keep_loose_files();
   bool take_record(std::int64_t now);
   bool take_line(std::int64_t now);
   Reply open_slot(std::size_t files, std::size_t bytes);
@@ -101,6 +108,8 @@ class Connection : public LocallyShared<Connection> {
   std::uint64_t first_slot_ = 0;
   std::size_t held_files_ = 0;
   std::size_t held_bytes_ = 0;
+  std::int64_t held_millionths_ = 0;
+  Claim loose_files_;
   int lines_ = 0;
   /// How much of the input has been taken, and how much more of it holds no line end.
   std::size_t taken_ = 0;

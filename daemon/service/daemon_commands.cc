@@ -26,7 +26,8 @@ void status(const Call& call) {
   for (const DeviceService& device : host.pool.devices())
     searches += number_at<std::int64_t>(devices.emplace_back(device.status()), "searches");
   json::array troubles;
-  for (const std::string& trouble : {host.state.history().trouble(), host.state.tunings().records().trouble()}) {
+  for (const std::string& trouble :
+       {host.state.history().trouble(), host.state.tunings().records().trouble(), service.detached.trouble()}) {
     if (!trouble.empty()) troubles.emplace_back(trouble);
   }
   json::object answer = {

@@ -16,6 +16,7 @@ constexpr int kMostActive = 32;
 /// What a file takes beside its bytes.
 constexpr std::int64_t kFileBytes = 8192;
 constexpr std::chrono::seconds kRetryAfter{1};
+constexpr int kMostDoublings = 4;
 
 struct DetachedTicket final : ListedTicket {
   std::function<void(const DetachedTicket&)> on_finished;
@@ -75,6 +76,7 @@ void Detached::take_up(const Spool::Found& found, bool has_result) {
   entry.space = quota_.charge(uid, bytes);
   if (entry.finished_at) return;
   ++unfinished_;
+  entry.needs_verifying = true;
   enqueue(entry);
 }
 
@@ -140,8 +142,38 @@ void Detached::enqueue(Entry& entry) {
 void Detached::advance(std::uint32_t uid) {
   for (Queue& queue = queues_[uid]; is_open_ && queue.active < kMostActive && !queue.waiting.empty();) {
     ++queue.active;
-    run(entries_.at(queue.waiting.extract(queue.waiting.begin()).value().second));
+    Entry& entry = entries_.at(queue.waiting.extract(queue.waiting.begin()).value().second);
+    entry.needs_verifying ? verify_and_run(entry) : run(entry);
   }
+}
+
+void Detached::verify_and_run(Entry& entry) {
+  const auto is_damaged = std::make_shared<bool>(false);
+  host_.chores_of(entry.label.uid)
+      .add(
+          [spool = spool_, label = entry.label, is_damaged] {
+            try {
+              Spool::verify(spool.open(label, Kind::job));
+            } catch (const Damage&) {
+              *is_damaged = true;
+              throw;
+            }
+          },
+          [this, &entry, is_damaged](const std::optional<Failure>& failure) {
+            if (*is_damaged) return fail_as_damaged(entry, *failure);
+            failure ? retry_later(entry, *failure, [this, &entry] { verify_and_run(entry); }) : run(entry);
+          });
+}
+
+void Detached::fail_as_damaged(Entry& entry, const Failure& failure) {
+  entry.row.result.state = State::failed;
+  entry.row.result.failure = failure;
+  try {
+    move_aside(spool_.path(entry.label, Kind::job), Damage(failure.message));
+  } catch (const std::filesystem::filesystem_error&) {
+    spdlog::error("{}", failure.message);
+  }
+  settle(entry, {});
 }
 
 void Detached::run(Entry& entry) {
@@ -164,12 +196,12 @@ void Detached::run(Entry& entry) {
       on_ran(entry, outcome);
     };
     jobs_.start(ticket, host_.pool.place(ticket->recipe->device));
+  } catch (const Damage& damage) {
+    fail_as_damaged(entry, Failure::of(damage));
   } catch (const std::exception& error) {
-    const bool is_damaged = dynamic_cast<const Damage*>(&error) != nullptr;
     entry.row.result.state = State::failed;
     entry.row.result.failure = Failure::of(error);
-    if (is_damaged) move_aside(spool_.path(entry.label, Kind::job), Damage(error.what()));
-    is_damaged ? settle(entry, {}) : on_ran(entry, {});
+    on_ran(entry, {});
   }
 }
 
@@ -196,23 +228,25 @@ void Detached::settle(Entry& entry, Outcome outcome) {
     history.commit_waiting();
     spool.remove(label, Kind::job);
   };
-  host_.chores_of(entry.label.uid)
-      .add(write, [this, &entry, bytes = outcome.bytes](const std::optional<Failure>& failure) {
-        if (failure && !std::filesystem::exists(spool_.path(entry.label, Kind::result))) {
-          // After a failed flush, what the draft holds is unknown.
-          retry_later(entry, *failure,
-                      [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
-          return;
-        }
-        host_.journal.count(std::exchange(entry.row, {}));
-        entry.finished_at = std::time(nullptr);
-        entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
-        entry.retry.reset();
-        --unfinished_;
-        for (const Reply& waiter : std::exchange(entry.waiters, {})) deliver(entry, waiter);
-        --queues_[entry.label.uid].active;
-        advance(entry.label.uid);
-      });
+  host_.chores_of(entry.label.uid).add(write, [this, &entry](const std::optional<Failure>& failure) {
+    std::error_code missing;
+    const auto bytes =
+        static_cast<std::int64_t>(std::filesystem::file_size(spool_.path(entry.label, Kind::result), missing));
+    if (failure && missing) {
+      // After a failed flush, what the draft holds is unknown.
+      retry_later(entry, *failure,
+                  [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
+      return;
+    }
+    host_.journal.count(std::exchange(entry.row, {}));
+    entry.finished_at = std::time(nullptr);
+    entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
+    entry.retry.reset();
+    --unfinished_;
+    for (const Reply& waiter : std::exchange(entry.waiters, {})) deliver(entry, waiter);
+    --queues_[entry.label.uid].active;
+    advance(entry.label.uid);
+  });
 }
 
 void Detached::retry_later(Entry& entry, const Failure& failure, Callback action) {
@@ -221,7 +255,13 @@ void Detached::retry_later(Entry& entry, const Failure& failure, Callback action
     spdlog::error("detached job {} waits until the spool can be used: {}", entry.label.id, failure.message);
     entry.retry = std::make_unique<Timer>(host_.loop);
   }
-  entry.retry->set(kRetryAfter, std::move(action));
+  stuck_.insert(entry.label.id);
+  trouble_ = "detached jobs wait for the spool: " + failure.message;
+  entry.retry->set(kRetryAfter * (1 << std::min(entry.retries++, kMostDoublings)),
+                   [this, id = entry.label.id, action = std::move(action)] {
+                     stuck_.erase(id);
+                     action();
+                   });
 }
 
 Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
@@ -233,19 +273,26 @@ Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
   return found->second;
 }
 
-void Detached::deliver(const Entry& entry, const Reply& reply) try {
-  auto [file, description] = spool_.open(entry.label, Kind::result);
-  json::object answer = description.at("result").as_object();
-  if (answer.at("state") == "done")
-    answer.insert({{"outputs", description.at("outputs")}, {"note", description.at("note")}, {"fd", 0}});
-  reply.send(answer, answer.contains("fd") ? file : File());
-} catch (const std::exception& error) {
-  reply.fail(Failure::of(error));
+void Detached::deliver(const Entry& entry, const Reply& reply) {
+  const auto opened = std::make_shared<Spool::Opened>();
+  const auto read = [spool = spool_, label = entry.label, opened] {
+    Spool::verify(*opened = spool.open(label, Kind::result));
+  };
+  host_.chores_of(entry.label.uid).add(read, [opened, reply](const std::optional<Failure>& failure) {
+    if (failure) return reply.fail(*failure);
+    json::object& description = opened->description;
+    json::object answer = description["result"].is_object() ? description["result"].get_object() : json::object();
+    if (answer["state"] == "done")
+      answer.insert({{"outputs", description["outputs"]}, {"note", description["note"]}, {"fd", 0}});
+    reply.send(answer, answer.contains("fd") ? opened->file : File());
+  });
 }
 
 void Detached::wait(std::uint32_t uid, std::int64_t id, const Reply& reply) {
   Entry& entry = own_entry(uid, id);
   if (entry.finished_at) {
+    // Each answer holds a descriptor.
+    reply.weigh(1.0 / kMostActive);
     deliver(entry, reply);
     return;
   }
@@ -263,16 +310,28 @@ void Detached::discard(std::uint32_t uid, std::int64_t id) {
 bool Detached::cancel(std::uint32_t uid, std::int64_t id) {
   const auto found = entries_.find(id);
   Queue& queue = queues_[uid];
-  if (found == entries_.end() || queue.waiting.erase({-found->second.priority, id}) == 0) return false;
-  ++queue.active;
+  if (found == entries_.end() || found->second.label.uid != uid) return false;
+  if (stuck_.erase(id) > 0) {
+    found->second.retry->cancel();
+  } else if (queue.waiting.erase({-found->second.priority, id}) > 0) {
+    ++queue.active;
+  } else {
+    return false;
+  }
   found->second.row.result.state = State::cancelled;
+  found->second.row.result.failure.reset();
   settle(found->second, {});
   return true;
 }
 
-void Detached::list_waiting(const std::function<void(const HistoryRow&)>& visit) const {
+void Detached::list_waiting(const std::function<void(const HistoryRow&, std::string_view)>& visit) const {
+  for (const std::int64_t id : stuck_) {
+    HistoryRow row = entries_.at(id).row;
+    row.result.state = State::queued;
+    visit(row, "the disk");
+  }
   for (const auto& [uid, queue] : queues_) {
-    for (const auto& [priority, id] : queue.waiting) visit(entries_.at(id).row);
+    for (const auto& [priority, id] : queue.waiting) visit(entries_.at(id).row, "its turn");
   }
 }
 

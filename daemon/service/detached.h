@@ -25,8 +25,10 @@ class Detached {
   void discard(std::uint32_t uid, std::int64_t id);
   /// For a job that has no ticket yet. Returns whether there was one.
   bool cancel(std::uint32_t uid, std::int64_t id);
-  /// Calls back for each job that has no ticket yet.
-  void list_waiting(const std::function<void(const HistoryRow&)>& visit) const;
+  /// Calls back for each job that has no ticket, with what it waits for.
+  void list_waiting(const std::function<void(const HistoryRow&, std::string_view)>& visit) const;
+  /// Why jobs wait for the spool. Empty if none does.
+  [[nodiscard]] std::string trouble() const { return stuck_.empty() ? "" : trouble_; }
   void remove_expired();
 
   /// Jobs without a result, and those of them that are on their way to one.
@@ -44,6 +46,9 @@ class Detached {
     std::optional<std::int64_t> finished_at;
     std::vector<Reply> waiters;
     std::unique_ptr<Timer> retry;
+    int retries = 0;
+    /// Its file has lain on the disk since an earlier daemon wrote it.
+    bool needs_verifying = false;
   };
   struct Queue {
     /// By minus priority, then by id.
@@ -61,6 +66,8 @@ class Detached {
   void enqueue(Entry& entry);
   void advance(std::uint32_t uid);
   void run(Entry& entry);
+  void verify_and_run(Entry& entry);
+  void fail_as_damaged(Entry& entry, const Failure& failure);
   void on_ran(Entry& entry, const Outcome& outcome);
   void settle(Entry& entry, Outcome outcome);
   void retry_later(Entry& entry, const Failure& failure, Callback action);
@@ -73,6 +80,9 @@ class Detached {
   Quota quota_{"bytes of detached jobs and their results", "quotas.spool_bytes; `fkq wait --remove` frees them"};
   std::map<std::int64_t, Entry> entries_;
   std::map<std::uint32_t, Queue> queues_;
+  /// The jobs that wait for the disk.
+  std::set<std::int64_t> stuck_;
+  std::string trouble_;
   std::size_t unfinished_ = 0;
   bool is_open_ = false;
 };

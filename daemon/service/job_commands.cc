@@ -66,11 +66,14 @@ void cancel(const Call& call) {
       under_way, [&](const Ticket& ticket) { return ticket.id == id && ticket.uid == call.uid(); });
   if (found != under_way.end()) {
     if (found->is_running) refuse("job {} is running already, and a launch cannot be taken back", id);
-    found->shared_from_this()->finish(State::cancelled);
+    const TicketPtr ticket = found->shared_from_this();
+    ticket->finish(State::cancelled);
+    if (!ticket->is_patient) return call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
   } else if (!call.service.detached.cancel(call.uid(), id)) {
     fail(Code::not_found, "you have no job {} that is waiting", id);
   }
-  call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
+  // A detached job is cancelled only once its result on disk says so.
+  call.service.detached.wait(call.uid(), id, call.request.reply);
 }
 
 std::string_view what_it_awaits(const Ticket& ticket) {
@@ -99,8 +102,8 @@ void queue(const Call& call) {
     row["detached"] = ticket.is_patient;
     row[ticket.is_running ? "state" : "awaits"] = ticket.is_running ? name_of(State::running) : what_it_awaits(ticket);
   }
-  call.service.detached.list_waiting([&](const HistoryRow& row) {
-    if (has_room(row.uid)) add(row).insert({{"detached", true}, {"awaits", "its turn"}});
+  call.service.detached.list_waiting([&](const HistoryRow& row, std::string_view awaited) {
+    if (has_room(row.uid)) add(row).insert({{"detached", true}, {"awaits", awaited}});
   });
   call.reply({{"jobs", std::move(rows)}, {"count", count}});
 }
@@ -109,6 +112,7 @@ void history(const Call& call) {
   const std::int64_t limit = call.fields.integer("limit", 0, kMostRows).value_or(20);
   const auto uid = call.is_admin() ? std::nullopt : std::optional(call.uid());
   const auto rows = std::make_shared<json::array>();
+  call.request.reply.weigh(1);
   call.host().journal.flush();
   call.host()
       .chores_of(call.uid())

@@ -9,6 +9,9 @@ constexpr std::size_t kLongestRememberedLine = 2048;
 /// Rows that wait for the disk. Past this, clients wait too, or are refused if the disk is failing.
 constexpr std::size_t kLongestBacklog = 50'000;
 
+/// A connection's open jobs may keep results alive in this part of a device's memory.
+constexpr double kRunAheadShare = 8;
+
 struct AwaitedTicket final : ListedTicket {
   Journal* journal = nullptr;
   bool wants_record = false;
@@ -45,7 +48,14 @@ BoundJob Jobs::compile(const json::value& job, const Session& session) {
     if (found == session.regions.end()) fail(Code::not_found, "this connection has shared no memory {}", number);
     return found->second;
   };
-  const auto find_name = [&](const std::string& name) { return host_.tensors.find(session.peer.uid, name); };
+  const auto find_name = [&](const std::string& name) {
+    NamePtr found = host_.tensors.find(session.peer.uid, name);
+    if (const auto refused = session.refused_uploads.find(name);
+        refused != session.refused_uploads.end() && refused->second == found->latest->copies.id()) {
+      fail(Code::lost_input, "@{} has no value for this connection, whose upload of it was refused", name);
+    }
+    return found;
+  };
   return {host_.config.govern(job), {find_name, find_region}, recipes_};
 }
 
@@ -114,7 +124,10 @@ void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
     for (int role = 0; role < kRoleCount; ++role) {
       if (const NamePtr& name = bound.reads[role]) ticket->inputs[role] = name->latest;
     }
-    DeviceService& device = host_.pool.place(recipe->device, ticket->inputs);
+    DeviceService& device = host_.pool.place(recipe->device, ticket->inputs, recipe->fresh_bytes);
+    // Otherwise writers could run so far ahead of their readers that these would find no room.
+    request.reply.weigh(kRunAheadShare * static_cast<double>(recipe->pinned_bytes) /
+                        static_cast<double>(device.context().capacity() + 1));
     ticket->outputs.resize(bound.writes.size());
     for (std::size_t part = 0; part < bound.writes.size(); ++part) {
       const FormPtr& form = recipe->outputs[part].form;

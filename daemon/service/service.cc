@@ -1,5 +1,6 @@
 #include "daemon/service/service.h"
 
+#include "daemon/protocol/salvage.h"
 #include "daemon/service/commands.h"
 
 namespace fkq {
@@ -8,7 +9,8 @@ namespace {
 const Command& find_command(const std::string& name) {
   static const std::vector<Command> kCommands = [] {
     std::vector<Command> all;
-    for (const auto some : {daemon_commands, job_commands, tensor_commands}) std::ranges::move(some(), std::back_inserter(all));
+    for (const auto some : {daemon_commands, job_commands, tensor_commands})
+      std::ranges::move(some(), std::back_inserter(all));
     for (Command& command : all) {
       if (!command.keys.empty()) command.keys.emplace_back("command");
     }
@@ -26,10 +28,11 @@ bool is_command(const json::value& value) {
 void handle_line(Service& service, Request& request) {
   json::value value;
   try {
-    if (request.is_too_long) refuse("line {} is longer than {} bytes: put large tensors in files", request.line_number, kLongestLine);
+    if (request.is_too_long)
+      refuse("line {} is longer than {} bytes: put large tensors in files", request.line_number, kLongestLine);
     value = parse_json(request.line, request.line_number);
   } catch (const std::exception& error) {
-    service.jobs.refuse(request, {}, Failure::of(error));
+    service.jobs.refuse(request, salvage_outputs(request.line), Failure::of(error));
     return;
   }
   if (!is_command(value)) {
@@ -45,7 +48,8 @@ void handle_line(Service& service, Request& request) {
 }  // namespace
 
 void Call::require_admin(std::string_view action) const {
-  if (!is_admin()) fail(Code::denied, "only root, the daemon's user and the group {} may {}", host().config.admin_group, action);
+  if (!is_admin())
+    fail(Code::denied, "only root, the daemon's user and the group {} may {}", host().config.admin_group, action);
 }
 
 const json::value& Call::value(std::string_view key) const {
@@ -54,10 +58,17 @@ const json::value& Call::value(std::string_view key) const {
   return *found;
 }
 
-std::int64_t Call::number(std::string_view key) const { return to_integer(key, value(key), 0, std::numeric_limits<std::int64_t>::max()); }
+std::int64_t Call::number(std::string_view key) const {
+  return to_integer(key, value(key), 0, std::numeric_limits<std::int64_t>::max());
+}
 
-Service::Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool, std::filesystem::path its_socket, Callback stop)
-    : host(loop, config, state, pool), jobs(host), detached(host, jobs), socket(std::move(its_socket)), on_stop(std::move(stop)) {}
+Service::Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool,
+                 std::filesystem::path its_socket, Callback stop)
+    : host(loop, config, state, pool),
+      jobs(host),
+      detached(host, jobs),
+      socket(std::move(its_socket)),
+      on_stop(std::move(stop)) {}
 
 void Service::handle(Request& request) try {
   Session& session = request.session;
@@ -67,7 +78,8 @@ void Service::handle(Request& request) try {
   } else if (const auto found = session.prepared.find(*request.prepared); found != session.prepared.end()) {
     jobs.submit(request, found->second);
   } else {
-    jobs.refuse(request, {}, {Code::not_found, fmt::format("this connection has no prepared job {}", *request.prepared)});
+    jobs.refuse(request, {},
+                {Code::not_found, fmt::format("this connection has no prepared job {}", *request.prepared)});
   }
 } catch (const std::exception& error) {
   request.reply.fail(Failure::of(error));
@@ -80,7 +92,8 @@ void Service::on_closed(const Connection* connection) {
 
 void Service::cancel_all() {
   detached.close();
-  jobs.cancel_if([](const ListedTicket& /*ticket*/) { return true; }, Failure{Code::no_daemon, "the daemon stopped before this job was done"});
+  jobs.cancel_if([](const ListedTicket& /*ticket*/) { return true; },
+                 Failure{Code::no_daemon, "the daemon stopped before this job was done"});
 }
 
 }  // namespace fkq

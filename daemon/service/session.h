@@ -38,6 +38,9 @@ struct Session {
   /// By the numbers that the client was given.
   boost::unordered_flat_map<std::uint32_t, Prepared> prepared;
   std::map<int, RegionPtr> regions;
+  /// The value that each name kept when this connection failed to replace it. Its jobs must not take that for the new
+  /// one.
+  std::map<std::string, Id> refused_uploads;
   std::uint32_t last_prepared = 0;
   int last_region = 0;
   /// A line that recurs is as good as prepared.

@@ -21,8 +21,7 @@ const File& only_file(const Call& call, File::Seal seal) {
   return files[0];
 }
 
-void put(const Call& call) {
-  const std::string name = tensor_name(call.text("name"));
+void upload(const Call& call, const std::string& name) {
   const auto form =
       shared_form({parse_name<DType>("dtype", call.text("dtype")), to_shape("shape", call.value("shape")), true});
   const File& file = only_file(call, File::Seal::contents);
@@ -30,8 +29,9 @@ void put(const Call& call) {
     refuse("shape {} needs {} bytes, but the memfd has {}", to_text(form->shape), form->bytes(), file.size());
   const std::string wanted = call.fields.text("device").value_or("auto");
 
-  DeviceService& device =
-      call.host().pool.place(wanted == "auto" ? std::nullopt : std::optional(DeviceName::parse(wanted)));
+  DeviceService& device = call.host().pool.place(
+      wanted == "auto" ? std::nullopt : std::optional(DeviceName::parse(wanted)), {}, form->bytes());
+  if (device.is_draining()) fail(Code::denied, "{} is drained, so it takes no tensors", device.label());
   if (form->bytes() > device.context().capacity()) {
     fail(Code::out_of_memory, "the tensor takes {} bytes, but {} has {} in all", form->bytes(), device.label(),
          device.context().capacity());
@@ -43,14 +43,28 @@ void put(const Call& call) {
 
   json::object answer = form_as_json(name, *form);
   answer["device"] = device.label();
-  const auto upload =
+  const auto errand =
       make_local<Errand>(Ticket::Kind::upload, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
         ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
       });
-  upload->files = {file};
-  upload->inputs[0] = value;
-  upload->outputs = {value};
-  device.submit(upload);
+  errand->files = {file};
+  errand->inputs[0] = value;
+  errand->outputs = {value};
+  device.submit(errand);
+}
+
+void put(const Call& call) {
+  const std::string name = tensor_name(call.text("name"));
+  try {
+    upload(call, name);
+  } catch (const Error&) {
+    const Tensors::Names& names = call.host().tensors.names_of(call.uid());
+    Session& session = call.request.session;
+    if (names.contains(name)) session.refused_uploads[name] = names.at(name)->latest->copies.id();
+    session.lines.clear();
+    for (auto& [number, prepared] : session.prepared) prepared.reloads = call.host().reloads - 1;
+    throw;
+  }
 }
 
 void get(const Call& call) {

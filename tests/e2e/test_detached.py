@@ -77,6 +77,8 @@ def test_failures_and_cancellations_are_results_too(fresh):
     with stopped(fresh.status()["devices"][0]["searcher_pid"]):
         ids = detach(fresh, *[gemm([3, 3], [3, 3])] * 40)
         assert fresh.run("cancel", ids[0], ids[-1]).returncode == 0
+        fresh.kill()
+    fresh.start()
     assert [result["state"] for result in fresh.ask("wait", *ids)] == ["cancelled", *["done"] * 38, "cancelled"]
     fresh.restart()
     assert [result["state"] for result in fresh.ask("wait", failing, ids[0])] == ["failed", "cancelled"]
@@ -104,13 +106,17 @@ def test_a_stop_is_bounded_and_leaves_unfinished_jobs_for_the_next_daemon(start)
 
 
 def test_a_damaged_job_fails_alone_and_its_file_is_kept(fresh):
+    np.save("a.npy", A)
     fresh.run("device", "drain", fresh.status()["devices"][0]["device"])
-    ids = detach(fresh, *[gemm([2, 2], [2, 2])] * 2)
+    ids = detach(fresh, *[gemm("a.npy", [7, 2])] * 3)
     fresh.kill()
     os.truncate(fresh.state / f"spool/{ids[0]}-{os.getuid()}.job", 20)
-    first, second = fresh.start().ask("wait", *ids)
-    assert ("damaged" in first["error"]["message"], second["state"]) == (True, "done")
-    assert len(list(fresh.state.glob("spool/*.damaged-*"))) == 1
+    with (fresh.state / f"spool/{ids[1]}-{os.getuid()}.job").open("r+b") as file:
+        file.write(b"\x55")
+    *damaged, whole = fresh.start().ask("wait", *ids)
+    assert ["damaged" in result["error"]["message"] for result in damaged] == [True, True]
+    assert whole["state"] == "done"
+    assert len(list(fresh.state.glob("spool/*.damaged-*"))) == 2
 
 
 def test_results_expire(start):

@@ -159,6 +159,9 @@ def test_quotas_refuse_with_the_figures_and_lose_nothing(start):
         assert (
             "you have 448 bytes of resident tensors and this needs 768 more, but your quota is 1024" in error["message"]
         )
+        assert "upload of it was refused" in wire.run(gemm("@x", "@w"))[0]["error"]["message"]
+        assert np.array_equal(wire.get("w"), W)
+        wire.put("w", W)
         assert wire.run(gemm([64, 8], "@w", "@big"))[0]["error"]["code"] == "over_limit"
         assert "3 resident tensors" in wire.run(gemm("@x", "@w", "@y"))[0]["error"]["message"]
         wire.ask("tensor_remove", name="big")
@@ -177,3 +180,30 @@ def test_a_job_goes_where_its_tensors_are_or_has_them_copied(start):
             "cpu:1",
         ]
         assert {result["device"] for result in wire.done(*[gemm([8, 8], [8, 8])] * 10)} == {"cpu:0", "cpu:1"}
+
+
+def test_a_writer_that_is_not_even_json_fails_its_readers(daemon, wire):
+    text = '{"op": "gemm",, "a": [8, 8], "b": [8, 8], "out": "@y"}\n{"op": "gemm", "a": "@y", "b": [8, 8]}\n'
+    wire.put("y", W)
+    wire.socket.sendall(text.encode())
+    assert [wire.receive()["error"]["code"] for _ in range(2)] == ["invalid_job", "lost_input"]
+    wire.put("y", W)
+    assert [result["error"]["code"] for result in daemon.ask("submit", "-", input=text)] == [
+        "invalid_job",
+        "lost_input",
+    ]
+
+
+def test_writers_do_not_run_so_far_ahead_that_their_readers_find_no_room(start):
+    with Wire(start("[workers]\nmemory_limit = '48MiB'\nmemory_wait_seconds = 5")) as wire:
+        wire.done(*[gemm([512, 4], [4, 512], "@t"), gemm("@t", [512, 8], "@y", priority=-1)] * 60)
+
+
+def test_a_full_device_is_passed_over_and_gives_its_tensors_back(start):
+    daemon = start("[workers]\nmemory_limit = '8MiB'", devices="cpu:0,cpu:1")
+    with Wire(daemon) as wire:
+        wire.done(gemm([4, 4], [4, 4], "@small", device="cpu:0"))
+        wire.put("hog", np.zeros(7 << 20, np.int8), device="cpu:0")
+        assert wire.done(gemm([512, 8], [8, 1024]))[0]["device"] == "cpu:1"
+        daemon.reload("[workers]\nmemory_limit = '1MiB'")
+        assert wire.get("small").shape == (4, 4)

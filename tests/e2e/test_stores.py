@@ -119,9 +119,9 @@ def test_a_full_disk_gives_clear_errors_loses_nothing_and_clears_by_itself(small
         [refused] = daemon.submit(later, flags=["--detach"])
         assert refused["error"]["code"] == "store_fault"
         assert any(words in refused["error"]["message"] for words in ("No space left", "too large"))
-        wait_for(lambda: len(daemon.status()["troubles"]) == 2)
+        wait_for(lambda: len(daemon.status()["troubles"]) == 3)
         assert "Make room" in daemon.run("doctor").stdout
-        assert daemon.status()["detached"] == 1
+        wait_for(lambda: [row.get("awaits") for row in daemon.ask("queue")] == ["the disk"])
     wait_for(lambda: daemon.status()["troubles"] == [])
     assert daemon.ask("wait", acknowledged["id"])[0]["state"] == "done"
     assert np.array_equal(np.load("y.npy"), a @ a)

@@ -1,4 +1,6 @@
 // .npy and safetensors files. Any bytes are either refused with an `Error`, or give a tensor that lies within its file.
+#include <functional>
+
 #include "cli/files/npy.h"
 #include "cli/files/safetensors.h"
 
