@@ -1,5 +1,7 @@
 #include "daemon/io/event_loop.h"
 
+#include <poll.h>
+
 #include <csignal>
 #include <utility>
 
@@ -124,7 +126,11 @@ void Watch::when_writable(Callback callback) {
 }
 
 void Watch::when_hung_up(Callback callback) {
-  parts_->wait(asio::posix::descriptor_base::wait_error, std::move(callback));
+  // Asio may hand a new descriptor an event that was meant for one that has just been closed.
+  parts_->wait(asio::posix::descriptor_base::wait_error, [this, callback = std::move(callback)] {
+    pollfd state{.fd = parts_->file.get()};
+    poll(&state, 1, 0) > 0 ? callback() : when_hung_up(callback);
+  });
 }
 
 }  // namespace fkq
