@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the daemon under many clients, beside PyTorch processes on the same GPU. docs/performance.md gives the method."""
+"""Time the daemon under many clients, beside PyTorch on the same GPU. docs/performance.md gives the method."""
 
 import argparse
 import contextlib

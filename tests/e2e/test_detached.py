@@ -47,9 +47,9 @@ def test_only_the_named_tensor_is_spooled_under_a_quota(start):
     daemon = start("[quotas]\nspool_bytes = '100KiB'")
     big, small = integers(300, 300), integers(4, 4)
     header = (
-        '{"big":{"dtype":"F32","shape":[300,300],"data_offsets":[0,360000]},'
-        '"small":{"dtype":"F32","shape":[4,4],"data_offsets":[360000,360064]}}'
-    ).encode()
+        b'{"big":{"dtype":"F32","shape":[300,300],"data_offsets":[0,360000]},'
+        b'"small":{"dtype":"F32","shape":[4,4],"data_offsets":[360000,360064]}}'
+    )
     Path("m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + big.tobytes() + small.tobytes())
     [job] = detach(daemon, gemm("m.safetensors:small", "m.safetensors:small", "y.npy"))
     daemon.ask("wait", job)

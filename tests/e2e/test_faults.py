@@ -36,9 +36,7 @@ def test_a_kernel_that_writes_out_of_bounds_or_hangs_fails_alone(start, alpha, c
         assert culprit.receive()["error"]["code"] == "device_fault"
         failed = time.monotonic()
         assert {other.receive()["state"] for _ in jobs} == {"done"}
-        print(
-            f"The culprit failed after {failed - began:.2f} s, and all others were done after {time.monotonic() - began:.2f} s"
-        )
+        print(f"The culprit failed after {failed - began:.2f} s; the rest ended after {time.monotonic() - began:.2f} s")
         assert np.array_equal(
             np.frombuffer(memory[:], np.float32).reshape(200, 4, 8), [job * X @ W for job in range(200)]
         )
