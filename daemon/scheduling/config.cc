@@ -1,15 +1,14 @@
 #include "daemon/scheduling/config.h"
 
 #include <fcntl.h>
+#include <toml++/toml.h>
 
 #include <algorithm>
 #include <map>
 
-#include <toml++/toml.h>
-
 #include "daemon/protocol/device_name.h"
-#include "store/file/file.h"
 #include "kernels/problem/fields.h"
+#include "store/file/file.h"
 
 namespace fkq {
 namespace {
@@ -21,15 +20,21 @@ using Setter = std::function<void(Config&, const Fields&, const std::string& key
 
 template <class Value>
 Setter as_size(Value Config::* member) {
-  return [=](Config& config, const Fields& fields, const std::string& key) { config.*member = *fields.byte_size(key); };
+  return [=](Config& config, const Fields& fields, const std::string& key) {
+    config.*member = fields.byte_size(key).value_or(0);
+  };
 }
 
 template <class Value>
 Setter as_count(Value Config::* member, std::int64_t least, std::int64_t most = kLargest) {
-  return [=](Config& config, const Fields& fields, const std::string& key) { config.*member = Value(*fields.integer(key, least, most)); };
+  return [=](Config& config, const Fields& fields, const std::string& key) {
+    config.*member = Value(*fields.integer(key, least, most));
+  };
 }
 
-Setter as_seconds(Config::Seconds Config::* member, std::int64_t least) { return as_count(member, least, 1'000'000'000); }
+Setter as_seconds(Config::Seconds Config::* member, std::int64_t least) {
+  return as_count(member, least, 1'000'000'000);
+}
 
 Setter as_text(std::string Config::* member) {
   return [=](Config& config, const Fields& fields, const std::string& key) { config.*member = *fields.text(key); };
@@ -40,7 +45,8 @@ Setter as_flag(bool Config::* member) {
 }
 
 Setter as_tune(Tune Config::* member) {
-  return [=](Config& config, const Fields& fields, const std::string& key) { config.*member = *fields.name<Tune>(key); };
+  return
+      [=](Config& config, const Fields& fields, const std::string& key) { config.*member = *fields.name<Tune>(key); };
 }
 
 void set_devices(Config& config, const Fields& fields, const std::string& key) {
@@ -103,9 +109,8 @@ void set(Config& config, const std::string& key, const toml::node& node) {
   }
   std::vector<std::string_view> known;
   for (const auto& entry : setters()) known.emplace_back(entry.first);
-  const auto misplaced = std::ranges::find_if(known, [&](std::string_view one) {
-    return one.substr(one.find('.') + 1) == key.substr(key.find('.') + 1);
-  });
+  const auto misplaced = std::ranges::find_if(
+      known, [&](std::string_view one) { return one.substr(one.find('.') + 1) == key.substr(key.find('.') + 1); });
   refuse("unknown key {}; the nearest is {}", key, misplaced != known.end() ? *misplaced : nearest(key, known));
 }
 
@@ -145,7 +150,8 @@ json::value Config::govern(const json::value& job) const {
   const Fields fields(job.get_object());
   json::object governed = fields.all();
   governed["tune"] = name_of(std::min(fields.name<Tune>("tune").value_or(tune), most_tune));
-  const bool asks_for_determinism = fields.find("deterministic") != nullptr ? fields.flag("deterministic") : deterministic;
+  const bool asks_for_determinism =
+      fields.find("deterministic") != nullptr ? fields.flag("deterministic") : deterministic;
   if (asks_for_determinism || always_deterministic) governed["deterministic"] = true;
   auto workspace = fields.find("workspace_limit") != nullptr ? fields.byte_size("workspace_limit") : workspace_limit;
   if (most_workspace) workspace = std::min(workspace.value_or(*most_workspace), *most_workspace);

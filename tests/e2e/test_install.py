@@ -14,10 +14,10 @@ from conftest import PROGRAMS, ROOT, Daemon
 
 BUILD = PROGRAMS.parent
 
-if not (BUILD / "CPackConfig.cmake").exists():
-    pytest.skip("there is no build tree", allow_module_level=True)
-if re.search(r"^FKQ_SANITIZE:STRING=.", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE):
-    pytest.skip("a sanitized build is not for installing", allow_module_level=True)
+IS_PACKAGED = (BUILD / "CPackConfig.cmake").exists()
+IS_SANITIZED = IS_PACKAGED and bool(re.search(r"^FKQ_SANITIZE:STRING=.", (BUILD / "CMakeCache.txt").read_text(), re.M))
+
+pytestmark = pytest.mark.skipif(not IS_PACKAGED or IS_SANITIZED, reason="needs a build tree without sanitizers")
 
 
 def output(*words, **options):
