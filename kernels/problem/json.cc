@@ -93,7 +93,8 @@ json::value parse_json(std::string_view text, int first_line) {
   options.allow_comments = options.allow_trailing_commas = true;
   json::basic_parser<Builder> parser(options);
   Builder::Status status;
-  const std::size_t used = parser.write_some(false, text.data(), text.size(), status);
+  // After a comment that is never closed, Boost.JSON 1.81 claims more bytes than there are.
+  const std::size_t used = std::min(parser.write_some(false, text.data(), text.size(), status), text.size());
   if (!status && used == text.size()) return parser.handler().stack.release();
 
   const std::size_t place = std::min(used, text.find_last_not_of(" \t\r\n"));

@@ -54,8 +54,9 @@ def test_the_configuration_sets_defaults_and_caps_and_reloads(start):
         (json.dumps(SMALL | {"name": "n" * 2000}), "1024"),
         (json.dumps({"command": "tensor_get"}), "needs the key name"),
         (json.dumps({"command": "cancel", "id": "x"}), "whole number"),
+        ('{"op": /* never closed', "not valid JSON"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_past_a_limit_is_refused(wire, line, words):
     wire.socket.sendall(line.encode() + b"\n")
