@@ -59,11 +59,15 @@ struct CommandLine {
 };
 
 void CommandLine::add_submit() {
-  CLI::App* submit = app.add_subcommand("submit", "Run the jobs in files, or one job given as flags")->require_subcommand(0, 1);
+  CLI::App* submit =
+      app.add_subcommand("submit", "Run the jobs in files, or one job given as flags")->require_subcommand(0, 1);
   submit->add_option("files", words, "JSON or JSON Lines; - is standard input")->type_name("FILE");
   CLI::Option* print = submit->add_flag("--print", submit_options.print, "Show each result");
-  CLI::Option* check = submit->add_flag("--check", submit_options.check, "Compare each result with a float64 reference");
-  submit->add_flag("--detach", submit_options.detach, "Answer once the jobs are on disk; `fkq wait` gives their results")->excludes(print, check);
+  CLI::Option* check =
+      submit->add_flag("--check", submit_options.check, "Compare each result with a float64 reference");
+  submit
+      ->add_flag("--detach", submit_options.detach, "Answer once the jobs are on disk; `fkq wait` gives their results")
+      ->excludes(print, check);
   submit->footer("Also takes --socket and --json.");
   CLI::App* gemm = submit->add_subcommand("gemm", "activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)");
   CLI::App* conv = submit->add_subcommand("conv", "activation(alpha * conv(x, w) + residual + bias)");
@@ -71,26 +75,35 @@ void CommandLine::add_submit() {
   add_job_flags(*conv, Op::conv, flags);
   for (CLI::App* job : {gemm, conv}) job->footer("Also takes --print, --check, --detach, --socket and --json.");
   submit->callback([this, gemm, conv] {
-    if (words.empty() != (*gemm || *conv)) throw CLI::ValidationError("submit takes either job files, or gemm or conv with flags");
+    if (words.empty() != (*gemm || *conv))
+      throw CLI::ValidationError("submit takes either job files, or gemm or conv with flags");
     action = [this, op = *gemm ? Op::gemm : Op::conv] {
-      return words.empty() ? submit_flags(common, submit_options, op, flags) : submit_files(common, submit_options, words);
+      return words.empty() ? submit_flags(common, submit_options, op, flags)
+                           : submit_files(common, submit_options, words);
     };
   });
 }
 
 void CommandLine::add_job_commands() {
-  CLI::App* wait = add(app, "wait", "Wait for detached jobs, and write their outputs", [this] { return wait_for_jobs(common, ids, is_switched_on); });
+  CLI::App* wait = add(app, "wait", "Wait for detached jobs, and write their outputs",
+                       [this] { return wait_for_jobs(common, ids, is_switched_on); });
   wait->add_flag("--remove", is_switched_on, "Then remove each result from the daemon's spool");
-  CLI::App* cancel = add(app, "cancel", "Cancel jobs of yours that have not started", [this] { return cancel_jobs(common, ids); });
+  CLI::App* cancel =
+      add(app, "cancel", "Cancel jobs of yours that have not started", [this] { return cancel_jobs(common, ids); });
   for (CLI::App* command : {wait, cancel}) command->add_option("ids", ids, "Jobs' ids")->type_name("ID")->required();
   add(app, "queue", "Show the jobs that are waiting or running", [this] { return show_queue(common, queue_limit); })
-      ->add_option("-n,--limit", queue_limit, "How many")->check(CLI::Range(0, 100'000))->capture_default_str();
+      ->add_option("-n,--limit", queue_limit, "How many")
+      ->check(CLI::Range(0, 100'000))
+      ->capture_default_str();
   add(app, "history", "Show the jobs that ran last", [this] { return show_history(common, history_limit); })
-      ->add_option("-n,--limit", history_limit, "How many")->check(CLI::Range(0, 100'000))->capture_default_str();
+      ->add_option("-n,--limit", history_limit, "How many")
+      ->check(CLI::Range(0, 100'000))
+      ->capture_default_str();
 }
 
 void CommandLine::add_tensor_commands() {
-  CLI::App& group = *app.add_subcommand("tensor", "Keep tensors on a device, for jobs to name as @NAME")->require_subcommand(1);
+  CLI::App& group =
+      *app.add_subcommand("tensor", "Keep tensors on a device, for jobs to name as @NAME")->require_subcommand(1);
   CLI::App* put = add(group, "put", "Upload a file", [this] { return put_tensor(common, tensor); });
   CLI::App* get = add(group, "get", "Write a tensor to a file", [this] { return get_tensor(common, tensor); });
   for (CLI::App* command : {put, get}) {
@@ -101,23 +114,33 @@ void CommandLine::add_tensor_commands() {
   put->add_option("--dtype", tensor.dtype, "Round it to this type");
   get->add_flag("--last-good", tensor.last_good, "If its last writer failed, take the value from before");
   add(group, "list", "List your tensors", [this] { return list_tensors(common); });
-  add(group, "rm", "Remove tensors", [this] { return remove_tensors(common, words); })->add_option("names", words, "With or without their @")->required();
+  add(group, "rm", "Remove tensors", [this] { return remove_tensors(common, words); })
+      ->add_option("names", words, "With or without their @")
+      ->required();
 }
 
 void CommandLine::add_tuning_commands() {
   CLI::App& group = *app.add_subcommand("tunings", "Show the stored choices")->require_subcommand(1);
   add(group, "list", "One line for each choice", [this] { return list_tunings(common); });
-  add(group, "show", "One choice, with every candidate", [this] { return show_tuning(common, word); })->add_option("key", word, "A key, or its start")->required();
+  add(group, "show", "One choice, with every candidate", [this] { return show_tuning(common, word); })
+      ->add_option("key", word, "A key, or its start")
+      ->required();
   add(app, "kernels", "List the kernel families", [this] { return show_kernels(common); });
 }
 
 void CommandLine::add_daemon_commands() {
-  add(app, "status", "Show how the daemon and its devices are", [this] { return show_status(common, is_switched_on); })
-      ->add_flag("--prometheus", is_switched_on, "As metrics, in Prometheus's text format");
-  add(app, "doctor", "Find what is wrong with this host, and say how to mend it", [this] { return run_doctor(common); });
-  CLI::App& group = *app.add_subcommand("device", "Hand a device to other work, and take it back")->require_subcommand(1);
-  for (const auto& [name, help] : {std::pair{"drain", "Finish its jobs, then free it; new jobs go elsewhere or wait"}, std::pair{"resume", "Let it take jobs again"}}) {
-    add(group, name, help, [this, name = name] { return manage_device(common, name, word); })->add_option("device", word, "Such as cuda:0")->required();
+  add(app, "status", "Show how the daemon and its devices are", [this] {
+    return show_status(common, is_switched_on);
+  })->add_flag("--prometheus", is_switched_on, "As metrics, in Prometheus's text format");
+  add(app, "doctor", "Find what is wrong with this host, and say how to mend it",
+      [this] { return run_doctor(common); });
+  CLI::App& group =
+      *app.add_subcommand("device", "Hand a device to other work, and take it back")->require_subcommand(1);
+  for (const auto& [name, help] : {std::pair{"drain", "Finish its jobs, then free it; new jobs go elsewhere or wait"},
+                                   std::pair{"resume", "Let it take jobs again"}}) {
+    add(group, name, help, [this, name = name] { return manage_device(common, name, word); })
+        ->add_option("device", word, "Such as cuda:0")
+        ->required();
   }
   add(app, "stop", "Stop the daemon, if it is yours", [this] { return stop_daemon(common); });
 }
@@ -127,7 +150,9 @@ int run(int argc, char** argv) {
   CLI::App& app = line.app;
   app.fallthrough()->require_subcommand(0, 1);
   app.set_version_flag("--version", FKQ_VERSION);
-  app.add_option("--socket", line.common.socket, "The daemon's socket. Default: $FKQ_SOCKET, the system service, or a private daemon")->type_name("PATH");
+  app.add_option("--socket", line.common.socket,
+                 "The daemon's socket. Default: $FKQ_SOCKET, the system service, or a private daemon")
+      ->type_name("PATH");
   app.add_flag("--json", line.common.json, "Print JSON Lines");
   line.add_submit();
   line.add_job_commands();

@@ -16,7 +16,8 @@ void log_failure(const std::optional<Failure>& failure) {
 
 Housekeeping::Housekeeping(Service& service)
     : service_(service), timer_(service.host.loop), recovery_timer_(service.host.loop), chores_(service.host.loop) {
-  service_.host.state.tunings().records().on_trouble([this] { service_.host.loop.post([this] { recover_tunings(); }); });
+  service_.host.state.tunings().records().on_trouble(
+      [this] { service_.host.loop.post([this] { recover_tunings(); }); });
   recover_tunings();
 }
 
@@ -37,7 +38,8 @@ void Housekeeping::tidy() {
   service_.detached.remove_expired();
   if (!chores_.is_idle()) return;
   if (config.stored_choices > 0) {
-    chores_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); }, log_failure);
+    chores_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
+                log_failure);
   }
   prune_history();
 }
@@ -49,11 +51,12 @@ void Housekeeping::prune_history() {
   const std::int64_t rows = config.history_rows > 0 ? config.history_rows : std::numeric_limits<std::int64_t>::max();
   const std::int64_t oldest = config.history_days > 0 ? microseconds_since_1970() - config.history_days * kDayUs : 0;
   const auto has_more = std::make_shared<bool>(false);
-  chores_.add([&history = service_.host.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },
-              [this, has_more](const std::optional<Failure>& failure) {
-                log_failure(failure);
-                if (*has_more) prune_history();
-              });
+  chores_.add(
+      [&history = service_.host.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },
+      [this, has_more](const std::optional<Failure>& failure) {
+        log_failure(failure);
+        if (*has_more) prune_history();
+      });
 }
 
 }  // namespace fkq

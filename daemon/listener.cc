@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 File claim_socket(const fs::path& path) {
   if (fs::exists(fs::symlink_status(path))) {
-    if (!fs::is_socket(path)) fail(Code::no_daemon, "cannot listen on {}: it exists, and is not a socket", path.string());
+    if (!fs::is_socket(path))
+      fail(Code::no_daemon, "cannot listen on {}: it exists, and is not a socket", path.string());
     if (try_connect(path)) fail(Code::no_daemon, "another fkqd is listening on {}", path.string());
     if (errno == ECONNREFUSED) fs::remove(path);
   }

@@ -10,7 +10,8 @@ void move_aside(const std::filesystem::path& path, const Damage& damage, const s
   std::string aside = stem;
   for (int copy = 2; std::filesystem::exists(aside); ++copy) aside = fmt::format("{}-{}", stem, copy);
   for (const std::string& suffix : suffixes) {
-    if (std::filesystem::exists(path.string() + suffix)) std::filesystem::rename(path.string() + suffix, aside + suffix);
+    if (std::filesystem::exists(path.string() + suffix))
+      std::filesystem::rename(path.string() + suffix, aside + suffix);
   }
   std::filesystem::rename(path, aside);
   spdlog::error("{} is damaged, so it was moved to {}: {}", path.string(), aside, damage.what());

@@ -21,7 +21,8 @@ void check(const rocksdb::Status& status, std::string_view doing) {
   if (status.ok()) return;
   const std::string message = fmt::format("cannot {} the tuning store: {}", doing, status.ToString());
   const bool lacks_a_file = message.find("No such file") != std::string::npos;
-  if (status.IsCorruption() || status.IsInvalidArgument() || status.IsNotSupported() || lacks_a_file) throw Damage(message);
+  if (status.IsCorruption() || status.IsInvalidArgument() || status.IsNotSupported() || lacks_a_file)
+    throw Damage(message);
   throw Error(Code::store_fault, message);
 }
 
@@ -63,14 +64,16 @@ void require_whole(const fs::path& folder) {
   const auto holds_data = [](const fs::directory_entry& file) {
     return (file.path().extension() == ".sst" || file.path().extension() == ".log") && file.file_size() > 0;
   };
-  if (!fs::exists(folder / "CURRENT") && std::ranges::any_of(fs::directory_iterator(folder), holds_data)) throw Damage("CURRENT is missing");
+  if (!fs::exists(folder / "CURRENT") && std::ranges::any_of(fs::directory_iterator(folder), holds_data))
+    throw Damage("CURRENT is missing");
 }
 
 }  // namespace
 
 void KeyValues::require_readable(const fs::path& folder, int format) {
   if (const auto found = read_format(folder); found > format) {
-    fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", folder.string(), *found, format);
+    fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", folder.string(),
+         *found, format);
   }
 }
 
@@ -137,9 +140,7 @@ std::shared_ptr<rocksdb::DB> KeyValues::database() {
   return database_;
 }
 
-void KeyValues::check_read(const rocksdb::Status& status) try {
-  check(status, "read");
-} catch (const Damage& damage) {
+void KeyValues::check_read(const rocksdb::Status& status) try { check(status, "read"); } catch (const Damage& damage) {
   const std::scoped_lock lock(mutex_);
   if (!database_) throw;
   database_.reset();
@@ -163,7 +164,8 @@ void KeyValues::scan(std::string_view prefix, std::string_view start, const Visi
     const auto kept = database();
     const std::unique_ptr<rocksdb::Iterator> cursor(kept->NewIterator({}));
     cursor->Seek(std::max(prefix, start));
-    while (cursor->Valid() && cursor->key().starts_with(prefix) && visit(cursor->key().ToStringView(), cursor->value().ToStringView())) {
+    while (cursor->Valid() && cursor->key().starts_with(prefix) &&
+           visit(cursor->key().ToStringView(), cursor->value().ToStringView())) {
       cursor->Next();
     }
     status = cursor->status();

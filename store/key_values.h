@@ -15,9 +15,9 @@ class Status;
 
 namespace fkq {
 
-/// The file FORMAT holds the format's number: RocksDB rewrites files as it opens, so that has to be readable without it.
-/// A damaged database is moved aside, and a new one begun. While the disk refuses writes, reading goes on, and changes
-/// wait in memory. Thread-safe. Failures are `Code::store_fault`.
+/// The file FORMAT holds the format's number: RocksDB rewrites files as it opens, so that has to be readable without
+/// it. A damaged database is moved aside, and a new one begun. While the disk refuses writes, reading goes on, and
+/// changes wait in memory. Thread-safe. Failures are `Code::store_fault`.
 class KeyValues {
  public:
   /// Without a value, the key is deleted.

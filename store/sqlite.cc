@@ -34,7 +34,8 @@ Sqlite::Sqlite(const std::filesystem::path& path, Access access) : path_(path.st
 }
 
 void Sqlite::check(int status) const {
-  if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB) throw Damage(path_ + ": " + sqlite3_errmsg(connection_.get()));
+  if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB)
+    throw Damage(path_ + ": " + sqlite3_errmsg(connection_.get()));
   if (status != SQLITE_OK && status != SQLITE_DONE)
     fail(Code::store_fault, "{}: {}", path_, sqlite3_errmsg(connection_.get()));
 }

@@ -28,7 +28,8 @@ std::optional<Choice> TuningStore::find(const Environment& environment, std::str
   return choice_from_json(record);
 }
 
-void TuningStore::put(const Environment& environment, const Problem& problem, const std::string& job, const Tuning& tuning) {
+void TuningStore::put(const Environment& environment, const Problem& problem, const std::string& job,
+                      const Tuning& tuning) {
   const std::string bytes = canonical_bytes(problem);
   json::object record = {{"key", key_of(bytes)},
                          {"problem", describe(problem)},
@@ -39,7 +40,8 @@ void TuningStore::put(const Environment& environment, const Problem& problem, co
   json::array evidence;
   for (const Candidate& candidate : tuning.evidence) evidence.push_back(to_json(candidate));
   // A pick by rule is cheaper to make again than to flush.
-  records_.write({{record_key(kChoice, environment, bytes), to_text(record)}, {record_key(kEvidence, environment, bytes), to_text(evidence)}},
+  records_.write({{record_key(kChoice, environment, bytes), to_text(record)},
+                  {record_key(kEvidence, environment, bytes), to_text(evidence)}},
                  tuning.choice.searched());
 }
 
@@ -60,23 +62,26 @@ void TuningStore::ban(const Environment& environment, std::string_view problem_b
   records_.write({{record_key(kBans, environment, problem_bytes), to_text(records)}}, true);
 }
 
-TuningStore::Page TuningStore::list(std::string_view prefix, std::string_view start, std::size_t most, bool with_evidence) const {
+TuningStore::Page TuningStore::list(std::string_view prefix, std::string_view start, std::size_t most,
+                                    bool with_evidence) const {
   Page page;
-  records_.scan(kChoice + std::string(prefix), kChoice + std::string(start), [&](std::string_view key, std::string_view text) {
-    const std::string place(key.substr(1));
-    if (page.records.size() == most) return page.next = place.substr(0, kPlaceLength), false;
-    json::object record = parse_json(text).as_object();
-    record.at("plan").as_object().erase("compiled");
-    if (with_evidence) record["candidates"] = parse_json(records_.get(kEvidence + place).value_or("[]"));
-    page.records.emplace_back(std::move(record));
-    return true;
-  });
+  records_.scan(kChoice + std::string(prefix), kChoice + std::string(start),
+                [&](std::string_view key, std::string_view text) {
+                  const std::string place(key.substr(1));
+                  if (page.records.size() == most) return page.next = place.substr(0, kPlaceLength), false;
+                  json::object record = parse_json(text).as_object();
+                  record.at("plan").as_object().erase("compiled");
+                  if (with_evidence) record["candidates"] = parse_json(records_.get(kEvidence + place).value_or("[]"));
+                  page.records.emplace_back(std::move(record));
+                  return true;
+                });
   return page;
 }
 
 void TuningStore::prune(std::int64_t most) {
   std::int64_t count = 0;
-  records_.scan({&kChoice, 1}, {}, [&](std::string_view /*key*/, std::string_view /*text*/) { return ++count <= most; });
+  records_.scan({&kChoice, 1}, {},
+                [&](std::string_view /*key*/, std::string_view /*text*/) { return ++count <= most; });
   if (count <= most) return;
   std::vector<std::tuple<bool, std::int64_t, std::string>> by_worth;
   records_.scan({&kChoice, 1}, {}, [&](std::string_view key, std::string_view text) {
@@ -86,7 +91,8 @@ void TuningStore::prune(std::int64_t most) {
   });
   std::ranges::sort(by_worth);
   by_worth.resize(std::max<std::int64_t>(std::ssize(by_worth) - most, 0));
-  for (const auto& [searched, chosen_at, place] : by_worth) records_.write({{kChoice + place, {}}, {kEvidence + place, {}}}, false);
+  for (const auto& [searched, chosen_at, place] : by_worth)
+    records_.write({{kChoice + place, {}}, {kEvidence + place, {}}}, false);
 }
 
 }  // namespace fkq

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-
 #include <optional>
 
 #include "kernels/plan/choice.h"
@@ -44,7 +43,7 @@ class TuningStore {
   /// each has its "candidates".
   [[nodiscard]] Page list(std::string_view prefix, std::string_view start, std::size_t most, bool with_evidence) const;
 
- /// Deletes choices until `most` are left: picks by rule before searched ones, and the oldest first. It may take long.
+  /// Deletes choices until `most` are left: picks by rule before searched ones, and the oldest first. It may take long.
   void prune(std::int64_t most);
 
   KeyValues& records() { return records_; }

@@ -108,7 +108,8 @@ void OutgoingJob::attach_destination(json::value& tensor) {
 json::array OutgoingJob::output_paths() const {
   json::array paths;
   for (const PendingOutput& output : outputs_) {
-    paths.emplace_back(json::object{{"file", std::filesystem::absolute(output.file()).string()}, {"name", output.tensor_name()}});
+    paths.emplace_back(
+        json::object{{"file", std::filesystem::absolute(output.file()).string()}, {"name", output.tensor_name()}});
   }
   return paths;
 }

@@ -28,7 +28,9 @@ class OutgoingJob {
   [[nodiscard]] const json::object& request() const { return request_; }
   [[nodiscard]] const Files& files() const { return files_; }
   /// The bytes that its outputs take in the host's memory.
-  [[nodiscard]] std::int64_t output_bytes() const { return files_.empty() || !job_ ? 0 : job_->work.problem.out.bytes(); }
+  [[nodiscard]] std::int64_t output_bytes() const {
+    return files_.empty() || !job_ ? 0 : job_->work.problem.out.bytes();
+  }
   /// Where its outputs go, for a later `fkq wait`: [{"file", "name"}, ...].
   [[nodiscard]] json::array output_paths() const;
 

@@ -19,7 +19,8 @@ void save_outputs(const json::object& result, const File& file) {
   for (const json::value& path : paths->as_array()) {
     const json::value& part = result.at("outputs").at(outputs.size());
     outputs.emplace_back(TensorPath{string_at(path, "file"), string_at(path, "name")})
-        .write({file, number_at<std::int64_t>(part, "offset"), parse_name<DType>("dtype", string_at(part, "dtype")), to_shape("shape", part.at("shape"))});
+        .write({file, number_at<std::int64_t>(part, "offset"), parse_name<DType>("dtype", string_at(part, "dtype")),
+                to_shape("shape", part.at("shape"))});
   }
   for (PendingOutput& output : outputs) output.publish();
 }
@@ -34,7 +35,8 @@ bool collect(Client& client, std::int64_t id, json::object& result) {
     if (result.at("state") == "done") save_outputs(result, answer.file);
   } catch (const std::exception& error) {
     result["state"] = name_of(State::failed);
-    result["error"] = to_json(Failure{Code::bad_file, fmt::format("out: {}; the result is kept, so wait again", error.what())});
+    result["error"] =
+        to_json(Failure{Code::bad_file, fmt::format("out: {}; the result is kept, so wait again", error.what())});
     is_collected = false;
   }
   for (const char* key : {"outputs", "note", "fd"}) result.erase(key);
@@ -65,11 +67,13 @@ int show_queue(const CommonOptions& common, std::int64_t limit) {
   if (answer.at("count") == 0) return fmt::print("No job is waiting or running.\n"), kAllDone;
   Table table({">ID", ">UID", "NAME", "STATE", "WAITS FOR", ">AGE", ">PRIORITY", "DEVICE", "PROBLEM"});
   for (const json::value& job : jobs) {
-    table.add({cell(job, "id"), cell(job, "uid"), cell(job, "name"), cell(job, "state") + (job.at("detached").as_bool() ? ", detached" : ""),
-               cell(job, "awaits"), time_cell(job, "waited_us"), cell(job, "priority"), cell(job, "device"), cell(job, "problem")});
+    table.add({cell(job, "id"), cell(job, "uid"), cell(job, "name"),
+               cell(job, "state") + (job.at("detached").as_bool() ? ", detached" : ""), cell(job, "awaits"),
+               time_cell(job, "waited_us"), cell(job, "priority"), cell(job, "device"), cell(job, "problem")});
   }
   table.print();
-  if (const auto more = number_at<std::int64_t>(answer, "count") - std::ssize(jobs); more > 0) fmt::print("and {} more\n", more);
+  if (const auto more = number_at<std::int64_t>(answer, "count") - std::ssize(jobs); more > 0)
+    fmt::print("and {} more\n", more);
   return kAllDone;
 }
 

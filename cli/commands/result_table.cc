@@ -11,7 +11,8 @@ ResultTable::ResultTable() : table_({">ID", "NAME", "STATE", "DEVICE", "SHAPE", 
 void ResultTable::print(const json::value& result) const {
   Row row = {cell(result, "id"), cell(result, "name"), cell(result, "state")};
   if (result.at("state") == "done") {
-    row.insert(row.end(), {cell(result, "device"), cell(result, "shape"), cell(result, "dtype"), time_cell(result, "device_us"), cell(result, "source"), cell(result, "choice")});
+    row.insert(row.end(), {cell(result, "device"), cell(result, "shape"), cell(result, "dtype"),
+                           time_cell(result, "device_us"), cell(result, "source"), cell(result, "choice")});
   } else if (const auto* error = result.as_object().if_contains("error")) {
     row.push_back((error->as_object().contains("where") ? cell(*error, "where") + ": " : "") + cell(*error, "message"));
   }

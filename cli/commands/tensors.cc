@@ -27,7 +27,8 @@ File sealed_copy(const StoredTensor& tensor, DType dtype) {
 }
 
 std::string summary_of(const json::value& tensor) {
-  return printable(fmt::format("@{}: {} {}, {}", cell(tensor, "name"), cell(tensor, "dtype"), cell(tensor, "shape"), format_bytes(number_at(tensor, "bytes"))));
+  return printable(fmt::format("@{}: {} {}, {}", cell(tensor, "name"), cell(tensor, "dtype"), cell(tensor, "shape"),
+                               format_bytes(number_at(tensor, "bytes"))));
 }
 
 }  // namespace
@@ -41,7 +42,9 @@ StoredTensor fetch_tensor(Client& client, const std::string& name, bool last_goo
 int put_tensor(const CommonOptions& common, const TensorOptions& options) {
   const StoredTensor stored = open_tensor(TensorPath::parse(options.file, {}));
   const DType dtype = options.dtype.empty() ? stored.dtype : parse_name<DType>("dtype", options.dtype);
-  const json::value answer = Client::connect(common.socket).ask(put_command(options.name, dtype, stored.shape, options.device), {sealed_copy(stored, dtype)});
+  const json::value answer =
+      Client::connect(common.socket)
+          .ask(put_command(options.name, dtype, stored.shape, options.device), {sealed_copy(stored, dtype)});
   if (common.json) return print_json_lines(json::array(1, answer)), kAllDone;
   fmt::print("{}, on {}\n", summary_of(answer), cell(answer, "device"));
   return kAllDone;
@@ -53,7 +56,10 @@ int get_tensor(const CommonOptions& common, const TensorOptions& options) {
   const StoredTensor tensor = fetch_tensor(client, options.name, options.last_good);
   output.write(tensor);
   output.publish();
-  const json::value answer = {{"name", tensor_name(options.name)}, {"dtype", name_of(tensor.dtype)}, {"shape", to_array(tensor.shape)}, {"bytes", tensor.bytes()}};
+  const json::value answer = {{"name", tensor_name(options.name)},
+                              {"dtype", name_of(tensor.dtype)},
+                              {"shape", to_array(tensor.shape)},
+                              {"bytes", tensor.bytes()}};
   if (common.json) print_json_lines(json::array(1, answer));
   return kAllDone;
 }
@@ -67,8 +73,10 @@ int list_tensors(const CommonOptions& common) {
   for (const json::value& tensor : tensors) {
     std::vector<std::string_view> devices;
     for (const json::value& device : tensor.at("devices").as_array()) devices.emplace_back(device.as_string());
-    table.add({"@" + cell(tensor, "name"), cell(tensor, "dtype"), cell(tensor, "shape"), format_bytes(number_at(tensor, "bytes")),
-               cell(tensor, "state"), tensor.at("uploaded").as_bool() ? "upload" : "job", devices.empty() ? "-" : fmt::to_string(fmt::join(devices, ", "))});
+    table.add({"@" + cell(tensor, "name"), cell(tensor, "dtype"), cell(tensor, "shape"),
+               format_bytes(number_at(tensor, "bytes")), cell(tensor, "state"),
+               tensor.at("uploaded").as_bool() ? "upload" : "job",
+               devices.empty() ? "-" : fmt::to_string(fmt::join(devices, ", "))});
   }
   table.print();
   fmt::print("\n{} of your {}\n", format_bytes(number_at(answer, "bytes")), format_bytes(number_at(answer, "quota")));

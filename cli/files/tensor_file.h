@@ -1,8 +1,8 @@
 // Tensors in files: .npy, safetensors, and sharded safetensors checkpoints. Failures are `Code::bad_file`.
 #pragma once
 
-#include "store/file/file.h"
 #include "kernels/problem/operand.h"
+#include "store/file/file.h"
 
 namespace fkq {
 

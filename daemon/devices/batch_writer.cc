@@ -61,7 +61,8 @@ void BatchWriter::add(const Ticket& ticket) {
   for (int role = 0; role < kRoleCount; ++role) {
     if (work.problem.has(role)) launch.inputs[role] = {source_of(ticket, role)};
   }
-  for (std::size_t part = 0; part < ticket.recipe->outputs.size(); ++part) launch.outputs.push_back(destination_of(ticket, part));
+  for (std::size_t part = 0; part < ticket.recipe->outputs.size(); ++part)
+    launch.outputs.push_back(destination_of(ticket, part));
 }
 
 void BatchWriter::add(const Group& group, std::span<Ticket* const> jobs, const Program& program) {
@@ -73,13 +74,20 @@ void BatchWriter::add(const Group& group, std::span<Ticket* const> jobs, const P
 }
 
 Launch rehearsal_for(const Group& group, int count, const Problem& merged) {
-  const std::vector<Ticket*> jobs = group.kind == Group::Kind::wide ? group.jobs : std::vector(count, group.jobs.front());
+  const std::vector<Ticket*> jobs =
+      group.kind == Group::Kind::wide ? group.jobs : std::vector(count, group.jobs.front());
   Id seed = 0;
   Launch launch = merged_launch(group, jobs, [&](const Ticket& job, int role) {
-    return Place{Kind::generated, job.recipe->problem().inputs[role]->dtype, {}, ++seed, 0, job.recipe->inputs[role].place.elements};
+    return Place{Kind::generated,
+                 job.recipe->problem().inputs[role]->dtype,
+                 {},
+                 ++seed,
+                 0,
+                 job.recipe->inputs[role].place.elements};
   });
   launch.scalars = {.clip = 1};
-  for (const Ticket* job : jobs) launch.outputs.push_back({Kind::nowhere, merged.out.dtype, {}, 0, 0, job->recipe->outputs[0].place.elements});
+  for (const Ticket* job : jobs)
+    launch.outputs.push_back({Kind::nowhere, merged.out.dtype, {}, 0, 0, job->recipe->outputs[0].place.elements});
   for (int role = 0; role < kRoleCount; ++role) {
     if (merged.has(role)) require_filled(*merged.inputs[role], launch.inputs[role]);
   }

@@ -35,7 +35,8 @@ std::shared_ptr<const Choice> ChoiceBook::put(const Problem& problem, const std:
   try {
     store_.put(environment_, problem, line, tuning);
   } catch (const std::exception& error) {
-    if (tuning.choice.searched()) spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
+    if (tuning.choice.searched())
+      spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
   }
   ++revision_;
   return cache_.put(bytes, std::make_shared<const Choice>(tuning.choice));

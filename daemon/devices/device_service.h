@@ -10,7 +10,8 @@ namespace fkq {
 class DeviceService final : public Scheduler {
  public:
   /// Starts the serving worker. `on_hello` must call `open` before any ticket is submitted.
-  DeviceService(EventLoop& loop, const Config& config, const DeviceName& name, std::function<void(DeviceService&, const Hello&)> on_hello);
+  DeviceService(EventLoop& loop, const Config& config, const DeviceName& name,
+                std::function<void(DeviceService&, const Hello&)> on_hello);
 
   /// For each worker that starts, since its libraries may differ from the last one's.
   void open(ChoiceBook& book, const Hello& hello);

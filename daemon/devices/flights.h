@@ -34,7 +34,6 @@ struct Flight {
 class Flights {
  public:
   struct Events {
-    
     std::function<void(const Flight::Part&, double microseconds)> on_launched;
     /// It failed in a batch of its own.
     std::function<void(const TicketPtr&, const Ran&)> on_failed;

@@ -4,7 +4,6 @@
 #include <list>
 
 #include "daemon/devices/device_context.h"
-
 #include "daemon/devices/worker_process.h"
 
 namespace fkq {
@@ -67,7 +66,6 @@ class Tuner {
     /// The candidate that was running each time that the worker was lost. Empty if none was.
     std::vector<std::string> suspects;
 
-    
     [[nodiscard]] bool is_abandoned() const;
   };
   using Tasks = std::list<Task>;

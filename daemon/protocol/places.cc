@@ -38,7 +38,8 @@ Places private_places() {
   struct stat status{};
   const bool is_ours = stat(runtime.c_str(), &status) == 0 && status.st_uid == getuid();
   const fs::path config = folder_from("XDG_CONFIG_HOME");
-  return {(is_ours ? runtime / "fkq" : state) / "fkqd.sock", state, (config.empty() ? home() / ".config" : config) / "fkq/fkqd.toml"};
+  return {(is_ours ? runtime / "fkq" : state) / "fkqd.sock", state,
+          (config.empty() ? home() / ".config" : config) / "fkq/fkqd.toml"};
 }
 
 void make_private_folder(const fs::path& folder) {

@@ -1,8 +1,8 @@
 // The values of a job's inputs, in the types that its problem has.
 #pragma once
 
-#include "store/file/file.h"
 #include "kernels/problem/job.h"
+#include "store/file/file.h"
 
 namespace fkq {
 

@@ -16,7 +16,8 @@ constexpr std::int64_t kLargestJoined = 256 << 20;
 constexpr std::size_t kMostJoined = 8;
 
 std::int64_t bytes_of(const Recipe& recipe, int role) {
-  return recipe.problem().has(role) ? recipe.inputs[role].place.elements * size_of(recipe.problem().inputs[role]->dtype) : 0;
+  return recipe.problem().has(role) ? recipe.inputs[role].place.elements * size_of(recipe.problem().inputs[role]->dtype)
+                                    : 0;
 }
 
 bool may_merge(const Ticket& ticket) {
@@ -60,7 +61,9 @@ bool join_stack(Group& group, Ticket& ticket) {
   Roles own = group.own;
   own[kA] = true;
   for (int role = kB; role < kRoleCount; ++role) own[role] = own[role] || !share(first, ticket, role);
-  if (own != group.own && ((own & ~stackable(*first.recipe)).any() || stacked_bytes(*first.recipe, own) > kLargestStacked)) return false;
+  if (own != group.own &&
+      ((own & ~stackable(*first.recipe)).any() || stacked_bytes(*first.recipe, own) > kLargestStacked))
+    return false;
   group.kind = Group::Kind::stack;
   group.own = own;
   group.jobs.push_back(&ticket);
@@ -81,7 +84,8 @@ bool are_siblings(const Problem& one, const Problem& other) {
   const auto traits = [](const Problem& problem) {
     const auto& bias = problem.inputs[kBias];
     return std::tuple(problem.a(), problem.b().dtype, problem.b().runs_along(-1), problem.out.dtype,
-                      bias ? std::optional(bias->dtype) : std::nullopt, problem.activation, problem.allow_tf32, problem.workspace_limit);
+                      bias ? std::optional(bias->dtype) : std::nullopt, problem.activation, problem.allow_tf32,
+                      problem.workspace_limit);
   };
   return traits(one) == traits(other);
 }
@@ -89,11 +93,15 @@ bool are_siblings(const Problem& one, const Problem& other) {
 bool join_wide(Group& wide, const Group& other) {
   const Ticket& first = *wide.jobs.front();
   const Ticket& next = *other.jobs.front();
-  if (wide.kind == Group::Kind::stack || other.kind != Group::Kind::single || wide.jobs.size() == kMostJoined) return false;
-  if (!may_merge(first) || !may_merge(next) || !share(first, next, kA) || !may_widen(first) || !may_widen(next)) return false;
+  if (wide.kind == Group::Kind::stack || other.kind != Group::Kind::single || wide.jobs.size() == kMostJoined)
+    return false;
+  if (!may_merge(first) || !may_merge(next) || !share(first, next, kA) || !may_widen(first) || !may_widen(next))
+    return false;
   std::int64_t bytes = bytes_of(*next.recipe, kB);
   for (const Ticket* job : wide.jobs) bytes += bytes_of(*job->recipe, kB);
-  if (bytes > kLargestJoined || !have_same_scalars(first, next) || !are_siblings(first.recipe->problem(), next.recipe->problem())) return false;
+  if (bytes > kLargestJoined || !have_same_scalars(first, next) ||
+      !are_siblings(first.recipe->problem(), next.recipe->problem()))
+    return false;
   wide.kind = Group::Kind::wide;
   wide.own[kB] = true;
   wide.own[kBias] = first.recipe->problem().has(kBias);
@@ -106,7 +114,8 @@ void add_groups(std::span<Ticket* const> tickets, std::vector<Group>& groups) {
   std::vector<Group> stacks;
   for (Ticket* ticket : tickets) {
     const auto takes_it = [&](Group& group) { return join_stack(group, *ticket); };
-    if (!may_merge(*ticket) || std::none_of(stacks.rbegin(), stacks.rend(), takes_it)) stacks.push_back({.jobs = {ticket}});
+    if (!may_merge(*ticket) || std::none_of(stacks.rbegin(), stacks.rend(), takes_it))
+      stacks.push_back({.jobs = {ticket}});
   }
   const auto first = std::ssize(groups);
   for (Group& group : stacks) {
@@ -127,7 +136,8 @@ void stack(json::object& line, const Group& group, int count) {
   const Problem& problem = group.jobs.front()->recipe->problem();
   const auto rank_of = [&](Role role) { return form_of(line, problem, role).at("shape").as_array().size(); };
   const std::size_t rank = std::max({rank_of(kA), rank_of(kB), std::size_t{2}});
-  if (problem.op == Op::gemm && (rank_of(kB) < 2 || (rank_of(kA) < 2 && rank > 2))) refuse("products with a vector do not stack");
+  if (problem.op == Op::gemm && (rank_of(kB) < 2 || (rank_of(kA) < 2 && rank > 2)))
+    refuse("products with a vector do not stack");
   if (problem.op == Op::gemm && rank_of(kA) < 2) line.erase("trans_a");
   for (int role = 0; role < kRoleCount; ++role) {
     if (!group.own[role] || !problem.has(role)) continue;
@@ -155,7 +165,8 @@ void widen(json::object& line, const Group& group) {
   line["b"] = std::move(b);
   line["split"] = std::move(split);
   if (!problem.has(kBias)) return;
-  line["bias"] = json::object{{"shape", json::array{columns}}, {"dtype", name_of(problem.inputs[kBias]->dtype)}, {"constant", true}};
+  line["bias"] = json::object{
+      {"shape", json::array{columns}}, {"dtype", name_of(problem.inputs[kBias]->dtype)}, {"constant", true}};
 }
 
 }  // namespace
@@ -175,7 +186,8 @@ std::vector<Group> group_jobs(std::span<const TicketPtr> tickets) {
 int most_stacked(const Group& group) {
   const Recipe& recipe = *group.jobs.front()->recipe;
   const std::int64_t room = std::min(kLargestStack, recipe.problem().workspace_limit.value_or(kLargestStack));
-  return static_cast<int>(std::bit_floor(std::min<std::uint64_t>(room / stacked_bytes(recipe, group.own), kMostMerged)));
+  return static_cast<int>(
+      std::bit_floor(std::min<std::uint64_t>(room / stacked_bytes(recipe, group.own), kMostMerged)));
 }
 
 json::object merged_job(const Group& group, int count) {

@@ -7,8 +7,18 @@
 namespace fkq {
 
 Result JobTicket::result() const {
-  Result result{id, recipe->job.name, state, device != nullptr ? device->label() : "", recipe->key, program ? program->text : "",
-                recipe->job.shape, recipe->problem().out.dtype, source, device_us, batch_size, failure};
+  Result result{id,
+                recipe->job.name,
+                state,
+                device != nullptr ? device->label() : "",
+                recipe->key,
+                program ? program->text : "",
+                recipe->job.shape,
+                recipe->problem().out.dtype,
+                source,
+                device_us,
+                batch_size,
+                failure};
   if (merged) result.choice = "merge > " + merged->text;
   return result;
 }
@@ -18,7 +28,9 @@ void Histogram::add(double value, std::int64_t count) {
   sum_ += value * static_cast<double>(count);
 }
 
-json::object Histogram::to_json() const { return {{"bounds", to_array(bounds_)}, {"counts", to_array(counts_)}, {"sum", sum_}}; }
+json::object Histogram::to_json() const {
+  return {{"bounds", to_array(bounds_)}, {"counts", to_array(counts_)}, {"sum", sum_}};
+}
 
 Journal::Journal(EventLoop& loop, History& history)
     : history_(history),
@@ -27,11 +39,13 @@ Journal::Journal(EventLoop& loop, History& history)
       latencies_({3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30}) {}
 
 bool Journal::continues_run(const JobTicket& ticket) const {
-  if (!run_ || run_->count == kLongestRun || ticket.state != State::done || run_->result.state != State::done) return false;
+  if (!run_ || run_->count == kLongestRun || ticket.state != State::done || run_->result.state != State::done)
+    return false;
   const Result& first = run_->result;
   return ticket.id == first.id + run_->count && ticket.uid == run_->uid && ticket.submitted_at == run_->submitted_at &&
          ticket.program == program_ && ticket.merged == merged_ && ticket.source == first.source &&
-         ticket.device_us == first.device_us && ticket.batch_size == first.batch_size && ticket.recipe->job.name == first.name;
+         ticket.device_us == first.device_us && ticket.batch_size == first.batch_size &&
+         ticket.recipe->job.name == first.name;
 }
 
 void Journal::add(const JobTicket& ticket) {
@@ -69,8 +83,10 @@ void Journal::report(json::object& status) {
   flush();
   json::object jobs;
   json::object sources;
-  for (std::size_t state = 0; state < by_state_.size(); ++state) jobs[name_of(static_cast<State>(state))] = by_state_.at(state);
-  for (std::size_t source = 0; source < by_source_.size(); ++source) sources[name_of(static_cast<Origin>(source))] = by_source_.at(source);
+  for (std::size_t state = 0; state < by_state_.size(); ++state)
+    jobs[name_of(static_cast<State>(state))] = by_state_.at(state);
+  for (std::size_t source = 0; source < by_source_.size(); ++source)
+    sources[name_of(static_cast<Origin>(source))] = by_source_.at(source);
   status["jobs"] = jobs;
   status["sources"] = sources;
   status["batch_sizes"] = batch_sizes_.to_json();

@@ -8,7 +8,8 @@ namespace fkq {
 
 struct Service {
   /// `on_stop` is called when a client who may has asked the daemon to stop.
-  Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool, std::filesystem::path its_socket, Callback stop);
+  Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool, std::filesystem::path its_socket,
+          Callback stop);
 
   /// Never fails: whatever goes wrong is the reply.
   void handle(Request& request);

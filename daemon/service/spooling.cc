@@ -26,7 +26,9 @@ Spooling::Spooling(const json::value& given, const Recipe& recipe) : job(Fields(
   if (recipe.job.work.destinations.empty()) return;
   json::array parts;
   for (const Recipe::Output& output : recipe.outputs) {
-    outputs.emplace_back(json::object{{"offset", output_bytes}, {"dtype", name_of(output.place.dtype)}, {"shape", to_array(recipe.job.part_shapes[parts.size()])}});
+    outputs.emplace_back(json::object{{"offset", output_bytes},
+                                      {"dtype", name_of(output.place.dtype)},
+                                      {"shape", to_array(recipe.job.part_shapes[parts.size()])}});
     parts.emplace_back(json::object{{"fd", 1}, {"offset", output_bytes}, {"order", name_of(problem.out.order)}});
     output_bytes += bytes_of(output.place);
   }
@@ -38,10 +40,12 @@ void Spooling::copy_inputs(const Files& files, const File& to) const {
     for (std::int64_t done = 0; done < bytes_of(piece.from); done += kPieceBytes) {
       std::string bytes;
       try {
-        bytes = files.at(piece.from.id).read_at(piece.from.offset + done, std::min(kPieceBytes, bytes_of(piece.from) - done));
+        bytes = files.at(piece.from.id)
+                    .read_at(piece.from.offset + done, std::min(kPieceBytes, bytes_of(piece.from) - done));
         to.write_at(piece.offset + done, bytes.data(), std::ssize(bytes));
       } catch (const Error& error) {
-        fail(bytes.empty() ? error.code() : Code::store_fault, "{}: {}", bytes.empty() ? piece.key : "the spool", error.what());
+        fail(bytes.empty() ? error.code() : Code::store_fault, "{}: {}", bytes.empty() ? piece.key : "the spool",
+             error.what());
       }
     }
   }

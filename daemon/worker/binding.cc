@@ -17,7 +17,9 @@ constexpr Id kJoined = Id{1} << 61;
 
 bool is_merged(const std::vector<Place>& places) { return places.size() > 1; }
 
-bool is_stacked(const Launch& launch, const HeldProgram& program) { return launch.outputs.size() > program.parts.size(); }
+bool is_stacked(const Launch& launch, const HeldProgram& program) {
+  return launch.outputs.size() > program.parts.size();
+}
 
 std::int64_t slot_bytes(const Operand& operand) { return round_up(operand.bytes(), kBufferAlignment); }
 
@@ -85,9 +87,11 @@ std::byte* Binder::load(const Place& place, const Problem& problem, int role, co
   if (place.is_held() || place.kind == Kind::shared) {
     const std::int64_t bytes = place.elements * size_of(place.dtype);
     std::byte* const stored = place.is_held() ? keep(workshop_.holdings.value(place.id)) : take(bytes);
-    if (!place.is_held()) stream_.transfer({stored, keep(workshop_.holdings.region(place.id, stream_)) + place.offset, bytes});
+    if (!place.is_held())
+      stream_.transfer({stored, keep(workshop_.holdings.region(place.id, stream_)) + place.offset, bytes});
     if (place.dtype == dtype) return stored;
-    return keep(made_once({&place, 1}, kConverted + static_cast<Id>(dtype), [&] { return converted(stored, place, dtype); }));
+    return keep(
+        made_once({&place, 1}, kConverted + static_cast<Id>(dtype), [&] { return converted(stored, place, dtype); }));
   }
   const std::int64_t bytes = place.elements * size_of(dtype);
   std::byte* const start = take(bytes);

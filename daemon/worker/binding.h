@@ -58,7 +58,8 @@ class Binder {
   Block made_once(std::span<const Place> places, Id purpose, const std::function<Block()>& make);
   Block converted(const std::byte* from, const Place& place, DType dtype);
   std::byte* load(const Place& place, const Problem& problem, int role, const Sources& sources);
-  std::vector<Copy> copies_into(std::byte* whole, const Launch& launch, const Problem& problem, int role, const Sources& sources);
+  std::vector<Copy> copies_into(std::byte* whole, const Launch& launch, const Problem& problem, int role,
+                                const Sources& sources);
   void bind_constant(const Launch& launch, int role, const Sources& sources, BoundLaunch& bound);
   void bind_outputs(const Launch& launch, std::byte* scratch, BoundLaunch& bound);
   void check_sparsity(const Launch& launch, const BoundLaunch& bound);

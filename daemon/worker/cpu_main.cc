@@ -3,5 +3,6 @@
 
 int main(int argc, char** argv) {
   return fkq::run_worker(
-      argc, argv, {.uuids = [] { return std::vector<std::string>(1); }, .open = [](int) { return fkq::cpu::open_device(); }});
+      argc, argv,
+      {.uuids = [] { return std::vector<std::string>(1); }, .open = [](int) { return fkq::cpu::open_device(); }});
 }

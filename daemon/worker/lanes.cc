@@ -28,7 +28,8 @@ void build_plan(Binder& binder, const Launch& launch, Ran& ran) {
   ran.plan_is_stale = false;
 }
 
-void run_launch(Workshop& workshop, Stream& stream, const Launch& launch, const Batch& batch, const Files& files, Ran& ran) {
+void run_launch(Workshop& workshop, Stream& stream, const Launch& launch, const Batch& batch, const Files& files,
+                Ran& ran) {
   with_binder(workshop, stream, [&](Binder& binder) {
     build_plan(binder, launch, ran);
     const BoundLaunch bound = binder.bind(launch, batch.literals, files);
@@ -51,7 +52,8 @@ std::string time_and_sample(Workshop& workshop, Stream& stream, const Launch& la
   with_binder(workshop, stream, [&](Binder& binder) {
     build_plan(binder, launch, ran);
     const BoundLaunch bound = binder.bind(launch);
-    for (int sample = 0; sample < kSamples; ++sample) ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
+    for (int sample = 0; sample < kSamples; ++sample)
+      ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
     for (std::size_t job = 1; job < binder.outputs().size(); job += 2) {
       const auto& [place, memory] = binder.outputs()[job];
       const std::int64_t bytes = place.elements * size_of(place.dtype);
@@ -65,7 +67,8 @@ std::string time_and_sample(Workshop& workshop, Stream& stream, const Launch& la
 void rehearse(Workshop& workshop, Stream& stream, Launch launch, Ran& ran) {
   const std::string clean = time_and_sample(workshop, stream, launch, ran);
   for (std::vector<Place>& places : launch.inputs) {
-    for (std::size_t job = 0; job < places.size() && places.size() > 1; job += 2) places[job].kind = Place::Kind::not_a_number;
+    for (std::size_t job = 0; job < places.size() && places.size() > 1; job += 2)
+      places[job].kind = Place::Kind::not_a_number;
   }
   if (time_and_sample(workshop, stream, launch, ran) != clean) {
     fail(Code::wrong_result, "one job's values change the output of another");

@@ -23,7 +23,8 @@ std::string signature_of(const std::vector<BoundLaunch>& launches) {
   for (const BoundLaunch& launch : launches) {
     if (launch.gathers.size() > kMostCopies) return {};
     const Arguments& arguments = launch.arguments;
-    append<Id>(bytes, std::array<Id, 3>{launch.program->definition.program, launch.gathers.size(), launch.scatters.size()});
+    append<Id>(bytes,
+               std::array<Id, 3>{launch.program->definition.program, launch.gathers.size(), launch.scatters.size()});
     append<const void*>(bytes, arguments.inputs);
     append<void*>(bytes, std::array{arguments.workspace, arguments.prepared});
     append<Scalars>(bytes, {&arguments.scalars, 1});
@@ -52,7 +53,8 @@ bool Replays::should_replay(Sequence& sequence, const std::vector<BoundLaunch>& 
   if (sequence.runs >= 2 * kTrials) return sequence.replayed_us < sequence.direct_us;
   if (++sequence.runs <= kTrials || !sequence.is_recordable) return false;
   try {
-    if (!sequence.recording) sequence.recording = stream_.record([&stream = stream_, launches] { enqueue_all(stream, launches); });
+    if (!sequence.recording)
+      sequence.recording = stream_.record([&stream = stream_, launches] { enqueue_all(stream, launches); });
   } catch (const Error& error) {
     if (error.code() == Code::device_fault) throw;
     sequence.is_recordable = false;

@@ -46,7 +46,8 @@ void Staging::in_pieces(std::int64_t bytes, const Move& move) {
   for (auto& helper : helpers) helper.get();
 }
 
-void Staging::read(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count, std::byte* to) {
+void Staging::read(const File& file, std::int64_t offset, DType stored, DType dtype, std::int64_t count,
+                   std::byte* to) {
   const std::int64_t width = size_of(dtype);
   in_pieces(count * width, [&](Porter& porter, std::int64_t first, std::int64_t bytes) {
     read_values(file, offset + first / width * size_of(stored), stored, dtype, bytes / width, porter.buffer.data());

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
-#include "store/file/file.h"
 #include "kernels/runtime/device.h"
+#include "store/file/file.h"
 
 namespace fkq {
 

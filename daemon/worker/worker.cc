@@ -120,8 +120,14 @@ int run_worker(int argc, char** argv, const DeviceKind& kind) {
     const int index = find_index(uuids, argv[2]);
     device = kind.open(index);
     if (std::string_view(argv[1]) == "check") device->warm_up();
-    channel.send(Hello{FKQ_VERSION, {}, device->environment(), device->registry().families(), device->memory_bytes(),
-                       static_cast<int>(uuids.size()), index, index < std::ssize(uuids) ? uuids[index] : ""});
+    channel.send(Hello{FKQ_VERSION,
+                       {},
+                       device->environment(),
+                       device->registry().families(),
+                       device->memory_bytes(),
+                       static_cast<int>(uuids.size()),
+                       index,
+                       index < std::ssize(uuids) ? uuids[index] : ""});
   } catch (const std::exception& error) {
     channel.send(Hello{FKQ_VERSION, Failure::of(error)});
     return 1;

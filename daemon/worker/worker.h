@@ -13,7 +13,6 @@ struct DeviceKind {
   /// One for each device of this kind that the process may use. Empty where a device has none.
   std::function<std::vector<std::string>()> uuids;
   std::function<std::unique_ptr<Device>(int index)> open;
-  
 };
 
 int run_worker(int argc, char** argv, const DeviceKind& kind);

@@ -88,7 +88,8 @@ std::shared_ptr<void> CudaStream::pin(void* start, std::int64_t bytes) {
   check(cudaSetDevice(hardware_.index), "opening the device");
   check(cudaHostRegister(start, bytes, cudaHostRegisterDefault), "pinning host memory");
   return {start, [index = hardware_.index](void* pinned) {
-  if (cudaSetDevice(index) == cudaSuccess) static_cast<void>(cudaHostUnregister(pinned)); }};
+            if (cudaSetDevice(index) == cudaSuccess) static_cast<void>(cudaHostUnregister(pinned));
+          }};
 }
 
 void CudaStream::transfer(const Copy& copy) {

@@ -259,7 +259,8 @@ ResidentNames resident_names(const json::value& job) {
     const std::string key = fold_spelling(item.key());
     if (key == "out") note_resident(item.value(), names.outputs);
     for (int role = 0; role < kRoleCount; ++role) {
-      if (key == role_name(Op::gemm, role) || key == role_name(Op::conv, role)) note_resident(item.value(), names.inputs);
+      if (key == role_name(Op::gemm, role) || key == role_name(Op::conv, role))
+        note_resident(item.value(), names.inputs);
     }
   }
   return names;

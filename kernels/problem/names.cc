@@ -25,8 +25,9 @@ constexpr auto kOrders = table("row row_major", "col32", "col4_4r2_8c", "col32_2
 constexpr auto kSparse = table("none", "a", "b");
 constexpr auto kLayouts = table("nchw ncdhw ncw ncl channels_first", "nhwc ndhwc nwc nlc channels_last");
 constexpr auto kTunes = table("off", "auto", "now", "exhaustive");
-constexpr auto kCodes = table("invalid_job", "bad_file", "unsupported", "out_of_memory", "wrong_result", "device_fault",
-                              "store_fault", "not_found", "denied", "no_daemon", "internal", "over_limit", "lost_input");
+constexpr auto kCodes =
+    table("invalid_job", "bad_file", "unsupported", "out_of_memory", "wrong_result", "device_fault", "store_fault",
+          "not_found", "denied", "no_daemon", "internal", "over_limit", "lost_input");
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+
 #include "kernels/runtime/draft.h"
 #include "kernels/runtime/family.h"
 

@@ -27,7 +27,9 @@ void transfer_all(std::int64_t bytes, const char* what, Transfer transfer) {
   }
 }
 
-int seal_bits(File::Seal seal) { return F_SEAL_SHRINK | F_SEAL_GROW | (seal == File::Seal::contents ? F_SEAL_WRITE : 0); }
+int seal_bits(File::Seal seal) {
+  return F_SEAL_SHRINK | F_SEAL_GROW | (seal == File::Seal::contents ? F_SEAL_WRITE : 0);
+}
 
 }  // namespace
 

@@ -34,7 +34,8 @@ class Load {
       std::vector<float>& product = expected_.emplace_back(kSize * kSize);
       for (int row = 0; row < kSize; ++row) {
         for (int term = 0; term < kSize; ++term) {
-          for (int column = 0; column < kSize; ++column) product[row * kSize + column] += a[row * kSize + term] * b[term * kSize + column];
+          for (int column = 0; column < kSize; ++column)
+            product[row * kSize + column] += a[row * kSize + term] * b[term * kSize + column];
         }
       }
       jobs_.push_back(prepare(name('a', set), name('b', set), name('y', set), set == 0 ? "now" : "auto"));
@@ -46,7 +47,9 @@ class Load {
     measure([&] {
       while (seconds_since(start_) < seconds) {
         time_round({next_job()});
-        if (gap_ms > 0) std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(gap_ms * std::uniform_real_distribution(0.8, 1.2)(random_)));
+        if (gap_ms > 0)
+          std::this_thread::sleep_for(
+              std::chrono::duration<double, std::milli>(gap_ms * std::uniform_real_distribution(0.8, 1.2)(random_)));
       }
     });
   }
@@ -79,7 +82,8 @@ class Load {
   void chain(double seconds, int layers) {
     std::vector<fkq::client::Prepared> jobs;
     for (int layer = 0; layer < layers; ++layer) {
-      jobs.push_back(prepare(layer == 0 ? name('a', 0) : name('c', layer - 1), name('b', layer), name('c', layer), "off"));
+      jobs.push_back(
+          prepare(layer == 0 ? name('a', 0) : name('c', layer - 1), name('b', layer), name('c', layer), "off"));
       time_round({jobs.back()});
     }
     measure([&] {
@@ -101,7 +105,8 @@ class Load {
   }
 
   fkq::client::Prepared prepare(const std::string& a, const std::string& b, const std::string& out, const char* tune) {
-    return session_.prepare(fmt::format(R"({{"op": "gemm", "a": "@{}", "b": "@{}", "out": "@{}", "tune": "{}"}})", a, b, out, tune));
+    return session_.prepare(
+        fmt::format(R"({{"op": "gemm", "a": "@{}", "b": "@{}", "out": "@{}", "tune": "{}"}})", a, b, out, tune));
   }
 
   fkq::client::Prepared next_job() { return jobs_[submitted_++ % kSets]; }
@@ -141,9 +146,12 @@ class Load {
     const double seconds = seconds_since(start_);
     verify();
     std::ranges::sort(round_us_);
-    const auto quantile = [&](double share) { return round_us_.empty() ? 0 : round_us_[static_cast<std::size_t>(share * static_cast<double>(round_us_.size()))]; };
+    const auto quantile = [&](double share) {
+      return round_us_.empty() ? 0 : round_us_[static_cast<std::size_t>(share * static_cast<double>(round_us_.size()))];
+    };
     fmt::print(R"({{"jobs": {}, "seconds": {}, "median_us": {}, "p99_us": {}, "device_us": {}}})"
-               "\n", done_, seconds, quantile(0.5), quantile(0.99), device_us_ / static_cast<double>(done_));
+               "\n",
+               done_, seconds, quantile(0.5), quantile(0.99), device_us_ / static_cast<double>(done_));
     std::fflush(stdout);
   }
 

@@ -80,7 +80,8 @@ void run(const char* folder) {
   const std::int64_t before = allocations;
   const double ours = nanoseconds(recipes, [&](const Recipe& recipe) { return programs.find(recipe, Tune::off); });
   const std::int64_t made = allocations - before;
-  const double streamed = nanoseconds(recipes, [&](const Recipe& recipe) { return by_hash.at(streamed_hash(recipe.problem())); });
+  const double streamed =
+      nanoseconds(recipes, [&](const Recipe& recipe) { return by_hash.at(streamed_hash(recipe.problem())); });
   std::cout << to_text(json::object{{"ns", ours}, {"streamed_ns", streamed}, {"allocations", made}}) << '\n';
 }
 

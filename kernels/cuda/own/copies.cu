@@ -1,4 +1,5 @@
-// Many copies in one launch. Their pointers travel as the kernel's parameters, so no table has to reach the device first.
+// Many copies in one launch. Their pointers travel as the kernel's parameters, so no table has to reach the device
+// first.
 #include "kernels/cuda/cuda_stream.h"
 #include "kernels/cuda/own/common.cuh"
 
@@ -29,7 +30,8 @@ FKQ_DEVICE void copy_words(const Copy& copy) {
 template <std::size_t kCount>
 __global__ void copy_each(const __grid_constant__ Copies<kCount> copies) {
   const Copy copy = copies[blockIdx.x];
-  const auto bits = reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from) | copy.bytes;
+  const auto bits =
+      reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from) | copy.bytes;
   await_inputs();
   admit_next_kernel();
   if (bits % sizeof(uint4) == 0) {

@@ -84,7 +84,8 @@ class Session {
   Prepared prepare(const std::string& job);
   void unprepare(Prepared job);
 
-  /// These do not wait. The job may stay here, so as to leave with others, until `flush` or until `wait` needs a result.
+  /// These do not wait. The job may stay here, so as to leave with others, until `flush` or until `wait` needs a
+  /// result.
   void submit(Prepared job);
   void submit(const std::string& job);
   void flush();
@@ -95,7 +96,8 @@ class Session {
 
   /// The calls below take effect after the jobs submitted before them, and return when those have ended. Their results
   /// are kept for `wait`. `values` holds the whole of `shape` as `dtype`.
-  void put(const std::string& name, const std::string& dtype, const std::vector<std::int64_t>& shape, const void* values, const std::string& device = {});
+  void put(const std::string& name, const std::string& dtype, const std::vector<std::int64_t>& shape,
+           const void* values, const std::string& device = {});
   Tensor get(const std::string& name);
   void remove(const std::string& name);
   /// Zeroed. It is pinned once, by the first job that uses it.
