@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import resource
 import sqlite3
 import subprocess
 import tarfile
@@ -71,35 +70,25 @@ def test_a_damaged_history_is_moved_aside_and_no_id_is_used_twice(fresh, kept_by
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A daemon, and a way to fill its disk for a while: a real one where we may mount, else a limit on file sizes."""
+    """A daemon on a disk of its own, and a way to fill that for a while."""
     daemon = Daemon(tmp_path)
     daemon.state.mkdir()
-    is_mounted = (
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "none", daemon.state], capture_output=True).returncode
-        == 0
-    )
-    if not is_mounted:
-        daemon.log = Path("/dev/null")
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "none", daemon.state], capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
 
     @contextlib.contextmanager
     def full():
-        if is_mounted:
-            with contextlib.suppress(OSError), (daemon.state / "filler").open("wb", buffering=0) as filler:
-                while filler.write(bytes(4096)):
-                    pass
-            yield
-            (daemon.state / "filler").unlink()
-        else:
-            resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-            yield
-            resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        with contextlib.suppress(OSError), (daemon.state / "filler").open("wb", buffering=0) as filler:
+            while filler.write(bytes(4096)):
+                pass
+        yield
+        (daemon.state / "filler").unlink()
 
-    yield daemon.start(), full
     try:
+        yield daemon.start(), full
         daemon.stop()
     finally:
-        if is_mounted:
-            subprocess.run(["umount", daemon.state], check=True)
+        subprocess.run(["umount", "--lazy", daemon.state], check=True)
 
 
 def test_a_full_disk_gives_clear_errors_loses_nothing_and_clears_by_itself(small_disk):
@@ -118,7 +107,7 @@ def test_a_full_disk_gives_clear_errors_loses_nothing_and_clears_by_itself(small
         results += [daemon.done(job) for job in searched]
         [refused] = daemon.submit(later, flags=["--detach"])
         assert refused["error"]["code"] == "store_fault"
-        assert any(words in refused["error"]["message"] for words in ("No space left", "too large"))
+        assert "No space left" in refused["error"]["message"]
         wait_for(lambda: len(daemon.status()["troubles"]) == 3)
         assert "Make room" in daemon.run("doctor").stdout
         wait_for(lambda: [row.get("awaits") for row in daemon.ask("queue")] == ["the disk"])
