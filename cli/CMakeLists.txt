@@ -3,8 +3,11 @@ fkq_library(fkq_client client fkq_protocol)
 fkq_library(fkq_doctor doctor fkq_client ${CMAKE_DL_LIBS})
 fkq_library(fkq_commands commands fkq_client fkq_doctor fkq_files)
 
-add_executable(fkq main.cc)
+file(GLOB flags CONFIGURE_DEPENDS flags/*.cc)
+add_executable(fkq main.cc ${flags})
 target_link_libraries(fkq PRIVATE fkq_commands CLI11::CLI11)
+# Optimising CLI11 takes long, and saves a millisecond.
+target_compile_options(fkq PRIVATE -Og)
 
 add_library(fkq_library SHARED library/session.cc)
 add_library(fkq::client ALIAS fkq_library)

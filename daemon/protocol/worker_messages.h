@@ -99,7 +99,14 @@ struct Probe {
 /// Answers `Trying`: go ahead. A `SearchRequest` may come instead, and is served first.
 struct Turn {};
 
-using Instruction = std::variant<Define, Share, Release, Batch, Transfer, LimitMemory, Probe, SearchRequest, Turn>;
+/// Replaces the worker's plugins. It comes with the descriptor of a sealed copy of each.
+struct UsePlugins {
+  /// See `FamilyInfo::plugin`.
+  std::vector<std::string> plugins;
+};
+
+using Instruction =
+    std::variant<Define, Share, Release, Batch, Transfer, LimitMemory, Probe, SearchRequest, Turn, UsePlugins>;
 
 /// A worker's first message.
 struct Hello {
@@ -107,6 +114,7 @@ struct Hello {
   /// Why the device cannot be used.
   std::optional<Failure> failure;
   Environment environment;
+  /// The built-in ones.
   std::vector<FamilyInfo> families;
   std::int64_t memory_bytes = 0;
   /// How many devices of this kind the host has.
@@ -145,7 +153,24 @@ struct Broken {
   std::string reason;
 };
 
-using Report = std::variant<Hello, Ran, Probed, Trying, Searched, Broken>;
+/// Names a plugin before it is loaded, so that a crash can be blamed on it. Empty once all are.
+struct Loading {
+  std::string plugin;
+};
+
+/// What a plugin registers, from a worker that has loaded it and nothing else.
+struct Vetted {
+  struct Family {
+    std::string device_kind;
+    FamilyInfo info;
+  };
+
+  std::vector<Family> families;
+  /// Why it cannot be used. Empty if it can.
+  std::string refusal;
+};
+
+using Report = std::variant<Hello, Ran, Probed, Trying, Searched, Broken, Loading, Vetted>;
 
 std::string encode(const Instruction& instruction);
 std::string encode(const Report& report);

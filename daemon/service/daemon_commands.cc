@@ -49,12 +49,12 @@ void status(const Call& call) {
 void kernels(const Call& call) {
   json::array families;
   for (const DeviceService& device : call.host().pool.devices()) {
-    for (const auto& [name, version, summary] : device.context().book->families()) {
+    for (const FamilyInfo& family : device.context().book->families()) {
       families.emplace_back(json::object{{"device", device.label()},
-                                         {"family", name},
-                                         {"version", version},
-                                         {"origin", "built-in"},
-                                         {"summary", summary}});
+                                         {"family", family.name},
+                                         {"version", family.version},
+                                         {"origin", family.plugin.empty() ? "built-in" : family.plugin},
+                                         {"summary", family.summary}});
     }
   }
   call.reply({{"families", families}});

@@ -58,7 +58,7 @@ class Journal {
   ProgramPtr merged_;
   Timer flush_timer_;
   std::array<std::int64_t, 3> by_state_{};
-  std::array<std::int64_t, 3> by_source_{};
+  std::array<std::int64_t, 4> by_source_{};
   Histogram batch_sizes_;
   Histogram latencies_;
 };

@@ -56,6 +56,7 @@ class OpenblasKernel final : public Kernel {
 class Openblas final : public KernelFamily {
  public:
   [[nodiscard]] FamilyInfo info() const override { return {"openblas", 1, "OpenBLAS's fp32 and fp64 GEMM"}; }
+  [[nodiscard]] bool is_library() const override { return true; }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     if (problem.op != Op::gemm || problem.has_epilogue()) return std::nullopt;

@@ -58,7 +58,8 @@ class CudaDevice final : public Device {
     memory_bytes_ = static_cast<std::int64_t>(properties.totalGlobalMem);
     bus_id_ =
         fmt::format("{:08x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
-    keep_some_freed_memory();
+    compute_capability_ = 10 * properties.major + properties.minor;
+    make_pool();
 
     add_restatements(registry_);
     registry_.add(make_cublaslt(hardware_));
@@ -82,6 +83,8 @@ class CudaDevice final : public Device {
   [[nodiscard]] const Registry& registry() const override { return registry_; }
   [[nodiscard]] std::int64_t memory_bytes() const override { return memory_bytes_; }
   [[nodiscard]] Conditions conditions() const override { return read_conditions(bus_id_); }
+  [[nodiscard]] Traits traits() const override { return {compute_capability_, hardware_.shared_bytes}; }
+  void while_current(const std::function<void()>& action) const override { with_device(hardware_.index, action); }
   std::unique_ptr<Stream> open_stream() override { return std::make_unique<CudaStream>(hardware_); }
 
   void warm_up() override {
@@ -91,13 +94,19 @@ class CudaDevice final : public Device {
   }
 
  private:
-  /// Enough that ordinary jobs never wait for the driver, and little beside what other programs may need.
-  void keep_some_freed_memory() const {
-    cudaMemPool_t pool = nullptr;
+  /// It keeps enough freed memory that ordinary jobs never wait for the driver, and little beside what other programs
+  /// may need.
+  void make_pool() {
+    const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
+                                      .location = {.type = cudaMemLocationTypeDevice, .id = hardware_.index}};
+    check(cudaMemPoolCreate(Receiver(pool_), &properties), "making a memory pool");
+    hardware_.pool = pool_.get();
     auto bytes = static_cast<std::uint64_t>(memory_bytes_ / 16);
-    check(cudaDeviceGetDefaultMemPool(&pool, hardware_.index), "finding the memory pool");
-    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes), "setting up the memory pool");
+    check(cudaMemPoolSetAttribute(pool_.get(), cudaMemPoolAttrReleaseThreshold, &bytes), "setting up the memory pool");
   }
+
+  Handle<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  int compute_capability_ = 0;
 
   Hardware hardware_;
   Environment environment_;

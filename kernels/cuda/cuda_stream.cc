@@ -70,7 +70,7 @@ CudaStream::CudaStream(const Hardware& hardware) : hardware_(hardware) {
 
 Buffer CudaStream::allocate_memory(std::int64_t bytes) {
   void* memory = nullptr;
-  const cudaError_t status = cudaMallocAsync(&memory, std::max<std::int64_t>(bytes, 1), get());
+  const cudaError_t status = cudaMallocFromPoolAsync(&memory, std::max<std::int64_t>(bytes, 1), hardware_.pool, get());
   if (status == cudaErrorMemoryAllocation) {
     static_cast<void>(cudaGetLastError());
     is_short_of_memory_ = true;
@@ -114,10 +114,28 @@ void CudaStream::set_bytes(void* to, std::uint8_t value, std::int64_t bytes) {
 
 void CudaStream::wait() {
   check(cudaStreamSynchronize(get()), "running a kernel");
-  if (!std::exchange(is_short_of_memory_, false)) return;
-  cudaMemPool_t pool = nullptr;
-  check(cudaDeviceGetDefaultMemPool(&pool, hardware_.index), "finding the memory pool");
-  check(cudaMemPoolTrimTo(pool, 0), "giving memory back");
+  if (std::exchange(is_short_of_memory_, false)) check(cudaMemPoolTrimTo(hardware_.pool, 0), "giving memory back");
+}
+
+void CudaStream::release_memory() {
+  cache_filler_.reset();
+  is_short_of_memory_ = true;
+  wait();
+}
+
+void CudaStream::borrow(void* native) {
+  if (!borrowed_) cublaslt(), cudnn();
+  borrowed_ = static_cast<cudaStream_t>(native);
+}
+
+void with_device(int index, const std::function<void()>& action) {
+  int before = index;
+  check(cudaGetDevice(&before), "asking for the current device");
+  if (before == index) return action();
+  check(cudaSetDevice(index), "opening the device");
+  const std::unique_ptr<int, void (*)(const int*)> restore(
+      &before, [](const int* device) { static_cast<void>(cudaSetDevice(*device)); });
+  action();
 }
 
 double CudaStream::time(const std::function<void()>& enqueue) {

@@ -28,6 +28,8 @@ struct Hardware {
   std::int64_t cache_bytes = 0;
   /// Our kernels may start before the one ahead of them has ended.
   bool overlaps_launches = false;
+  /// Our own, since the default one may be the caller's too.
+  cudaMemPool_t pool = nullptr;
 };
 
 struct Grid {
@@ -59,7 +61,11 @@ class CudaStream final : public Stream {
   void evict_cache() override;
   std::unique_ptr<Interval> make_interval() override;
 
-  [[nodiscard]] cudaStream_t get() const { return stream_.get(); }
+  [[nodiscard]] void* native() const override { return get(); }
+  void borrow(void* native) override;
+  void release_memory() override;
+
+  [[nodiscard]] cudaStream_t get() const { return borrowed_.value_or(stream_.get()); }
   [[nodiscard]] const Hardware& hardware() const { return hardware_; }
   /// Made at first use, since loading a library takes longer than most jobs.
   cublasLtContext* cublaslt();
@@ -86,6 +92,9 @@ class CudaStream final : public Stream {
 
   Hardware hardware_;
   Handle<cudaStream_t, cudaStreamDestroy> stream_;
+  std::optional<cudaStream_t> borrowed_;
+  /// The one that `cudnn_` was last given.
+  cudaStream_t cudnn_stream_ = nullptr;
   std::unique_ptr<Interval> stopwatch_;
   std::shared_ptr<cublasLtContext> cublaslt_;
   std::shared_ptr<cudnnContext> cudnn_;
@@ -93,6 +102,9 @@ class CudaStream final : public Stream {
   /// An allocation failed, so the next `wait` gives what the pool is holding back to the driver.
   bool is_short_of_memory_ = false;
 };
+
+/// Runs `action` with that device current, and then the one that was.
+void with_device(int index, const std::function<void()>& action);
 
 /// Such as 90: that of the code which the current device runs for our kernels.
 int compiled_architecture();

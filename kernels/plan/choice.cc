@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include <fmt/core.h>
 
@@ -10,6 +11,15 @@
 
 namespace fkq {
 namespace {
+
+template <class Value>
+std::optional<Value> optional_at(const json::value& object, std::string_view key) {
+  const json::value* const found = object.as_object().if_contains(key);
+  if (found == nullptr) return std::nullopt;
+  if constexpr (std::is_same_v<Value, bool>) return found->as_bool();
+  if constexpr (std::is_same_v<Value, double>) return found->to_number<double>();
+  if constexpr (std::is_same_v<Value, std::string>) return std::string(found->as_string());
+}
 
 json::object settings_to_json(const Settings& settings) {
   json::object object;
@@ -35,13 +45,15 @@ json::object plan_to_json(const Plan& plan) {
                          {"settings", settings_to_json(plan.kernel.settings)},
                          {"finish", plan.finish}};
   if (!plan.kernel.compiled.empty()) object["compiled"] = plan.kernel.compiled;
+  if (!plan.kernel.plugin.empty()) object["plugin"] = plan.kernel.plugin;
   return object;
 }
 
 Plan plan_from_json(const json::value& value) {
   Plan plan{.kernel = {string_at(value, "family"), settings_from_json(value.at("settings"))},
             .finish = string_at(value, "finish")};
-  if (value.as_object().contains("compiled")) plan.kernel.compiled = string_at(value, "compiled");
+  plan.kernel.compiled = optional_at<std::string>(value, "compiled").value_or("");
+  plan.kernel.plugin = optional_at<std::string>(value, "plugin").value_or("");
   for (const auto& one : value.at("restatements").as_array()) {
     plan.restatements.push_back({string_at(one, "family"), string_at(one, "variant")});
   }
@@ -56,13 +68,37 @@ std::string describe(const Environment& environment) {
   return fmt::format("{} ({} units; {})", environment.model, environment.units, environment.libraries);
 }
 
+bool FamilyInfo::is_plugin_for(const Problem& problem) const {
+  return !plugin.empty() && op == problem.op && a_dtype == problem.a().dtype && b_dtype == problem.b().dtype;
+}
+
+bool forbids(const Candidate& ban, const Plan& plan) {
+  // A plugin that has changed may have been mended.
+  if (ban.plugin != plan.kernel.plugin) return false;
+  if (!ban.rejected.starts_with(kBannedForFault)) return ban.plan == describe(plan);
+  return (" > " + ban.plan + " > ").find(" > " + describe(Plan{.kernel = plan.kernel}) + " > ") != std::string::npos;
+}
+
 bool Choice::is_current(const std::vector<FamilyInfo>& families) const {
   return std::ranges::all_of(versions, [&](const Setting& used) {
     if (used.name == kRuleName) return used.value == kRuleVersion;
     const auto family = std::ranges::find(families, used.name, &FamilyInfo::name);
-    return family != families.end() && family->version == used.value;
+    return family != families.end() && family->version == used.value &&
+           (used.name != plan.kernel.family || family->plugin == plan.kernel.plugin);
   });
 }
+
+bool Choice::has_missed_a_plugin(const Problem& problem, const std::vector<FamilyInfo>& families) const {
+  return searched() && std::ranges::any_of(families, [&](const FamilyInfo& family) {
+           return family.is_plugin_for(problem) && std::ranges::count(raced, family.plugin) == 0;
+         });
+}
+
+bool Choice::outranks(const Choice& other) const {
+  return std::tie(is_pinned, effort, chosen_at) > std::tie(other.is_pinned, other.effort, other.chosen_at);
+}
+
+std::string why_hint_failed(const Tuning& tuning) { return tuning.evidence.at(0).rejected; }
 
 json::value to_json(const Environment& environment) {
   return {{"model", environment.model}, {"units", environment.units}, {"libraries", environment.libraries}};
@@ -80,8 +116,13 @@ json::value to_json(const Choice& choice) {
     object["default_us"] = thousandths(choice.default_us);
     object["noisy"] = choice.noisy;
   }
+  if (choice.memory_us > 0) object.insert({{"memory_us", choice.memory_us}, {"arithmetic_us", choice.arithmetic_us}});
+  if (choice.is_pinned) object["pinned"] = true;
+  if (!choice.is_checked) object["checked"] = false;
+  if (!choice.raced.empty()) object["raced"] = to_array(choice.raced);
   object["versions"] = settings_to_json(choice.versions);
   object["plan"] = plan_to_json(choice.plan);
+  if (choice.library) object["library"] = to_json(*choice.library);
   return object;
 }
 
@@ -91,7 +132,24 @@ json::value to_json(const Candidate& candidate) {
   if (candidate.spread) object["spread"] = thousandths(*candidate.spread);
   if (candidate.error) object["error"] = std::stod(fmt::format("{:.2g}", *candidate.error));
   if (!candidate.rejected.empty()) object["rejected"] = candidate.rejected;
+  if (candidate.is_wrong) object["wrong"] = true;
+  if (!candidate.plugin.empty()) object["plugin"] = candidate.plugin;
   return object;
+}
+
+Environment environment_from_json(const json::value& value) {
+  return {string_at(value, "model"), number_at<int>(value, "units"), string_at(value, "libraries")};
+}
+
+Candidate candidate_from_json(const json::value& value) {
+  return {.plan = string_at(value, "plan"),
+          .time_us = optional_at<double>(value, "time_us"),
+          .spread = optional_at<double>(value, "spread"),
+          .workspace = number_at<std::int64_t>(value, "workspace"),
+          .error = optional_at<double>(value, "error"),
+          .rejected = optional_at<std::string>(value, "rejected").value_or(""),
+          .is_wrong = optional_at<bool>(value, "wrong").value_or(false),
+          .plugin = optional_at<std::string>(value, "plugin").value_or("")};
 }
 
 Choice choice_from_json(const json::value& value) {
@@ -100,7 +158,15 @@ Choice choice_from_json(const json::value& value) {
                 .versions = settings_from_json(value.at("versions")),
                 .floor_us = number_at(value, "floor_us"),
                 .seconds_spent = number_at(value, "seconds_spent"),
-                .chosen_at = number_at<std::int64_t>(value, "chosen_at")};
+                .chosen_at = number_at<std::int64_t>(value, "chosen_at"),
+                .memory_us = optional_at<double>(value, "memory_us").value_or(0),
+                .arithmetic_us = optional_at<double>(value, "arithmetic_us").value_or(0),
+                .is_pinned = optional_at<bool>(value, "pinned").value_or(false),
+                .is_checked = optional_at<bool>(value, "checked").value_or(true)};
+  if (const auto* library = value.as_object().if_contains("library")) choice.library = candidate_from_json(*library);
+  if (const auto* raced = value.as_object().if_contains("raced")) {
+    for (const json::value& plugin : raced->as_array()) choice.raced.emplace_back(plugin.as_string());
+  }
   if (choice.searched()) {
     choice.time_us = number_at(value, "time_us");
     choice.default_us = number_at(value, "default_us");

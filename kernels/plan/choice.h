@@ -31,13 +31,43 @@ struct FamilyInfo {
   /// Raise it when a stored plan would mean something else, or run differently enough to deserve a new search.
   int version = 1;
   std::string summary;
+  /// Its library's file name and hash, such as "tiles.so#9f2c41d07be3a655". Empty for a built-in family.
+  std::string plugin;
+  /// What a plugin's family is for.
+  Op op = Op::gemm;
+  DType a_dtype = DType::fp32;
+  DType b_dtype = DType::fp32;
+
+  [[nodiscard]] bool is_plugin_for(const Problem& problem) const;
+  bool operator==(const FamilyInfo&) const = default;
 };
 
 /// The version of the rule that picks a plan without a search. It stands among the family versions of such a pick.
 inline constexpr std::string_view kRuleName = "rule";
 inline constexpr int kRuleVersion = 1;
 
-/// A plan in a choice has passed the check in that environment.
+/// What became of one plan that was tried.
+struct Candidate {
+  std::string plan;
+  std::optional<double> time_us;
+  /// The samples' interquartile range over their median. Finalists only.
+  std::optional<double> spread;
+  std::int64_t workspace = 0;
+  /// The largest error on random data, over the products' root mean square.
+  std::optional<double> error;
+  /// Why it is out of the race. Empty if it passed the check.
+  std::string rejected;
+  /// It ran, and failed the check.
+  bool is_wrong = false;
+  /// See `FamilyInfo::plugin`.
+  std::string plugin;
+};
+
+/// The reason for a ban starts with this if the candidate brought a worker down.
+inline constexpr std::string_view kBannedForFault = "banned: ";
+
+/// A kernel that has brought a worker down gets no second chance behind other copies. Any other ban is of one plan.
+bool forbids(const Candidate& ban, const Plan& plan);
 struct Choice {
   Plan plan;
   /// `now` or `exhaustive`; `off` for a pick by rule, which has no times.
@@ -53,29 +83,36 @@ struct Choice {
   double seconds_spent = 0;
   /// Seconds since 1970.
   std::int64_t chosen_at = 0;
+  /// The two bounds behind the floor. Choices of fkq's first release lack them.
+  double memory_us = 0;
+  double arithmetic_us = 0;
+  /// What a program gets from the vendor's library without tuning. Searches only, and only where there is such a plan.
+  std::optional<Candidate> library;
+  /// The plugins that were loaded when it was searched.
+  std::vector<std::string> raced;
+  /// A person chose the plan, and no search replaces it.
+  bool is_pinned = false;
+  /// False for an imported choice until its plan has passed the check on this host. No job runs on it before.
+  bool is_checked = true;
+  /// A plugin for its problem has come or changed since the search. It is not stored.
+  bool is_outdated = false;
 
   [[nodiscard]] bool searched() const { return effort != Tune::off; }
+  /// Whether a job that asks for `wanted` need not search.
+  [[nodiscard]] bool satisfies(Tune wanted) const {
+    return is_pinned || wanted == Tune::off || (effort >= wanted && !is_outdated);
+  }
   [[nodiscard]] bool is_current(const std::vector<FamilyInfo>& families) const;
-};
-
-/// What became of one plan that was tried.
-struct Candidate {
-  std::string plan;
-  std::optional<double> time_us;
-  /// The samples' interquartile range over their median. Finalists only.
-  std::optional<double> spread;
-  std::int64_t workspace = 0;
-  /// The largest error on random data, over the products' root mean square.
-  std::optional<double> error;
-  /// Why it is out of the race. Empty if it passed the check.
-  std::string rejected;
+  [[nodiscard]] bool has_missed_a_plugin(const Problem& problem, const std::vector<FamilyInfo>& families) const;
+  /// A pin goes first, then the deeper search, then the later one.
+  [[nodiscard]] bool outranks(const Choice& other) const;
 };
 
 struct SearchRequest {
   Problem problem;
   /// `off` takes the first plan by rule that passes the check, and times nothing. So does a deterministic problem.
   Tune effort = Tune::off;
-  /// A plan to try before the rule's, such as that of the problem's plain twin.
+  /// A plan to try before the rule's: a pin, an import, or that of the problem's plain twin.
   std::optional<Plan> hint;
   /// Candidates that must not run, with the reasons.
   std::vector<Candidate> banned;
@@ -90,9 +127,14 @@ struct Tuning {
   bool is_makeshift = false;
 };
 
+/// Why a search did not take its hint. Empty if it did.
+std::string why_hint_failed(const Tuning& tuning);
+
 boost::json::value to_json(const Environment& environment);
 boost::json::value to_json(const Choice& choice);
 boost::json::value to_json(const Candidate& candidate);
+Environment environment_from_json(const boost::json::value& value);
 Choice choice_from_json(const boost::json::value& value);
+Candidate candidate_from_json(const boost::json::value& value);
 
 }  // namespace fkq

@@ -1,11 +1,30 @@
 #include "kernels/plan/plan.h"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
-#include <fmt/core.h>
+#include "kernels/problem/error.h"
 
 namespace fkq {
+namespace {
+
+/// Takes what stands before `separator` off the front of `text`.
+std::string_view take_until(std::string_view& text, std::string_view separator) {
+  const std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), taken.size() + separator.size()));
+  return taken;
+}
+
+Setting parse_setting(std::string_view text) {
+  Setting setting{std::string(take_until(text, "="))};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), setting.value);
+  if (error != std::errc() || end != text.end())
+    fail(Code::invalid_job, "the setting {:.40} needs a whole number, not \"{:.40}\"", setting.name, text);
+  return setting;
+}
+
+}  // namespace
 
 std::int64_t setting_or(const Settings& settings, std::string_view name, std::int64_t absent) {
   const auto found = std::ranges::find(settings, name, &Setting::name);
@@ -26,6 +45,24 @@ std::string describe(const Plan& plan) {
   }
   if (!plan.kernel.settings.empty()) text += ')';
   return plan.finish.empty() ? text : text + " > " + plan.finish;
+}
+
+Plan parse_plan(std::string_view text) {
+  Plan plan;
+  for (std::string_view rest = text; !rest.empty();) {
+    std::string_view step = take_until(rest, " > ");
+    const std::string family(take_until(step, "("));
+    std::string_view inside = take_until(step, ")");
+    if (!inside.empty() && inside.find('=') == std::string_view::npos) {
+      plan.restatements.push_back({family, std::string(inside)});
+      continue;
+    }
+    plan.kernel.family = family;
+    while (!inside.empty()) plan.kernel.settings.push_back(parse_setting(take_until(inside, ", ")));
+    plan.finish = rest;
+    return plan;
+  }
+  fail(Code::invalid_job, "\"{:.200}\" is no plan: it names no kernel", text);
 }
 
 }  // namespace fkq

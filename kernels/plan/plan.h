@@ -26,12 +26,16 @@ struct KernelSpec {
   Settings settings;
   /// What the family may use to skip compiling. It can always do without.
   std::string compiled;
+  /// See `FamilyInfo::plugin`. A kernel is built only from the very library with which it was checked.
+  std::string plugin;
 };
 
 /// One way of applying a restatement.
 struct Restating {
   std::string family;
   std::string variant;
+
+  bool operator==(const Restating&) const = default;
 };
 
 /// Restatements, outermost first, and the kernel for the problem that they leave. With the problem, this determines
@@ -47,6 +51,8 @@ struct Plan {
 
 /// Such as "pad(n) > cublaslt(algo=66, tile=23) > crop". Plans for one problem differ if and only if this does.
 std::string describe(const Plan& plan);
+/// From what `describe` gives. Fails with `Code::invalid_job`.
+Plan parse_plan(std::string_view text);
 
 /// Where a step finds an operand: a buffer slot and an offset in bytes, never a pointer.
 struct Binding {

@@ -11,7 +11,7 @@ namespace fkq {
 namespace {
 
 constexpr std::array<std::string_view, 5> kStates = {"done", "failed", "cancelled", "queued", "running"};
-constexpr std::array<std::string_view, 3> kOrigins = {"heuristic", "searched", "stored"};
+constexpr std::array<std::string_view, 4> kOrigins = {"heuristic", "searched", "stored", "pinned"};
 
 /// Messages quote paths and cut-off names, which need not be UTF-8. JSON must be.
 std::string as_valid_text(const std::string& text) {

@@ -12,8 +12,8 @@ namespace fkq {
 
 enum class State : std::uint8_t { done, failed, cancelled, queued, running };
 
-/// Where a job's plan came from: the rule, a search that this job ran, or an earlier search.
-enum class Origin : std::uint8_t { heuristic, searched, stored };
+/// Where a job's plan came from: the rule, a search that this job ran, an earlier search, or a person.
+enum class Origin : std::uint8_t { heuristic, searched, stored, pinned };
 
 Spellings spellings(State);
 Spellings spellings(Origin);

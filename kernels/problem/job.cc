@@ -81,6 +81,10 @@ void shape_parts(const Fields& fields, const GivenTensors& tensors, Job& job) {
   }
 }
 
+bool has_own_strides(const Operand& given) {
+  return given.order == Order::strided && given.strides != dense(given.dtype, given.shape).strides;
+}
+
 std::string shareable_line(const Fields& fields, const GivenTensors& tensors, const Problem& problem) {
   json::object line = {{"op", name_of(problem.op)}, {"dtype", name_of(problem.a().dtype)}};
   for (int role = 0; role < kRoleCount; ++role) {
@@ -93,6 +97,8 @@ std::string shareable_line(const Fields& fields, const GivenTensors& tensors, co
     if (given->dtype != usual) form["dtype"] = name_of(given->dtype);
     if (given->order != Order::strided) form["order"] = name_of(given->order);
     if (given->constant) form["constant"] = true;
+    if (has_own_strides(*given)) form["strides"] = to_array(given->strides);
+    if (given->alignment != kFullAlignment) form["alignment"] = given->alignment;
     line[role_name(problem.op, role)] = form.size() == 1 ? form["shape"] : json::value(form);
   }
   if (problem.out.order != Order::strided) line["out"] = json::object{{"order", name_of(problem.out.order)}};
@@ -141,7 +147,10 @@ Job parse_job(const json::value& value, const FindResident& find_resident) {
 
   job.line = shareable_line(fields, tensors, problem);
   for (int role = 0; role < kRoleCount; ++role) {
-    if (auto& given = tensors.inputs[role]) job.work.sources[role] = std::move(given->source);
+    auto& given = tensors.inputs[role];
+    if (!given) continue;
+    job.work.sources[role] = std::move(given->source);
+    job.has_views = job.has_views || has_own_strides(given->operand) || given->operand.alignment != kFullAlignment;
   }
   job.tune = fields.name<Tune>("tune").value_or(Tune::automatic);
   job.name = fields.text("name").value_or("");

@@ -92,6 +92,8 @@ struct Job {
   std::string device;
   std::int64_t priority = 0;
   double calls = 1;
+  /// An input has strides or an alignment of its own.
+  bool has_views = false;
 };
 
 /// Validates a job as it travels on the socket, with files already replaced by descriptors.

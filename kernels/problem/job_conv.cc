@@ -143,8 +143,9 @@ void shape_conv(const Fields& fields, const GivenTensors& tensors, Job& job) {
   if (const Operand* given = tensors.find(kBias)) {
     if (given->shape != Dims{shape[1]})
       refuse("bias has shape {}, but w has {} filters", to_text(given->shape), shape[1]);
-    Operand bias = dense(given->dtype, {shape[1], 1, 1, 1});
-    bias.constant = given->constant;
+    Operand bias = *given;
+    bias.shape.resize(kConvRank - 1, 1);
+    bias.strides.resize(kConvRank - 1, 0);
     problem.inputs[kBias] = broadcast(bias, shape);
   }
   problem.scaled = job.work.scalars.alpha != 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace fkq {
 namespace {
@@ -22,6 +23,8 @@ struct Form {
   /// Unless the values are generated or written out.
   std::optional<DType> file_dtype;
   bool is_uploaded = false;
+  std::optional<Dims> strides;
+  int alignment = kFullAlignment;
 };
 
 void flatten(const std::string& key, const json::value& value, const Dims& shape, std::size_t axis, Literal& literal) {
@@ -80,9 +83,39 @@ void read_stored(const Fields& fields, Form& form) {
   }
 }
 
+/// For tuning a view of a program's memory. The check could not give a place two values, so none may be used twice.
+void read_view(const Fields& fields, Form& form) {
+  const auto* strides = fields.find("strides");
+  const auto alignment = fields.integer("alignment", 1, 1 << 30);
+  if (strides == nullptr && !alignment) return;
+  if (!std::holds_alternative<Generated>(form.source) || form.order != Order::strided)
+    refuse("{} has strides or an alignment, which only a generated tensor without an order can have", form.key);
+  if (alignment) form.alignment = static_cast<int>(std::gcd<std::int64_t>(*alignment, kFullAlignment));
+  if (strides == nullptr) return;
+  if (!strides->is_array() || strides->get_array().size() != form.shape.size())
+    refuse("{} is {}, but the shape has {} axes", fields.path("strides"), mention(*strides), form.shape.size());
+  Operand view{.shape = form.shape};
+  for (const json::value& stride : strides->get_array()) {
+    const std::int64_t size = view.shape[view.strides.size()];
+    const std::int64_t step =
+        to_integer(fields.path("strides"), stride, size > 1 ? 1 : 0, kMostElements / std::max<std::int64_t>(size, 1));
+    view.strides.push_back(size > 1 ? step : 0);
+  }
+  std::int64_t span = 1;
+  Axes axes = memory_axes(view);
+  std::ranges::reverse(axes);
+  for (const int axis : axes) {
+    if (view.shape[axis] > 1 && view.strides[axis] < span)
+      refuse("{} is {}, which makes the axes of {} overlap", fields.path("strides"), mention(*strides),
+             to_text(form.shape));
+    span += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  if (product(form.shape) > 0) form.strides = view.strides;
+}
+
 void read_details(const Fields& fields, const FindResident& find_resident, Form& form) {
   fields.allow_only({"shape", "dtype", "seed", "values", "file", "order", "constant", "fd", "memory", "offset",
-                     "file_dtype", "file_shape"});
+                     "file_dtype", "file_shape", "strides", "alignment"});
   form.dtype = fields.name<DType>("dtype");
   form.order = fields.name<Order>("order").value_or(Order::strided);
   if (fields.find("constant") != nullptr) form.constant = fields.flag("constant");
@@ -130,7 +163,9 @@ Form read_form(std::string_view key, int role, const json::value& value, const F
   if (value.is_array()) {
     form.shape = to_shape(key, value);
   } else if (value.is_object()) {
-    read_details(Fields(value.get_object(), key), find_resident, form);
+    const Fields fields(value.get_object(), key);
+    read_details(fields, find_resident, form);
+    read_view(fields, form);
   } else if (value.is_string()) {
     read_resident(value, find_resident, form);
   } else {
@@ -194,6 +229,11 @@ GivenTensor finish(Op op, int role, Form form) {
   Operand operand =
       form.order == Order::strided ? dense(dtype, form.shape) : interleaved(dtype, form.shape, form.order);
   operand.constant = form.constant.value_or(false);
+  if (form.strides) operand.strides = *form.strides;
+  operand.alignment = form.alignment;
+  if (operand.alignment < size_of(dtype))
+    refuse("{} has alignment {}, but a value of {} takes {} bytes", form.key, operand.alignment, name_of(dtype),
+           size_of(dtype));
   return {std::move(operand), std::move(form.source)};
 }
 

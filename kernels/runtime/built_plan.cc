@@ -25,6 +25,8 @@ BuiltPlan::BuiltPlan(const Device& device, Stream& stream, const Problem& proble
   const Registry& registry = device.registry();
   const Draft draft = restate(registry, problem, plan);
   const KernelFamily& family = registry.kernel(plan.kernel.family);
+  if (family.info().plugin != plan.kernel.plugin)
+    fail(Code::unsupported, "the plugin of {} has changed since this plan was checked", plan.kernel.family);
   const auto core = draft.kernel_problem();
   if (!core || !family.estimate_us(*core, device.rates())) {
     fail(Code::unsupported, "{} cannot solve this problem", plan.kernel.family);

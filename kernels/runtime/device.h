@@ -80,6 +80,14 @@ class Stream {
   virtual void evict_cache() = 0;
   virtual std::unique_ptr<Interval> make_interval() = 0;
 
+  /// What the vendor's API calls this stream. Null on a CPU.
+  [[nodiscard]] virtual void* native() const { return nullptr; }
+  /// From now on, kernels go onto a stream of someone else's, through this one's library handles. The first call makes
+  /// those handles, and may wait.
+  virtual void borrow(void* /*native*/) {}
+  /// Waits, and gives the driver back the memory that is being kept for reuse.
+  virtual void release_memory() {}
+
  private:
   friend class Device;
 
@@ -97,6 +105,14 @@ struct Conditions {
   double utilisation = 0;
 };
 
+/// What a kernel may be shaped by, beside the environment and the rates.
+struct Traits {
+  /// Such as 90. 0 for a CPU.
+  int compute_capability = 0;
+  /// The most shared memory that a block can have.
+  int shared_bytes = 0;
+};
+
 /// Thread-safe.
 class Device {
  public:
@@ -107,6 +123,9 @@ class Device {
   [[nodiscard]] virtual const Registry& registry() const = 0;
   [[nodiscard]] virtual std::int64_t memory_bytes() const = 0;
   [[nodiscard]] virtual Conditions conditions() const = 0;
+  [[nodiscard]] virtual Traits traits() const { return {}; }
+  /// For a thread that also uses other devices: makes this one current, for `action` alone.
+  virtual void while_current(const std::function<void()>& action) const { action(); }
   std::unique_ptr<Stream> make_stream();
   /// Caps what its streams allocate from now on.
   void limit_memory(std::int64_t bytes) { budget_->limit = bytes; }

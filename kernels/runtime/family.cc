@@ -8,7 +8,7 @@ namespace fkq {
 namespace {
 
 template <class Family>
-const Family& named(const std::vector<std::unique_ptr<Family>>& families, std::string_view name) {
+const Family& named(const std::vector<std::shared_ptr<Family>>& families, std::string_view name) {
   const auto found = std::ranges::find(families, name, [](const auto& family) { return family->info().name; });
   if (found == families.end()) fail(Code::not_found, "this device has no kernel family named {}", name);
   return **found;
@@ -23,12 +23,12 @@ void Registry::claim(FamilyInfo info) {
   families_.push_back(std::move(info));
 }
 
-void Registry::add(std::unique_ptr<KernelFamily> family) {
+void Registry::add(std::shared_ptr<KernelFamily> family) {
   claim(family->info());
   kernels_.push_back(std::move(family));
 }
 
-void Registry::add(std::unique_ptr<Restatement> restatement) {
+void Registry::add(std::shared_ptr<Restatement> restatement) {
   claim(restatement->info());
   restatements_.push_back(std::move(restatement));
 }

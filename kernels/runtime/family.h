@@ -46,6 +46,10 @@ class KernelFamily {
   virtual ~KernelFamily() = default;
 
   [[nodiscard]] virtual FamilyInfo info() const = 0;
+  /// Whether it is the vendor's usual library, whose first proposal is what programs get without fkq.
+  [[nodiscard]] virtual bool is_library() const { return false; }
+  /// Whether it is also asked about problems whose output is split.
+  [[nodiscard]] virtual bool takes_split() const { return false; }
   /// A rough time, from the problem alone; nothing if the family cannot solve it. The lowest is the pick by rule.
   [[nodiscard]] virtual std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const = 0;
   /// Kernels to try, the most promising first. `Tune::off` asks only for those that are safe to run untimed.
@@ -79,15 +83,15 @@ class Restatement {
 inline constexpr std::string_view kMapFamily = "map";
 inline constexpr std::string_view kDirectFamily = "direct";
 
-/// The families of one device.
+/// The families of one device. Copies share them.
 class Registry {
  public:
   /// A name registered twice is an error. Restatements apply in the order in which they were added.
-  void add(std::unique_ptr<KernelFamily> family);
-  void add(std::unique_ptr<Restatement> restatement);
+  void add(std::shared_ptr<KernelFamily> family);
+  void add(std::shared_ptr<Restatement> restatement);
 
-  [[nodiscard]] const std::vector<std::unique_ptr<KernelFamily>>& kernels() const { return kernels_; }
-  [[nodiscard]] const std::vector<std::unique_ptr<Restatement>>& restatements() const { return restatements_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<KernelFamily>>& kernels() const { return kernels_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<Restatement>>& restatements() const { return restatements_; }
   [[nodiscard]] const std::vector<FamilyInfo>& families() const { return families_; }
 
   /// These fail with `Code::not_found`.
@@ -97,8 +101,8 @@ class Registry {
  private:
   void claim(FamilyInfo info);
 
-  std::vector<std::unique_ptr<KernelFamily>> kernels_;
-  std::vector<std::unique_ptr<Restatement>> restatements_;
+  std::vector<std::shared_ptr<KernelFamily>> kernels_;
+  std::vector<std::shared_ptr<Restatement>> restatements_;
   std::vector<FamilyInfo> families_;
 };
 

@@ -21,7 +21,10 @@ bool GuardedBuffer::guards_intact(Stream& stream) const {
 OperandSet::OperandSet(Stream& stream, const Problem& problem, std::uint64_t seed) {
   for (int role = 0; role < kRoleCount; ++role) {
     if (!problem.has(role)) continue;
-    input_pointers_[role] = inputs_.emplace_back(stream, problem.inputs[role]->bytes()).data();
+    // An operand is aligned no better than its problem promises.
+    const int shift = problem.inputs[role]->alignment % kFullAlignment;
+    input_pointers_[role] =
+        static_cast<std::byte*>(inputs_.emplace_back(stream, problem.inputs[role]->bytes() + shift).data()) + shift;
     stream.fill(Fill(problem, role, input(role), seed * kRoleCount + role));
   }
   for (const OutputPart& part : output_parts(problem)) {

@@ -50,12 +50,14 @@ std::vector<Route> routes_for(const Device& device, const Problem& problem) {
     if (!core) continue;
     for (const auto& family : device.registry().kernels()) {
       Plan plan = restated;
-      plan.kernel.family = family->info().name;
+      const FamilyInfo info = family->info();
+      plan.kernel = {.family = info.name, .plugin = info.plugin};
       if (!problem.family.empty() && !plan.uses(problem.family)) continue;
       // `direct` solves anything, so it gains nothing from a restatement that the job did not ask for.
       const bool is_direct = plan.kernel.family == kDirectFamily;
       const bool is_asked_for = !problem.family.empty() && problem.family != kDirectFamily;
-      if (is_direct ? !plan.restatements.empty() && !is_asked_for : core->is_empty() || core->is_packed()) continue;
+      const bool is_too_packed = core->is_packed() && !family->takes_split();
+      if (is_direct ? !plan.restatements.empty() && !is_asked_for : core->is_empty() || is_too_packed) continue;
       const auto estimate = family->estimate_us(*core, rates);
       if (!estimate) continue;
       const double copies = draft.copies_us(rates);

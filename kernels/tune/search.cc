@@ -33,6 +33,7 @@ constexpr Budget kQuick = {.seconds = 0.45, .hopeless_estimate = 4, .hopeless_ti
 constexpr Budget kDeep = {.seconds = 20, .hopeless_estimate = 20, .hopeless_time = 3, .finalists = 10, .rounds = 15};
 constexpr double kOvertime = 8;
 constexpr std::size_t kOpeningKernels = 2;
+constexpr std::size_t kOpeningPluginKernels = 16;
 
 /// A series aims at this much device time, within a number of launches that is quick to record.
 struct SeriesSize {
@@ -47,10 +48,9 @@ struct SeriesSize {
 constexpr SeriesSize kScreening = {.microseconds = 150, .most_launches = 8};
 constexpr SeriesSize kFinal = {.microseconds = 1000, .most_launches = 32};
 
-/// A kernel that has brought a worker down gets no second chance behind other copies.
-bool forbids(const Candidate& ban, const Plan& plan) {
-  if (!ban.rejected.starts_with("banned: ")) return ban.plan == describe(plan);
-  return (" > " + ban.plan + " > ").find(" > " + describe(Plan{.kernel = plan.kernel}) + " > ") != std::string::npos;
+/// Of two routes to a library, programs take the one that keeps the operation, and then the one with fewer copies.
+auto distance_from_plain_call(const Route& route) {
+  return std::pair(route.plan.uses("lower"), route.plan.restatements.size());
 }
 
 struct Entry {
@@ -88,7 +88,9 @@ class Search {
       screen(by_rule);
       explore();
       refine();
-      winner = &decide(by_rule, choice);
+      Entry* const library = race_library_default();
+      winner = &decide(by_rule, library, choice);
+      if (library != nullptr) choice.library = library->evidence;
     }
     Tuning tuning = conclude(*winner, std::move(choice));
     tuning.is_makeshift = is_makeshift;
@@ -127,20 +129,48 @@ class Search {
       lacked_memory_ = lacked_memory_ || error.code() == Code::out_of_memory;
       stream_.wait();
       entry.evidence.rejected = error.what();
+      entry.evidence.is_wrong = error.code() == Code::wrong_result;
       entry.built.reset();
+    }
+  }
+
+  Entry* find_entry(const Plan& plan) {
+    const auto found =
+        std::ranges::find(entries_, describe(plan), [](const Entry& entry) { return entry.evidence.plan; });
+    return found != entries_.end() ? &*found : nullptr;
+  }
+
+  Entry& add_entry(const Route* route, Plan plan, std::string rejected = {}) {
+    Candidate evidence{.plan = describe(plan), .rejected = std::move(rejected), .plugin = plan.kernel.plugin};
+    return entries_.emplace_back(Entry{std::move(plan), route, std::move(evidence)});
+  }
+
+  /// A plan that is banned stands in the evidence with the reason.
+  bool is_banned(const Route* route, const Plan& plan) {
+    const auto ban = std::ranges::find_if(request_.banned, [&](const Candidate& one) { return forbids(one, plan); });
+    if (ban != request_.banned.end() && find_entry(plan) == nullptr) add_entry(route, plan, ban->rejected);
+    return ban != request_.banned.end();
+  }
+
+  /// A plugin may crash or hang even here, so its route is announced like a candidate.
+  std::vector<Settings> proposals_of(const Route& route, Tune effort) {
+    if (route.plan.kernel.plugin.empty()) return route.family->propose(stream_, route.kernel_problem, effort);
+    if (effort == Tune::off && problem_.family != route.plan.kernel.family) return {};
+    if (is_banned(&route, route.plan)) return {};
+    take_turn(describe(route.plan), false);
+    try {
+      return route.family->propose(stream_, route.kernel_problem, effort);
+    } catch (const Error& error) {
+      add_entry(&route, route.plan, error.what());
+      return {};
     }
   }
 
   /// Builds and checks a plan. Null if it was tried before or is rejected.
   Entry* admit(const Route* route, Plan plan) {
-    const std::string name = describe(plan);
-    if (std::ranges::count(entries_, name, [](const Entry& entry) { return entry.evidence.plan; }) > 0) return nullptr;
-    Entry& entry = entries_.emplace_back(Entry{std::move(plan), route, {.plan = name}});
-    const auto forbids_it = [&](const Candidate& ban) { return forbids(ban, entry.plan); };
-    if (const auto ban = std::ranges::find_if(request_.banned, forbids_it); ban != request_.banned.end()) {
-      entry.evidence.rejected = ban->rejected;
-      return nullptr;
-    }
+    if (find_entry(plan) != nullptr || is_banned(route, plan)) return nullptr;
+    Entry& entry = add_entry(route, std::move(plan));
+    const std::string& name = entry.evidence.plan;
     take_turn(name, false);
     guarded(entry, [&] {
       entry.built = std::make_unique<BuiltPlan>(device_, stream_, problem_, entry.plan);
@@ -152,12 +182,21 @@ class Search {
     return entry.built ? &entry : nullptr;
   }
 
+  /// Only the hint's kernel is taken on trust: the rest must be one of this problem's routes.
+  Entry* admit_hint(const Plan& hint) {
+    const auto route = std::ranges::find_if(routes_, [&](const Route& one) {
+      return one.plan.restatements == hint.restatements && one.plan.kernel.family == hint.kernel.family;
+    });
+    if (route == routes_.end()) return add_entry(nullptr, hint, "it does not apply to this problem"), nullptr;
+    Plan plan = route->with(hint.kernel.settings);
+    plan.kernel.compiled = hint.kernel.compiled;
+    return admit(&*route, std::move(plan));
+  }
+
   Entry& pick_by_rule() {
-    if (Entry* hinted = request_.hint && !problem_.deterministic ? admit(nullptr, *request_.hint) : nullptr) {
-      return *hinted;
-    }
+    if (Entry* hinted = request_.hint ? admit_hint(*request_.hint) : nullptr) return *hinted;
     for (const Route& route : routes_) {
-      for (Settings& settings : route.family->propose(stream_, route.kernel_problem, Tune::off)) {
+      for (Settings& settings : proposals_of(route, Tune::off)) {
         if (Entry* entry = admit(&route, route.with(std::move(settings)))) return *entry;
       }
     }
@@ -210,14 +249,16 @@ class Search {
     std::vector<std::pair<const Route*, std::vector<Settings>>> opened;
     for (const Route& route : routes_) {
       const double best = best_us();
-      if (route.bound_us > best || route.estimate_us > budget_.hopeless_estimate * best || !has_time(kOvertime))
-        continue;
+      // Its author wants to see a plugin's time, even where it cannot win.
+      const bool is_plugins_own = !route.plan.kernel.plugin.empty() && route.plan.restatements.empty();
+      const bool is_hopeless = route.bound_us > best || route.estimate_us > budget_.hopeless_estimate * best;
+      if (!is_plugins_own && (is_hopeless || !has_time(kOvertime))) continue;
       give_device_back();
-      auto& proposals =
-          opened.emplace_back(&route, route.family->propose(stream_, route.kernel_problem, request_.effort)).second;
-      for (std::size_t i = 0; i < proposals.size() && has_time(kOvertime); ++i) {
+      auto& proposals = opened.emplace_back(&route, proposals_of(route, request_.effort)).second;
+      const std::size_t opening = is_plugins_own ? kOpeningPluginKernels : kOpeningKernels;
+      for (std::size_t i = 0; i < proposals.size() && (has_time(kOvertime) || (is_plugins_own && i == 0)); ++i) {
         // Rejected kernels do not use up the opening.
-        if (i >= kOpeningKernels && (std::isfinite(best_us(&route)) || !has_time())) break;
+        if (i >= opening && (std::isfinite(best_us(&route)) || !has_time())) break;
         race(route, proposals[i]);
       }
     }
@@ -247,8 +288,26 @@ class Search {
     }
   }
 
-  /// The default, then the fastest others that screening cannot tell from the best.
-  std::vector<Entry*> shortlist(Entry& by_rule) {
+  /// The library's first proposal that runs, right or wrong. Null if it has none.
+  Entry* race_library_default() {
+    std::vector<const Route*> routes;
+    for (const Route& route : routes_) {
+      if (route.family->is_library()) routes.push_back(&route);
+    }
+    std::ranges::stable_sort(routes, {}, [](const Route* route) { return distance_from_plain_call(*route); });
+    for (const Route* route : routes) {
+      give_device_back();
+      for (const Settings& settings : proposals_of(*route, Tune::off)) {
+        race(*route, settings);
+        Entry* const entry = find_entry(route->with(settings));
+        if (entry->built || entry->evidence.is_wrong) return entry;
+      }
+    }
+    return nullptr;
+  }
+
+  /// The default, then the fastest others that screening cannot tell from the best, and the library's for comparison.
+  std::vector<Entry*> shortlist(Entry& by_rule, Entry* library) {
     constexpr double kScreeningError = 1.2;
     std::vector<Entry*> others;
     for (Entry& entry : entries_) {
@@ -257,14 +316,17 @@ class Search {
     std::ranges::stable_sort(others, {}, &Entry::time_us);
     others.resize(std::min(others.size(), budget_.finalists));
     if (by_rule.built) others.insert(others.begin(), &by_rule);
+    // One that is slow and far behind would only take rounds from the others.
+    const bool is_worth_timing = library != nullptr && library->time_us() < 2 * best_us() + kFinal.microseconds;
+    if (is_worth_timing && std::ranges::count(others, library) == 0) others.push_back(library);
     return others;
   }
 
-  const Entry& decide(Entry& by_rule, Choice& choice) {
+  const Entry& decide(Entry& by_rule, Entry* library, Choice& choice) {
     std::vector<Entry*> entries;
     std::vector<std::function<double()>> samplers;
     double round_us = 0;
-    for (Entry* entry : shortlist(by_rule)) {
+    for (Entry* entry : shortlist(by_rule, library)) {
       guarded(*entry, [&] {
         const int launches = kFinal.launches(entry->time_us());
         const auto series = std::make_shared<Stopwatch::Series>(ready_series(*entry, launches));
@@ -301,9 +363,13 @@ class Search {
     for (const FamilyInfo& family : device_.registry().families()) {
       const bool copies = family.name == kMapFamily && !choice.plan.restatements.empty();
       if (copies || choice.plan.uses(family.name)) choice.versions.push_back({family.name, family.version});
+      const bool has_raced = choice.searched() && family.is_plugin_for(problem_);
+      if (has_raced && std::ranges::count(choice.raced, family.plugin) == 0) choice.raced.push_back(family.plugin);
     }
     if (!choice.searched()) choice.versions.push_back({std::string(kRuleName), kRuleVersion});
     choice.floor_us = floor_us(problem_, device_.rates());
+    choice.memory_us = memory_us(problem_, device_.rates());
+    choice.arithmetic_us = arithmetic_us(problem_, device_.rates());
     choice.seconds_spent = seconds_spent();
     choice.chosen_at = std::time(nullptr);
     Tuning tuning{std::move(choice)};

@@ -58,6 +58,7 @@ class Cublaslt final : public KernelFamily {
   explicit Cublaslt(const Hardware& hardware) : multiprocessors_(hardware.multiprocessors) {}
 
   [[nodiscard]] FamilyInfo info() const override { return {"cublaslt", 1, "NVIDIA's GEMM algorithms"}; }
+  [[nodiscard]] bool is_library() const override { return true; }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     const auto orientation = Orientation::of(problem);

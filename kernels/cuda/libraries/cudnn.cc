@@ -151,6 +151,7 @@ class Cudnn final : public KernelFamily {
   [[nodiscard]] FamilyInfo info() const override {
     return {"cudnn", 1, "NVIDIA's convolution engines, plain or fused"};
   }
+  [[nodiscard]] bool is_library() const override { return true; }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     const auto layout = cudnn_layout(problem);
@@ -229,9 +230,10 @@ cudnnContext* CudaStream::cudnn() {
   if (!cudnn_) {
     Handle<cudnnHandle_t, cudnnDestroy> handle;
     check(cudnnCreate(Receiver(handle)), "starting");
-    check(cudnnSetStream(handle.get(), get()), "taking a stream");
     cudnn_ = std::move(handle);
   }
+  if (cudnn_stream_ != get()) check(cudnnSetStream(cudnn_.get(), get()), "taking a stream");
+  cudnn_stream_ = get();
   return cudnn_.get();
 }
 
