@@ -1,5 +1,5 @@
 fkq_library(fkq_protocol protocol fkq_file fkq_plan fkq_element)
-fkq_library(fkq_worker worker fkq_protocol fkq_tune Threads::Threads)
+fkq_library(fkq_worker worker fkq_protocol fkq_plugin fkq_tune Threads::Threads)
 fkq_library(fkq_io io fkq_protocol Threads::Threads)
 fkq_library(fkq_scheduling scheduling fkq_protocol PkgConfig::toml)
 fkq_library(fkq_devices devices fkq_io fkq_scheduling fkq_store)

@@ -35,6 +35,7 @@ struct Flags {
   std::string socket;
   std::string state;
   std::string config;
+  std::string plugins;
   std::vector<std::string> devices;
   int idle_seconds = 0;
 };
@@ -58,6 +59,7 @@ fkq::ServerOptions options_from(const Flags& flags) {
       names != std::vector<std::string>{"auto"}) {
     for (const std::string& name : names) options.devices.push_back(fkq::DeviceName::parse(name));
   }
+  options.plugin_folder = flags.plugins;
   if (flags.idle_seconds > 0) options.idle_exit = std::chrono::seconds(flags.idle_seconds);
   return options;
 }
@@ -71,6 +73,9 @@ int serve(int argc, char** argv) {
   app.add_option("--devices", flags.devices, "auto, cpu, or a list of GPUs by index or UUID, such as cuda:0,cuda:1")
       ->delimiter(',')
       ->type_name("LIST");
+  app.add_option("--plugin-dir", flags.plugins, "The folder of plugins. Default: ../lib/fkq/plugins from fkqd's own")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+      ->type_name("DIR");
   app.add_option("--config", flags.config, "The configuration, in TOML")->type_name("FILE");
   const CLI::Option* check = app.add_flag("--check-config")->description("Read the configuration, and exit");
   app.add_option("--idle-exit", flags.idle_seconds, "Stop after this long without a client, a job or a resident tensor")

@@ -25,7 +25,9 @@ Server::Server(ServerOptions options)
       housekeeping_(service_),
       watchdog_(loop_, [this] { return makes_progress(); }),
       idle_timer_(loop_),
-      stop_timer_(loop_) {
+      stop_timer_(loop_),
+      surveys_(loop_) {
+  pool_.use_plugins(plugin_survey()());
   loop_.on_signal([this](int signal) { signal == SIGHUP ? reload() : begin_stopping(); });
 }
 
@@ -75,6 +77,13 @@ void Server::add_client(const File& socket) {
                          [this] { return service_.jobs.is_congested(); }, on_closed, claim_descriptors}));
 }
 
+std::function<std::vector<Plugin>()> Server::plugin_survey() const {
+  const std::filesystem::path named =
+      options_.plugin_folder.empty() ? std::filesystem::path(config_.plugin_dir) : options_.plugin_folder;
+  const std::filesystem::path usual = sibling_program("fkqd").parent_path().parent_path() / "lib/fkq/plugins";
+  return [named, usual] { return survey_plugins(named.empty() ? usual : named, named.empty()); };
+}
+
 void Server::reload() {
   if (!is_ready_ || !listener_.is_open()) return;
   notify_reloading();
@@ -88,11 +97,17 @@ void Server::reload() {
     ++service_.host.reloads;
     housekeeping_.tidy();
     for (DeviceService& device : pool_.devices()) device.on_reloaded();
-    spdlog::info("the configuration is reloaded");
   } catch (const std::exception& error) {
     spdlog::error("the configuration stays as it was: {}", error.what());
+    return announce_readiness();
   }
-  announce_readiness();
+  const auto plugins = std::make_shared<std::vector<Plugin>>();
+  surveys_.add([plugins, survey = plugin_survey()] { *plugins = survey(); },
+               [this, plugins](const std::optional<Failure>& failure) {
+                 if (!failure) pool_.use_plugins(std::move(*plugins));
+                 spdlog::info("the configuration is reloaded");
+                 if (listener_.is_open()) announce_readiness();
+               });
 }
 
 /// A hung worker is not the daemon's fault, and has a deadline of its own.

@@ -14,6 +14,8 @@ struct ServerOptions {
   std::vector<DeviceName> devices;
   /// If set, the daemon stops after this long with nothing to do and nothing to keep.
   std::optional<std::chrono::seconds> idle_exit;
+  /// If set, it goes before the configuration's.
+  std::filesystem::path plugin_folder;
   /// At the start, and again for each reload.
   std::function<Config()> read_config;
 };
@@ -34,6 +36,8 @@ class Server {
   void announce_readiness();
   void add_client(const File& socket);
   void reload();
+  /// Any thread may call the result.
+  [[nodiscard]] std::function<std::vector<Plugin>()> plugin_survey() const;
   [[nodiscard]] bool makes_progress();
   void watch_for_idleness();
   void begin_stopping();
@@ -55,6 +59,7 @@ class Server {
   bool is_ready_ = false;
   Timer idle_timer_;
   Timer stop_timer_;
+  Chores surveys_;
 };
 
 }  // namespace fkq

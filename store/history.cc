@@ -228,18 +228,4 @@ void History::delete_unused() {
   }
 }
 
-json::array History::latest(std::int64_t count, std::optional<std::uint32_t> uid) {
-  commit_waiting();
-  // Rows are in the order of their ids, so the last jobs lie within as many rows, and within far fewer if runs are
-  // long.
-  const std::string last_runs = R"sql((
-    SELECT * FROM (SELECT *, sum(count) OVER (ORDER BY id DESC) - count AS later FROM (
-      SELECT * FROM runs WHERE ?1 IS NULL OR uid = ?1 ORDER BY id DESC LIMIT ?2)) WHERE later < ?2))sql";
-  json::array rows =
-      Sqlite(path_, Sqlite::Access::read)
-          .run(jobs_in(last_runs) + " ORDER BY 1 DESC LIMIT ?2", {uid ? json::value(*uid) : json::value(), count});
-  std::ranges::reverse(rows);
-  return rows;
-}
-
 }  // namespace fkq

@@ -53,8 +53,7 @@ class History {
   /// Returns whether more may be due.
   bool prune(std::int64_t most_rows, std::int64_t oldest_us);
 
-  /// The last `count` rows of the view `jobs`, oldest first: one user's, or everyone's. It may take long.
-  json::array latest(std::int64_t count, std::optional<std::uint32_t> uid);
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:
   void write_until_stopped(const std::stop_token& stop);

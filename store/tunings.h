@@ -3,10 +3,11 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 
-#include "kernels/plan/choice.h"
-#include "kernels/problem/json.h"
+#include "kernels/plan/record.h"
 #include "store/key_values.h"
+#include "store/tuning_query.h"
 
 namespace fkq {
 
@@ -17,7 +18,8 @@ namespace fkq {
 ///   'b' key environment bytes -> [{"plan", "rejected"}, ...], if any candidates are banned
 ///
 /// `key` is the problem's key and `environment` a hash of the environment's description, both 16 hexadecimal digits.
-/// `bytes` are the problem's canonical bytes. Thread-safe. Failures are `Code::store_fault`.
+/// `bytes` are the problem's canonical bytes. Any thread may read and prune, and one may write. Failures are
+/// `Code::store_fault`.
 class TuningStore {
  public:
   static constexpr int kFormat = 1;
@@ -28,8 +30,15 @@ class TuningStore {
   explicit TuningStore(const std::filesystem::path& folder) : records_(folder, kFormat) {}
 
   [[nodiscard]] std::optional<Choice> find(const Environment& environment, std::string_view problem_bytes) const;
-  /// `job` is a line that reproduces the problem.
-  void put(const Environment& environment, const Problem& problem, const std::string& job, const Tuning& tuning);
+  /// With its evidence and bans.
+  [[nodiscard]] std::optional<Record> read(const Environment& environment, std::string_view key) const;
+  /// All or none. Bans are added to those that there are, and a record without `calls` keeps what it had.
+  void put(std::span<const Record> records);
+  void put(const Record& record) { put({&record, 1}); }
+  /// Sets `calls` for each key, in every environment.
+  void weigh(const std::map<std::string, double>& calls);
+  /// With its bans, in the environments whose description contains `environment`. Returns how many choices went.
+  std::int64_t forget(std::string_view key, std::string_view environment);
 
   [[nodiscard]] std::vector<Candidate> bans(const Environment& environment, std::string_view problem_bytes) const;
   void ban(const Environment& environment, std::string_view problem_bytes, const Candidate& candidate);
@@ -38,17 +47,29 @@ class TuningStore {
     json::array records;
     /// Where the next page starts; empty after the last.
     std::string next;
+    /// How many match in all. Only a sorted listing knows.
+    std::optional<std::size_t> count;
   };
-  /// The choices whose key starts with `prefix`, in the order of their keys, from `start` on. With `with_evidence`,
-  /// each has its "candidates".
-  [[nodiscard]] Page list(std::string_view prefix, std::string_view start, std::size_t most, bool with_evidence) const;
+  /// A sorted listing reads every choice, so it may take long.
+  [[nodiscard]] Page list(const TuningQuery& query) const;
+  /// How many choices each has. It may take long.
+  [[nodiscard]] std::vector<std::pair<Environment, std::int64_t>> environments() const;
 
-  /// Deletes choices until `most` are left: picks by rule before searched ones, and the oldest first. It may take long.
+  /// Deletes choices until `most` are left: picks by rule before searched ones, and the oldest first. Pins stay. It
+  /// may take long.
   void prune(std::int64_t most);
 
   KeyValues& records() { return records_; }
 
  private:
+  using Visit = std::function<bool(const std::string& place, std::string_view text)>;
+
+  void scan_choices(std::string_view prefix, std::string_view start, const Visit& visit) const;
+  [[nodiscard]] std::vector<Candidate> candidates_at(char kind, const std::string& place) const;
+  [[nodiscard]] std::string with_bans(const std::string& place, std::vector<Candidate> added) const;
+  [[nodiscard]] json::object listed(const std::string& place, std::string_view text, const TuningQuery& query) const;
+  [[nodiscard]] Page list_sorted(const TuningQuery& query) const;
+
   mutable KeyValues records_;
 };
 

@@ -3,16 +3,24 @@ include(CMakePackageConfigHelpers)
 
 # fkqd looks for its workers beside itself.
 set(programs fkq fkqd fkq-worker-cpu)
+set(modules fkq_cpu_module)
 if(FKQ_CUDA)
   list(APPEND programs fkq-worker-cuda)
+  list(APPEND modules fkq_cuda_module)
 endif()
 # CUDA's libraries are often where the loader would not look.
-set_target_properties(${programs} fkq_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${programs} ${modules} fkq_library fkq_api PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs})
+# libfkq looks for its modules beside itself, and fkqd for plugins under its prefix.
+install(TARGETS ${modules} DESTINATION ${CMAKE_INSTALL_LIBDIR}/fkq)
+install(DIRECTORY DESTINATION lib/fkq/plugins)
+if(TARGET fkq_int8_weights)
+  install(TARGETS fkq_int8_weights DESTINATION lib/fkq/plugins)
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fkq)
-install(TARGETS fkq_library EXPORT fkq INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ../cli/library/include/ TYPE INCLUDE)
+install(TARGETS fkq_library fkq_api fkq_plugin_abi EXPORT fkq INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ../cli/library/include/ ../cli/api/include/ ../kernels/plugin/include/ TYPE INCLUDE)
 install(EXPORT fkq NAMESPACE fkq:: FILE fkq-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(fkq-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/fkq-config-version.cmake DESTINATION ${package_folder})
@@ -53,7 +61,7 @@ set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "fkqd shares a host's GPUs among its users, and runs their jobs on plans that
 it has checked and tuned. This package holds the daemon, its systemd units,
-the command fkq and the C++ client library.")
+the command fkq, the libraries for C and C++, and the header for plugins.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # procps has the kill that reloads the service.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "procps, systemd | systemd-standalone-sysusers | systemd-sysusers")

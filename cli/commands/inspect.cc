@@ -78,13 +78,21 @@ int run_doctor(const CommonOptions& common) {
 }
 
 int show_kernels(const CommonOptions& common) {
-  const json::array families = Client::connect(common.socket).ask({{"command", "kernels"}}).at("families").as_array();
-  if (common.json) return print_json_lines(families), kAllDone;
+  json::object answer = Client::connect(common.socket).ask({{"command", "kernels"}});
+  const json::array skipped = answer.emplace("skipped", json::array()).first->value().as_array();
+  const json::array& families = answer.at("families").as_array();
+  if (common.json) return print_json_lines(families), print_json_lines(skipped), kAllDone;
   Table table({"DEVICE", "FAMILY", "ORIGIN", "WHAT IT DOES"});
   for (const json::value& family : families) {
     table.add({cell(family, "device"), cell(family, "family"), cell(family, "origin"), cell(family, "summary")});
   }
   table.print();
+  if (skipped.empty()) return kAllDone;
+  Table reasons({"DEVICE", "SKIPPED", "WHY"});
+  for (const json::value& plugin : skipped)
+    reasons.add({cell(plugin, "device"), cell(plugin, "skipped"), cell(plugin, "reason")});
+  fmt::print("\n");
+  reasons.print();
   return kAllDone;
 }
 

@@ -3,22 +3,17 @@
 #include <dlfcn.h>
 #include <grp.h>
 #include <link.h>
-#include <poll.h>
 #include <pwd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <fstream>
 #include <regex>
 
 #include "cli/client/client.h"
 #include "daemon/protocol/device_name.h"
 #include "daemon/protocol/places.h"
-#include "daemon/protocol/process.h"
 #include "daemon/protocol/socket.h"
-#include "daemon/protocol/worker_messages.h"
 #include "daemon/protocol/worker_start.h"
 
 namespace fkq {
@@ -26,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kLongestStartMs = 120'000;
+constexpr std::chrono::seconds kLongestStart{120};
 
 /// Such as 580.65.06.
 std::string driver_version_in(const std::string& text) {
@@ -43,24 +38,12 @@ std::string libcuda_version() {
 
 /// Only a worker can tell whether its libraries load, and they may crash it.
 void try_worker(GpuFacts& facts) {
-  const File log = File::in_memory();
-  auto [worker, ours, frames] = start_worker({"cuda"}, "check", log);
-  std::string received;
-  Files unwanted;
-  std::optional<Report> report;
-  pollfd state{.fd = ours.get(), .events = POLLIN};
-  while (!report && poll(&state, 1, kLongestStartMs) > 0 && receive_some(ours, received, unwanted)) {
-    if (const auto message = frames.take(received)) report = decode_report(*message);
-  }
-  int status = 0;
-  kill(worker, SIGKILL);
-  waitpid(worker, &status, 0);
+  const auto [report, end, said] = consult_worker({"cuda"}, "check", kLongestStart);
   if (const Hello* hello = report ? std::get_if<Hello>(&*report) : nullptr) {
     hello->failure ? facts.worker_failure = hello->failure->message : facts.environment = describe(hello->environment);
     return;
   }
-  const std::string said = log.read_at(0, std::min<std::int64_t>(log.size(), 1024));
-  facts.worker_failure = said.empty() ? "the worker " + describe_exit(status) : said.substr(0, said.find('\n'));
+  facts.worker_failure = said.empty() ? "the worker " + end : said;
 }
 
 void examine_group(SocketFacts& facts) {

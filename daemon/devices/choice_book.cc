@@ -14,32 +14,67 @@ constexpr std::size_t kCachedChoices = 4096;
 ChoiceBook::ChoiceBook(TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
     : store_(store), environment_(std::move(environment)), families_(std::move(families)), cache_(kCachedChoices) {}
 
-std::shared_ptr<const Choice> ChoiceBook::find(const std::string& bytes, Tune effort) {
-  auto* choice = cache_.find(bytes);
-  if (choice == nullptr) {
-    choice = &cache_.put(bytes, nullptr);
-    try {
-      if (auto stored = store_.find(environment_, bytes); stored && stored->is_current(families_)) {
-        *choice = std::make_shared<const Choice>(*std::move(stored));
-      }
-    } catch (const std::exception& error) {
-      spdlog::error("the choice for {} is unreadable: {}", key_of(bytes), error.what());
+ChoiceBook::ChoicePtr ChoiceBook::look_up(const Problem& problem, const std::string& bytes) {
+  if (const ChoicePtr* known = cache_.find(bytes)) return *known;
+  try {
+    if (auto stored = store_.find(environment_, bytes); stored && stored->is_current(families_)) {
+      stored->is_outdated = stored->has_missed_a_plugin(problem, families_);
+      return cache_.put(bytes, std::make_shared<const Choice>(*std::move(stored)));
     }
+  } catch (const std::exception& error) {
+    spdlog::error("the choice for {} is unreadable: {}", key_of(bytes), error.what());
   }
-  return *choice && (*choice)->effort >= effort ? *choice : nullptr;
+  return cache_.put(bytes, nullptr);
 }
 
-std::shared_ptr<const Choice> ChoiceBook::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
+ChoiceBook::ChoicePtr ChoiceBook::find(const Problem& problem, const std::string& bytes, Tune effort) {
+  const ChoicePtr choice = look_up(problem, bytes);
+  return choice && choice->is_checked && choice->satisfies(effort) ? choice : nullptr;
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
+  const ChoicePtr choice = look_up(problem, bytes);
+  return choice && !choice->is_checked && choice->satisfies(effort) && choice->may_serve(problem) ? choice : nullptr;
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
   const std::string bytes = canonical_bytes(problem);
-  if (auto earlier = find(bytes); earlier && earlier->effort > tuning.choice.effort) return earlier;
+  const auto fresh = std::make_shared<const Choice>(tuning.choice);
+  if (const ChoicePtr earlier = look_up(problem, bytes)) {
+    const bool took_more = earlier->effort > fresh->effort && !(earlier->is_outdated && fresh->searched());
+    if (earlier->is_pinned || took_more) return earlier->is_checked ? earlier : fresh;
+  }
   try {
-    store_.put(environment_, problem, line, tuning);
+    store_.put(Record{problem, line, environment_, tuning});
   } catch (const std::exception& error) {
-    if (tuning.choice.searched())
-      spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
+    if (fresh->searched()) spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
   }
   ++revision_;
-  return cache_.put(bytes, std::make_shared<const Choice>(tuning.choice));
+  return cache_.put(bytes, fresh);
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::confirm(const Problem& problem, Choice choice, const Plan& checked) {
+  choice.plan = checked;
+  choice.is_checked = true;
+  try {
+    if (auto record = store_.read(environment_, key_of(problem))) {
+      record->tuning.choice = choice;
+      store_.put(*record);
+    }
+  } catch (const std::exception& error) {
+    spdlog::error("that {} has passed the check is not on disk yet: {}", key_of(problem), error.what());
+  }
+  ++revision_;
+  return cache_.put(canonical_bytes(problem), std::make_shared<const Choice>(std::move(choice)));
+}
+
+void ChoiceBook::refresh() {
+  ++revision_;
+  cache_.clear();
+}
+
+void ChoiceBook::set_families(std::vector<FamilyInfo> families) {
+  if (std::exchange(families_, families) != families) refresh();
 }
 
 void ChoiceBook::distrust(const std::string& bytes) {

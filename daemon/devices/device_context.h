@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "daemon/devices/choice_book.h"
+#include "daemon/devices/plugin_folder.h"
 #include "daemon/io/event_loop.h"
 #include "daemon/scheduling/config.h"
 #include "daemon/scheduling/job_queue.h"
@@ -21,6 +22,10 @@ struct DeviceContext {
   std::int64_t memory_bytes = 0;
   LocalPtr<Ledger> ledger = make_local<Ledger>();
   FairShares shares;
+  std::vector<FamilyInfo> built_in;
+  PluginSet plugins;
+  /// A worker was lost while it was loading this plugin.
+  std::function<void(const std::string& plugin, const std::string& reason)> on_plugin_fault;
 
   [[nodiscard]] std::int64_t capacity() const {
     return std::min(memory_bytes, config.memory_limit.value_or(memory_bytes));

@@ -44,8 +44,9 @@ void DevicePool::add(const DeviceName& name) {
     fail(Code::not_found, "cannot use {}: there is no {}. Was fkq built without CUDA?", name.text(),
          name.program().string());
   }
-  devices_.emplace_back(loop_, config_, name,
-                        [this](DeviceService& device, const Hello& hello) { on_hello(device, hello); });
+  devices_.emplace_back(
+      loop_, config_, name, [this](DeviceService& device, const Hello& hello) { on_hello(device, hello); },
+      [this](const std::string& stamp, const std::string& reason) { set_aside(stamp, reason); });
 }
 
 void DevicePool::use_cpu(const std::string& reason) {
@@ -80,7 +81,32 @@ void DevicePool::on_hello(DeviceService& device, const Hello& hello) {
   const bool is_news = device.context().book != &*book;
   device.open(*book, hello);
   if (is_news) spdlog::info("{} is {}", device.label(), describe(hello.environment));
+  device.use_plugins(plugins_);
   if (on_ready_ && std::ranges::all_of(devices_, &DeviceService::is_open)) std::exchange(on_ready_, {})();
+}
+
+void DevicePool::use_plugins(std::vector<Plugin> plugins) {
+  plugins_ = std::move(plugins);
+  for (DeviceService& device : devices_) {
+    if (device.is_open()) device.use_plugins(plugins_);
+  }
+}
+
+void DevicePool::set_aside(const std::string& stamp, const std::string& reason) {
+  for (Plugin& plugin : plugins_) {
+    if (plugin.file.stamp == stamp) plugin.vetted.refusal = "it is set aside: as it was being loaded, " + reason;
+  }
+  use_plugins(plugins_);
+}
+
+std::vector<std::reference_wrapper<const ChoiceBook>> DevicePool::books_in_use() const {
+  std::vector<std::reference_wrapper<const ChoiceBook>> books;
+  for (const DeviceService& device : devices_) books.emplace_back(*device.context().book);
+  return books;
+}
+
+void DevicePool::refresh_books() {
+  for (ChoiceBook& book : books_) book.refresh();
 }
 
 std::vector<DeviceService*> DevicePool::covered_by(const DeviceName& wanted) {

@@ -24,10 +24,17 @@ class DevicePool {
   [[nodiscard]] const std::string& warning() const { return warning_; }
   [[nodiscard]] std::list<DeviceService>& devices() { return devices_; }
 
+  /// In place of those that it had.
+  void use_plugins(std::vector<Plugin> plugins);
+  [[nodiscard]] std::vector<std::reference_wrapper<const ChoiceBook>> books_in_use() const;
+  /// For when the store has been changed past them.
+  void refresh_books();
+
  private:
   void add(const DeviceName& name);
   void use_cpu(const std::string& reason);
   void on_hello(DeviceService& device, const Hello& hello);
+  void set_aside(const std::string& stamp, const std::string& reason);
 
   EventLoop& loop_;
   const Config& config_;
@@ -37,6 +44,7 @@ class DevicePool {
   bool is_discovering_;
   std::list<ChoiceBook> books_;
   std::list<DeviceService> devices_;
+  std::vector<Plugin> plugins_;
   Timer fallback_;
   std::string warning_;
 };

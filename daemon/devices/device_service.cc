@@ -20,7 +20,8 @@ std::int64_t bytes_of(const Ticket& ticket) {
 }  // namespace
 
 DeviceService::DeviceService(EventLoop& loop, const Config& config, const DeviceName& name,
-                             std::function<void(DeviceService&, const Hello&)> on_hello)
+                             std::function<void(DeviceService&, const Hello&)> on_hello,
+                             decltype(DeviceContext::on_plugin_fault) on_plugin_fault)
     : device_{loop, config, name, name.text()},
       programs_(device_),
       merger_(device_, programs_),
@@ -60,15 +61,36 @@ DeviceService::DeviceService(EventLoop& loop, const Config& config, const Device
       advance_timer_(loop),
       exit_timer_(loop) {
   device_.ledger->device = this;
+  device_.on_plugin_fault = std::move(on_plugin_fault);
 }
 
 void DeviceService::open(ChoiceBook& book, const Hello& hello) {
   if (std::exchange(device_.book, &book) != &book) tuner_.stop_worker();
   device_.memory_bytes = hello.memory_bytes;
+  device_.built_in = hello.families;
   if (!hello.uuid.empty()) device_.name = {device_.name.kind, hello.index, hello.uuid};
   device_.label = device_.name.text();
   last_used_ = Clock::now();
   if (!is_draining_) release_held();
+}
+
+void DeviceService::use_plugins(const std::vector<Plugin>& plugins) {
+  const PluginSet before = std::exchange(device_.plugins, admit_plugins(plugins, device_.name.kind, device_.built_in));
+  device_.book->set_families(device_.plugins.families);
+  for (const PluginSet::Skipped& skipped : device_.plugins.skipped) {
+    if (std::ranges::count(before.skipped, skipped) == 0)
+      spdlog::warn("{} skips {}: {}", label(), skipped.path.string(), skipped.reason);
+  }
+  if (before.instruction.plugins == device_.plugins.instruction.plugins) return;
+  spdlog::info("{} has the plugins [{}]", label(), fmt::join(device_.plugins.instruction.plugins, ", "));
+  worker_.send_plugins();
+  tuner_.stop_worker();
+  advance_soon();
+}
+
+void DeviceService::try_plan(const Problem& problem, const std::optional<Plan>& plan, Tuner::Tried then) {
+  tuner_.try_plan(problem, plan, std::move(then));
+  advance_soon();
 }
 
 void DeviceService::require_possible(const Ticket& ticket) const {
@@ -164,8 +186,7 @@ void DeviceService::await(const TicketPtr& ticket, Value& value) {
 bool DeviceService::has_plan(const TicketPtr& ticket) {
   if (ticket->awaits_plan) return false;
   if (ticket->program && ticket->program->book == device_.book) return true;
-  const Job& job = ticket->recipe->job;
-  const Tune effort = job.tune >= Tune::now && !job.work.problem.deterministic ? job.tune : Tune::off;
+  const Tune effort = Tuner::effort_for(ticket->recipe->job);
   ProgramPtr program = programs_.find(*ticket->recipe, effort);
   if (program) return assign(*ticket, std::move(program)), true;
   tuner_.request(ticket, effort);
@@ -177,7 +198,9 @@ bool DeviceService::has_plan(const TicketPtr& ticket) {
 }
 
 void DeviceService::assign(Ticket& ticket, ProgramPtr program) {
-  if (!program->choice->searched()) {
+  if (program->choice->is_pinned) {
+    ticket.source = Origin::pinned;
+  } else if (!program->choice->searched()) {
     ticket.source = Origin::heuristic;
   } else if (ticket.source != Origin::searched) {
     ticket.source = Origin::stored;
@@ -199,7 +222,7 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
     }
   } else if (ran.plan_is_stale && !std::exchange(ticket->was_replanned, true)) {
     spdlog::warn("the plan for {} no longer builds: {}", ticket->recipe->key, failure.message);
-    if (device_.book->find(ticket->recipe->bytes) == ticket->program->choice)
+    if (device_.book->find(ticket->recipe->problem(), ticket->recipe->bytes) == ticket->program->choice)
       device_.book->distrust(ticket->recipe->bytes);
     ticket->program = nullptr;
     wake(ticket);

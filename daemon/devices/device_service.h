@@ -11,10 +11,15 @@ class DeviceService final : public Scheduler {
  public:
   /// Starts the serving worker. `on_hello` must call `open` before any ticket is submitted.
   DeviceService(EventLoop& loop, const Config& config, const DeviceName& name,
-                std::function<void(DeviceService&, const Hello&)> on_hello);
+                std::function<void(DeviceService&, const Hello&)> on_hello,
+                decltype(DeviceContext::on_plugin_fault) on_plugin_fault);
 
   /// For each worker that starts, since its libraries may differ from the last one's.
   void open(ChoiceBook& book, const Hello& hello);
+  /// Has an open device's workers load those of `plugins` that suit it.
+  void use_plugins(const std::vector<Plugin>& plugins);
+  /// See `Tuner::try_plan`.
+  void try_plan(const Problem& problem, const std::optional<Plan>& plan, Tuner::Tried then);
 
   void submit(const TicketPtr& ticket) override;
   void wake(TicketPtr ticket) override;

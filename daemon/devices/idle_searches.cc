@@ -20,7 +20,7 @@ IdleSearches::IdleSearches(DeviceContext& device, ServingWorker& worker, Tuner& 
 void IdleSearches::note_launch(const Flight::Part& part, double microseconds) {
   quiet_at_ = std::max(quiet_at_, Clock::now() + kIdleAfter);
   const Recipe& recipe = *part.recipe;
-  if (part.program->choice->searched()) {
+  if (part.program->choice->satisfies(Tune::now)) {
     if (wishes_.size() > 0) wishes_.remove(recipe.bytes);
   } else if (recipe.job.tune == Tune::automatic && !recipe.problem().deterministic &&
              part.jobs.front()->kind == Ticket::Kind::job) {

@@ -17,6 +17,10 @@ ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice
   return program;
 }
 
+bool runs_same_code(const Program& program, const Plan& plan) {
+  return program.text == describe(plan) && program.choice->plan.kernel.plugin == plan.kernel.plugin;
+}
+
 }  // namespace
 
 Programs::Programs(DeviceContext& device) : device_(device), cache_(kKeptPrograms) {}
@@ -26,15 +30,15 @@ ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
   const ProgramPtr* known = cache_.find(recipe.problem());
   ProgramPtr program = known != nullptr && (*known)->book == &book ? *known : nullptr;
   if (!program || program->revision != book.revision()) {
-    const auto choice = book.find(recipe.bytes);
+    const auto choice = book.find(recipe.problem(), recipe.bytes);
     if (!choice) return nullptr;
-    if (!program || (program->choice != choice && program->text != describe(choice->plan))) {
+    if (!program || (program->choice != choice && !runs_same_code(*program, choice->plan))) {
       program = cache_.put(recipe.problem(), make_program(recipe, choice, book));
     }
     program->choice = choice;
     program->revision = book.revision();
   }
-  if (effort != Tune::off && program->choice->effort < effort) program.reset();
+  if (effort != Tune::off && !program->choice->satisfies(effort)) program.reset();
   return program;
 }
 

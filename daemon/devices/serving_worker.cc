@@ -63,6 +63,10 @@ void ServingWorker::send(const Instruction& instruction, Files files) {
   process_->send(instruction, std::move(files));
 }
 
+void ServingWorker::send_plugins() {
+  if (is_ready_) process_->send(device_.plugins.instruction, device_.plugins.copies);
+}
+
 void ServingWorker::on_report(Report report) {
   if (const auto* ran = std::get_if<Ran>(&report)) {
     events_.on_ran(*ran);
@@ -77,6 +81,7 @@ void ServingWorker::on_report(Report report) {
       refusal_ = hello->failure->message;
     }
     if (!std::exchange(has_greeted_, true) || is_ready_) events_.on_hello(*hello);
+    send_plugins();
   }
   events_.on_change();
 }
@@ -91,6 +96,7 @@ void ServingWorker::on_lost(Loss loss) {
     return;
   }
   ++losses_;
+  if (!loss.plugin.empty() && !loss.was_killed) device_.on_plugin_fault(loss.plugin, loss.reason);
   if (was_ready) {
     events_.on_lost(loss);
     // One that dies with nothing to do is not started again and again for nobody.

@@ -36,6 +36,9 @@ class ServingWorker {
   /// These are for a worker that is ready. What it may let go of is sent first.
   void send(const Instruction& instruction, Files files = {});
 
+  /// Tells a worker that is ready of the device's plugins. One that starts is told anyway.
+  void send_plugins();
+
   void kill(const std::string& reason) { process_->lose(reason); }
 
   /// It has failed to start several times in a row.

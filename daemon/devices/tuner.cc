@@ -37,28 +37,45 @@ bool Tuner::Task::is_abandoned() const {
 Tuner::Tuner(DeviceContext& device, Events events)
     : device_(device), events_(std::move(events)), linger_(device.loop) {}
 
+Tune Tuner::effort_for(const Job& job) {
+  return job.tune >= Tune::now && !job.work.problem.deterministic ? job.tune : Tune::off;
+}
+
 void Tuner::request(const TicketPtr& ticket, Tune effort) {
   ticket->awaits_plan = true;
+  const Problem& problem = ticket->recipe->problem();
+  const auto unchecked = device_.book->find_unchecked(problem, ticket->recipe->bytes, effort);
+  if (unchecked) effort = Tune::off;
   for (Tasks* tasks : {&active_, &pending_}) {
     for (Task& task : *tasks) {
       if (task.request.effort != effort || task.bytes != ticket->recipe->bytes || task.is_private ||
-          ticket->needs_lean_plan)
+          ticket->needs_lean_plan || (unchecked && !task.unchecked))
         continue;
       task.waiters.push_back(ticket);
       return;
     }
   }
-  const Problem& problem = ticket->recipe->problem();
   Task task{{.problem = problem, .effort = effort, .own_processes = kOwnProcesses},
             ticket->recipe->bytes,
             ticket->recipe->job.line,
             {ticket}};
   task.urgency = urgency_of(task.request);
   task.is_private = task.runs_alone = ticket->needs_lean_plan;
-  if (const auto twin = device_.book->find(canonical_bytes(plain_twin(problem)), Tune::now);
-      twin && effort == Tune::off) {
-    task.request.hint = twin->plan;
+  task.unchecked = unchecked;
+  if (unchecked) {
+    task.request.hint = unchecked->plan;
+  } else if (const Problem twin = plain_twin(problem); effort == Tune::off) {
+    const auto choice = device_.book->find(twin, canonical_bytes(twin));
+    if (choice && (choice->searched() || choice->is_pinned)) task.request.hint = choice->plan;
   }
+  pending_.push_back(std::move(task));
+}
+
+void Tuner::try_plan(const Problem& problem, const std::optional<Plan>& plan, Tried then) {
+  Task task{{.problem = problem, .hint = plan, .own_processes = kOwnProcesses}, canonical_bytes(problem)};
+  task.urgency = urgency_of(task.request);
+  task.is_private = true;
+  task.then = std::move(then);
   pending_.push_back(std::move(task));
 }
 
@@ -73,7 +90,8 @@ Tuner::Tasks::const_iterator Tuner::most_urgent() const {
     return task.waiters.empty() ? 0 : device_.shares.standing(task.waiters.front()->uid);
   };
   const auto task = std::ranges::max_element(pending_, [&](const Task& one, const Task& other) {
-    if (one.urgency != other.urgency || one.waiters.empty()) return one.urgency < other.urgency;
+    if (one.urgency != other.urgency || one.waiters.empty() || other.waiters.empty())
+      return one.urgency < other.urgency;
     return one.waiters.front()->uid != other.waiters.front()->uid && standing(one) > standing(other);
   });
   return task != pending_.end() && (active_.empty() || task->urgency > active_.back().urgency) ? task : pending_.end();
@@ -95,8 +113,8 @@ std::optional<std::uint32_t> Tuner::claimant() const {
 
 /// Another task may have made the choice meanwhile, or the clients may have left.
 bool Tuner::settle_without_worker(Task& task) {
-  const bool is_idle = task.request.effort == Tune::automatic;
-  if (const auto choice = device_.book->find(task.bytes, is_idle ? Tune::now : task.request.effort);
+  if (const auto choice =
+          device_.book->find(task.request.problem, task.bytes, task.is_idle() ? Tune::now : task.request.effort);
       choice && !task.is_private) {
     hand_over(task, choice, false);
     return true;
@@ -112,8 +130,11 @@ void Tuner::advance(const Traffic& traffic) {
       pending_.erase(next);
       continue;
     }
-    if ((task.waiters.empty() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
-    for (Candidate& ban : device_.book->bans(task.bytes)) task.request.banned.push_back(std::move(ban));
+    if ((task.is_idle() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
+    for (Candidate& ban : device_.book->bans(task.bytes)) {
+      if (std::ranges::count(task.request.banned, ban.plan, &Candidate::plan) == 0)
+        task.request.banned.push_back(std::move(ban));
+    }
     start(next);
     return;
   }
@@ -122,7 +143,7 @@ void Tuner::advance(const Traffic& traffic) {
     return;
   }
   Task& task = active_.back();
-  if ((task.waiters.empty() && traffic.is_recent) || (task.trying.is_timed && traffic.is_running)) return;
+  if ((task.is_idle() && traffic.is_recent) || (task.trying.is_timed && traffic.is_running)) return;
   task.awaits_turn = false;
   instruct(Turn{});
 }
@@ -153,6 +174,7 @@ void Tuner::start(Tasks::const_iterator task) {
           std::make_unique<WorkerProcess>(device_.loop, device_.name, "search",
                                           WorkerProcess::Events{[this](Report report) { on_report(std::move(report)); },
                                                                 [this](const Loss& loss) { on_lost(loss); }});
+      worker_->send(device_.plugins.instruction, device_.plugins.copies);
     }
     worker_->send(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});
     instruct(task->request);
@@ -164,6 +186,13 @@ void Tuner::start(Tasks::const_iterator task) {
 void Tuner::drop_abandoned() {
   if (std::ranges::any_of(active_, &Task::is_abandoned)) worker_->abandon(), stop_worker();
   pending_.remove_if([](const Task& task) { return task.is_abandoned(); });
+}
+
+void Tuner::drop_all() {
+  stop_worker();
+  for (const Task& task : std::exchange(pending_, {})) {
+    if (task.then) task.then({Failure{Code::denied, device_.label + " was drained before it had checked the plan"}});
+  }
 }
 
 void Tuner::stop_worker() {
@@ -202,20 +231,8 @@ void Tuner::on_report(Report report) {
 void Tuner::on_searched(const Searched& searched) {
   Task task = std::move(active_.back());
   active_.pop_back();
-  if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) {
-    const Choice& choice = tuning->choice;
-    if (choice.searched()) {
-      ++searches_;
-      spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes),
-                   describe(task.request.problem), choice.time_us, describe(choice.plan));
-    }
-    const bool is_kept = !task.is_private && !tuning->is_makeshift;
-    hand_over(
-        task,
-        is_kept ? device_.book->put(task.request.problem, task.line, *tuning) : std::make_shared<const Choice>(choice),
-        true);
-    return;
-  }
+  if (task.then) return task.then(searched);
+  if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) return conclude(task, *tuning);
   const auto& failure = std::get<Failure>(searched.outcome);
   if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true)) {
     task.trying = {};
@@ -225,16 +242,55 @@ void Tuner::on_searched(const Searched& searched) {
   }
 }
 
+void Tuner::conclude(const Task& task, const Tuning& tuning) {
+  ChoiceBook& book = *device_.book;
+  const Problem& problem = task.request.problem;
+  const Choice& choice = tuning.choice;
+  if (choice.searched()) {
+    ++searches_;
+    spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes), describe(problem),
+                 choice.time_us, describe(choice.plan));
+  }
+  if (task.is_private || tuning.is_makeshift) return hand_over(task, std::make_shared<const Choice>(choice), true);
+  if (!task.unchecked) return hand_over(task, book.put(problem, task.line, tuning), true);
+
+  // It may have been forgotten or replaced meanwhile.
+  const auto present = book.find_unchecked(problem, task.bytes, Tune::off);
+  if (present && describe(present->plan) == describe(task.unchecked->plan)) {
+    if (const std::string why = why_hint_failed(tuning); why.empty()) {
+      book.confirm(problem, *present, choice.plan);
+    } else {
+      spdlog::warn("{} is not used for {}: {}", describe(present->plan), key_of(task.bytes), why);
+      book.distrust(task.bytes);
+      book.put(problem, task.line, tuning);
+    }
+  }
+  // Each waiter looks again: the one that asked for a search may now need it after all.
+  for (const TicketPtr& ticket : task.waiters) {
+    if (!ticket->is_finished) request(ticket, effort_for(ticket->recipe->job));
+  }
+}
+
+void Tuner::ban_for_fault(Task& task, const std::string& plan, const std::string& cause) {
+  Candidate& ban =
+      task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = std::string(kBannedForFault) + cause});
+  const std::vector<FamilyInfo>& families = device_.book->families();
+  const auto family = std::ranges::find(families, parse_plan(plan).kernel.family, &FamilyInfo::name);
+  if (family != families.end()) ban.plugin = family->plugin;
+  device_.book->ban(task.bytes, ban);
+}
+
 void Tuner::on_lost(const Loss& loss) {
   const std::string cause = refusal_.empty() ? loss.reason : refusal_;
   spdlog::error("{}: the searching worker is lost: {}", device_.label, cause);
-  if (!active_.empty()) {
+  if (!loss.plugin.empty() && !loss.was_killed) {
+    device_.on_plugin_fault(loss.plugin, cause);
+  } else if (!active_.empty()) {
     Task& task = active_.back();
     // A kill may be an accident, such as the host's running out of memory, so it counts only when it recurs.
     const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
     if (!suspect.empty() && (!loss.was_killed || std::ranges::count(task.suspects, suspect) > 1)) {
-      device_.book->ban(task.bytes,
-                        task.request.banned.emplace_back(Candidate{.plan = suspect, .rejected = "banned: " + cause}));
+      ban_for_fault(task, suspect, cause);
     }
     task.suspects.push_back(suspect);
     const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
@@ -257,7 +313,8 @@ void Tuner::hand_over(const Task& task, const std::shared_ptr<const Choice>& cho
 }
 
 void Tuner::give_up(const Task& task, const Failure& failure) const {
-  if (task.waiters.empty()) spdlog::warn("the search for {} failed: {}", key_of(task.bytes), failure.message);
+  if (task.then) task.then({failure});
+  if (task.is_idle()) spdlog::warn("the search for {} failed: {}", key_of(task.bytes), failure.message);
   for (const TicketPtr& ticket : task.waiters) {
     ticket->awaits_plan = false;
     events_.on_failed(ticket, failure);

@@ -29,15 +29,22 @@ class Tuner {
 
   Tuner(DeviceContext& device, Events events);
 
-  /// `effort` is `off`, `now` or `exhaustive`.
+  using Tried = std::function<void(const Searched&)>;
+
+  /// `off`, `now` or `exhaustive`: what must have been done before the job runs.
+  static Tune effort_for(const Job& job);
+
+  /// An imported choice that would do is checked in place of any search.
   void request(const TicketPtr& ticket, Tune effort);
+  /// Checks `plan`, and picks by rule if it fails or there is none. It stores nothing.
+  void try_plan(const Problem& problem, const std::optional<Plan>& plan, Tried then);
   void request_idle(const Problem& problem, const std::string& line);
   /// Starts a task or grants a turn, if it can.
   void advance(const Traffic& traffic);
   /// Ends the work for jobs that were cancelled.
   void drop_abandoned();
   /// For when no job waits: ends the worker and forgets the idle searches.
-  void drop_all() { stop_worker(), pending_.clear(); }
+  void drop_all();
   /// Frees all that the worker holds on the device. Its tasks start again at the next `advance`.
   void stop_worker();
 
@@ -65,6 +72,12 @@ class Tuner {
     bool is_private = false;
     /// The candidate that was running each time that the worker was lost. Empty if none was.
     std::vector<std::string> suspects;
+    /// The choice whose plan is the request's hint.
+    std::shared_ptr<const Choice> unchecked;
+    /// For `try_plan`.
+    Tried then;
+
+    [[nodiscard]] bool is_idle() const { return request.effort == Tune::automatic; }
 
     [[nodiscard]] bool is_abandoned() const;
   };
@@ -75,7 +88,9 @@ class Tuner {
   void instruct(const Instruction& instruction);
   void charge_for_turn(const Task& task);
   void start(Tasks::const_iterator task);
+  void conclude(const Task& task, const Tuning& tuning);
   void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
+  void ban_for_fault(Task& task, const std::string& plan, const std::string& cause);
   void give_up(const Task& task, const Failure& failure) const;
   void on_report(Report report);
   void on_searched(const Searched& searched);

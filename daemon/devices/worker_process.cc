@@ -50,7 +50,8 @@ void WorkerProcess::lose(const std::string& reason) {
   deadline_.cancel();
   const auto on_lost = events_.on_lost;
   const bool was_killed = WIFSIGNALED(status) && (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM);
-  on_lost(reason.empty() ? Loss{"the worker " + describe_exit(status), was_killed} : Loss{reason});
+  on_lost(reason.empty() ? Loss{"the worker " + describe_exit(status), was_killed, loading_}
+                         : Loss{reason, false, loading_});
 }
 
 void WorkerProcess::set_deadline(std::chrono::seconds limit) {
@@ -75,7 +76,11 @@ bool WorkerProcess::read_reports() {
     if (const auto* broken = std::get_if<Broken>(&*report)) {
       return lose(broken->reason), true;
     }
-    events_.on_report(*std::move(report));
+    if (const auto* loading = std::get_if<Loading>(&*report)) {
+      loading_ = loading->plugin;
+    } else {
+      events_.on_report(*std::move(report));
+    }
   }
   if (link_->input_ended()) return lose({}), true;
   link_->want_input();

@@ -16,13 +16,15 @@ struct Loss {
   std::string reason;
   /// Another program killed it, so what it was running may be blameless.
   bool was_killed = false;
+  /// The one that it was loading, if any.
+  std::string plugin;
 };
 
 /// Destroying it kills the worker.
 class WorkerProcess {
  public:
   struct Events {
-    /// Every report but `Broken`. It must not destroy the process.
+    /// Every report but `Broken` and `Loading`. It must not destroy the process.
     std::function<void(Report)> on_report;
     /// The worker is gone, with the reason. Nothing follows; it may destroy the process.
     std::function<void(const Loss&)> on_lost;
@@ -56,6 +58,7 @@ class WorkerProcess {
   Frames frames_;
   std::optional<Poll> poll_;
   Timer deadline_;
+  std::string loading_;
 };
 
 /// How long a worker may take over a problem's work, beyond the configuration's `hang_limit`, before it counts as hung.

@@ -1,12 +1,16 @@
 #include "daemon/protocol/worker_start.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 
 #include "daemon/protocol/process.h"
+#include "daemon/protocol/socket.h"
 
 namespace fkq {
 namespace {
@@ -30,6 +34,31 @@ StartedWorker start_worker(const DeviceName& device, const char* role, const Fil
   if (log) descriptors[STDERR_FILENO] = log;
   worker.pid = spawn({device.program().string(), role, device.argument()}, descriptors);
   return worker;
+}
+
+Consultation consult_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
+                            const std::optional<Instruction>& instruction, const Files& files) {
+  const File log = File::in_memory();
+  auto [worker, socket, frames] = start_worker(device, role, log);
+  if (instruction) static_cast<void>(send_some(socket, frames.send(encode(*instruction), !files.empty()), files));
+  Consultation answer;
+  std::string received;
+  Files unwanted;
+  pollfd state{.fd = socket.get(), .events = POLLIN};
+  const auto limit_ms = static_cast<int>(std::chrono::milliseconds(limit).count());
+  bool is_late = false;
+  while (!answer.report) {
+    is_late = TEMP_FAILURE_RETRY(poll(&state, 1, limit_ms)) == 0;
+    if (is_late || !receive_some(socket, received, unwanted)) break;
+    if (const auto message = frames.take(received)) answer.report = decode_report(*message);
+  }
+  int status = 0;
+  kill(worker, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(worker, &status, 0));
+  answer.end = is_late ? fmt::format("hung for {} s", limit.count()) : describe_exit(status);
+  answer.said = log.read_at(0, std::min<std::int64_t>(log.size(), 1024));
+  answer.said.resize(std::min(answer.said.find('\n'), answer.said.size()));
+  return answer;
 }
 
 }  // namespace fkq

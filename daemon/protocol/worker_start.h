@@ -3,8 +3,11 @@
 
 #include <sys/types.h>
 
+#include <chrono>
+
 #include "daemon/protocol/device_name.h"
 #include "daemon/protocol/frames.h"
+#include "daemon/protocol/worker_messages.h"
 
 namespace fkq {
 
@@ -20,5 +23,16 @@ struct StartedWorker {
 
 /// Its standard error is `log`, or else ours.
 StartedWorker start_worker(const DeviceName& device, const char* role, const File& log = {});
+
+struct Consultation {
+  std::optional<Report> report;
+  /// Without a report: such as "exited with status 1", and the first line of its standard error.
+  std::string end;
+  std::string said;
+};
+
+/// Starts a worker, waits for its first report, and ends it.
+Consultation consult_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
+                            const std::optional<Instruction>& instruction = {}, const Files& files = {});
 
 }  // namespace fkq

@@ -64,6 +64,7 @@ const std::map<std::string, Setter>& setters() {
   static const std::map<std::string, Setter> kSetters = {
       {"socket", as_text(&Config::socket)},
       {"state_dir", as_text(&Config::state_dir)},
+      {"plugin_dir", as_text(&Config::plugin_dir)},
       {"devices", set_devices},
       {"admin_group", as_text(&Config::admin_group)},
       {"stop_seconds", as_seconds(&Config::stop_limit, 0)},

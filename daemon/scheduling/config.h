@@ -18,6 +18,7 @@ struct Config {
 
   std::string socket;
   std::string state_dir;
+  std::string plugin_dir;
   std::vector<std::string> devices = {"auto"};
   std::string admin_group = "fkq-admin";
 

@@ -23,6 +23,8 @@ struct Call {
   }
   [[nodiscard]] std::int64_t number(std::string_view key) const;
   void reply(const json::object& answer) const { request.reply.send(answer); }
+  /// `work` runs off the event loop, and the connection's later requests wait for it.
+  void reply_when_done(std::function<json::object()> work) const;
 };
 
 struct Command {
@@ -34,5 +36,6 @@ struct Command {
 std::vector<Command> daemon_commands();
 std::vector<Command> job_commands();
 std::vector<Command> tensor_commands();
+std::vector<Command> tuning_commands();
 
 }  // namespace fkq

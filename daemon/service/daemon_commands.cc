@@ -1,4 +1,4 @@
-// The commands about the daemon itself, its devices and its choices.
+// The commands about the daemon itself and its devices.
 #include <unistd.h>
 
 #include "daemon/service/commands.h"
@@ -48,6 +48,7 @@ void status(const Call& call) {
 
 void kernels(const Call& call) {
   json::array families;
+  json::array skipped;
   for (const DeviceService& device : call.host().pool.devices()) {
     for (const FamilyInfo& family : device.context().book->families()) {
       families.emplace_back(json::object{{"device", device.label()},
@@ -56,23 +57,12 @@ void kernels(const Call& call) {
                                          {"origin", family.plugin.empty() ? "built-in" : family.plugin},
                                          {"summary", family.summary}});
     }
+    for (const auto& [path, reason] : device.context().plugins.skipped) {
+      skipped.emplace_back(
+          json::object{{"device", device.label()}, {"skipped", as_valid_text(path)}, {"reason", reason}});
+    }
   }
-  call.reply({{"families", families}});
-}
-
-void tunings(const Call& call) {
-  const Fields& fields = call.fields;
-  auto page = call.host().state.tunings().list(
-      fold_spelling(fields.text("key").value_or("")), fields.text("start").value_or(""),
-      fields.integer("limit", 1, 1000).value_or(1000), fields.flag("evidence"));
-  for (json::value& record : page.records) {
-    const Choice choice = choice_from_json(record);
-    record.get_object()["in_use"] = std::ranges::any_of(call.host().pool.devices(), [&](const DeviceService& device) {
-      const ChoiceBook& book = *device.context().book;
-      return record.at("environment") == to_json(book.environment()) && choice.is_current(book.families());
-    });
-  }
-  call.reply({{"tunings", std::move(page.records)}, {"next", page.next}});
+  call.reply({{"families", families}, {"skipped", skipped}});
 }
 
 void stop(const Call& call) {
@@ -123,14 +113,10 @@ void resume(const Call& call) {
 }  // namespace
 
 std::vector<Command> daemon_commands() {
-  return {{"hello", {}, hello},
-          {"shortcut", {"layout"}, shortcut},
-          {"status", {}, status},
+  return {{"hello", {}, hello},     {"shortcut", {"layout"}, shortcut}, {"status", {}, status},
           {"kernels", {}, kernels},
-          {"tunings", {"key", "start", "limit", "evidence"}, tunings},
-          {"stop", {}, stop},
-          {"drain", {"device"}, drain},
-          {"resume", {"device"}, resume}};
+
+          {"stop", {}, stop},       {"drain", {"device"}, drain},       {"resume", {"device"}, resume}};
 }
 
 }  // namespace fkq

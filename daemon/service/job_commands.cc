@@ -1,6 +1,7 @@
 // The commands that prepare, detach, list and cancel jobs.
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/commands.h"
+#include "store/history_query.h"
 
 namespace fkq {
 namespace {
@@ -109,17 +110,26 @@ void queue(const Call& call) {
 }
 
 void history(const Call& call) {
-  const std::int64_t limit = call.fields.integer("limit", 0, kMostRows).value_or(20);
-  const auto uid = call.is_admin() ? std::nullopt : std::optional(call.uid());
-  const auto rows = std::make_shared<json::array>();
-  call.request.reply.weigh(1);
+  constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
+  const Fields& fields = call.fields;
+  HistoryQuery query{.since_us = fields.integer("since_us", -kLargest, kLargest),
+                     .until_us = fields.integer("until_us", -kLargest, kLargest),
+                     .name = fields.text("name"),
+                     .before_id = fields.integer("before_id", 0, kLargest),
+                     .most = fields.integer("limit", 0, kMostRows).value_or(20)};
+  if (!call.is_admin()) query.uid = call.uid();
+  if (const auto state = fields.name<State>("state")) query.state = name_of(*state);
+  if (const auto key = fields.text("key")) query.key = fold_spelling(*key);
+  const auto by = fields.text("by");
+  if (by && by != "problem" && by != "user") refuse("by is \"{:.64}\", but must be problem or user", *by);
   call.host().journal.flush();
-  call.host()
-      .chores_of(call.uid())
-      .add([&history = call.host().state.history(), rows, limit, uid] { *rows = history.latest(limit, uid); },
-           [rows, reply = call.request.reply](const std::optional<Failure>& failure) {
-             failure ? reply.fail(*failure) : reply.send({{"jobs", std::move(*rows)}});
-           });
+  call.reply_when_done([&history = call.host().state.history(), query, by] {
+    history.commit_waiting();
+    json::object answer;
+    answer[by ? "sums" : "jobs"] = by ? sum_jobs(history.path(), query, by == "user" ? SumBy::user : SumBy::problem)
+                                      : latest_jobs(history.path(), query);
+    return answer;
+  });
 }
 
 }  // namespace
@@ -133,7 +143,7 @@ std::vector<Command> job_commands() {
           {"discard", {"id"}, discard},
           {"cancel", {"id"}, cancel},
           {"queue", {"limit"}, queue},
-          {"history", {"limit"}, history}};
+          {"history", {"limit", "since_us", "until_us", "state", "key", "name", "before_id", "by"}, history}};
 }
 
 }  // namespace fkq

@@ -9,7 +9,7 @@ namespace {
 const Command& find_command(const std::string& name) {
   static const std::vector<Command> kCommands = [] {
     std::vector<Command> all;
-    for (const auto some : {daemon_commands, job_commands, tensor_commands})
+    for (const auto some : {daemon_commands, job_commands, tensor_commands, tuning_commands})
       std::ranges::move(some(), std::back_inserter(all));
     for (Command& command : all) {
       if (!command.keys.empty()) command.keys.emplace_back("command");
@@ -60,6 +60,15 @@ const json::value& Call::value(std::string_view key) const {
 
 std::int64_t Call::number(std::string_view key) const {
   return to_integer(key, value(key), 0, std::numeric_limits<std::int64_t>::max());
+}
+
+void Call::reply_when_done(std::function<json::object()> work) const {
+  const auto answer = std::make_shared<json::object>();
+  request.reply.weigh(1);
+  host().chores_of(uid()).add([answer, work = std::move(work)] { *answer = work(); },
+                              [answer, reply = request.reply](const std::optional<Failure>& failure) {
+                                failure ? reply.fail(*failure) : reply.send(*answer);
+                              });
 }
 
 Service::Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool,

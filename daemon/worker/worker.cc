@@ -11,6 +11,7 @@
 
 #include "daemon/worker/express.h"
 #include "daemon/worker/lanes.h"
+#include "daemon/worker/plugins.h"
 #include "kernels/tune/search.h"
 
 namespace fkq {
@@ -18,8 +19,12 @@ namespace {
 
 class Server {
  public:
-  Server(Device& device, Channel& channel)
-      : channel_(channel), workshop_(device), lanes_(workshop_, channel), express_(workshop_, channel) {}
+  Server(Device& device, Channel& channel, Plugins& plugins)
+      : channel_(channel),
+        plugins_(plugins),
+        workshop_(device),
+        lanes_(workshop_, channel),
+        express_(workshop_, channel) {}
 
   /// While the express stream is busy this polls, as CUDA's own waiting would. Otherwise it sleeps.
   [[noreturn]] void run() {
@@ -48,6 +53,8 @@ class Server {
       lanes_.add(*transfer, channel_.take_files(1).at(0));
     } else if (const auto* limit = std::get_if<LimitMemory>(&instruction)) {
       workshop_.device.limit_memory(limit->bytes);
+    } else if (const auto* wanted = std::get_if<UsePlugins>(&instruction)) {
+      plugins_.use(*wanted);
     } else {
       const Conditions now = workshop_.device.conditions();
       channel_.send(Probed{now.processes > std::get<Probe>(instruction).own_processes && now.utilisation > 0});
@@ -55,17 +62,22 @@ class Server {
   }
 
   Channel& channel_;
+  Plugins& plugins_;
   Workshop workshop_;
   Lanes lanes_;
   Express express_;
 };
 
 /// Serves requests until it is given a turn. A search waits in here, so a more urgent one can run in its midst.
-void search_until_turn(Device& device, Stream& stream, Channel& channel) {
+void search_until_turn(Device& device, Stream& stream, Channel& channel, Plugins& plugins) {
   for (Instruction instruction = channel.receive(); !std::holds_alternative<Turn>(instruction);
        instruction = channel.receive()) {
     if (const auto* limit = std::get_if<LimitMemory>(&instruction)) {
       device.limit_memory(limit->bytes);
+      continue;
+    }
+    if (const auto* wanted = std::get_if<UsePlugins>(&instruction)) {
+      plugins.use(*wanted);
       continue;
     }
     Searched searched;
@@ -73,7 +85,7 @@ void search_until_turn(Device& device, Stream& stream, Channel& channel) {
       searched.outcome = search(device, stream, std::get<SearchRequest>(instruction),
                                 [&](const std::string& candidate, bool is_timed) {
                                   channel.send(Trying{candidate, is_timed});
-                                  search_until_turn(device, stream, channel);
+                                  search_until_turn(device, stream, channel, plugins);
                                 });
     } catch (const std::exception& error) {
       channel.leave_if_fatal(searched.outcome.emplace<Failure>(Failure::of(error)));
@@ -114,11 +126,12 @@ int run_worker(int argc, char** argv, const DeviceKind& kind) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGXFSZ, SIG_IGN);
   Channel channel;
-  std::unique_ptr<Device> device;
+  if (std::string_view(argv[1]) == "vet") vet_plugin(channel);
+  std::unique_ptr<PluggedDevice> device;
   try {
     const std::vector<std::string> uuids = kind.uuids();
     const int index = find_index(uuids, argv[2]);
-    device = kind.open(index);
+    device = std::make_unique<PluggedDevice>(kind.open(index));
     if (std::string_view(argv[1]) == "check") device->warm_up();
     channel.send(Hello{FKQ_VERSION,
                        {},
@@ -132,10 +145,11 @@ int run_worker(int argc, char** argv, const DeviceKind& kind) {
     channel.send(Hello{FKQ_VERSION, Failure::of(error)});
     return 1;
   }
+  Plugins plugins(*device, channel);
   try {
     warm_up_in_background(*device);
-    if (std::string_view(argv[1]) == "serve") Server(*device, channel).run();
-    search_until_turn(*device, *device->make_stream(), channel);
+    if (std::string_view(argv[1]) == "serve") Server(*device, channel, plugins).run();
+    search_until_turn(*device, *device->make_stream(), channel, plugins);
   } catch (const std::exception& error) {
     channel.leave(Failure::of(error));
   }

@@ -1,5 +1,6 @@
 // The worker program, for any kind of device. fkqd starts it as `PROGRAM serve|search INDEX|UUID`.
-// `fkq doctor` starts it with `check`, which loads every library before it answers.
+// `fkq doctor` starts it with `check`, which loads every library before it answers. With `vet`, it opens no
+// device, and tries one plugin.
 #pragma once
 
 #include <functional>

@@ -1,9 +1,11 @@
 #include "kernels/cuda/cuda_stream.h"
 
+#include <cuda.h>
+
 #include <algorithm>
 #include <utility>
 
-#include "kernels/problem/error.h"
+#include "kernels/cuda/libraries/shared_library.h"
 
 namespace fkq::cuda {
 namespace {
@@ -129,12 +131,16 @@ void CudaStream::borrow(void* native) {
 }
 
 void with_device(int index, const std::function<void()>& action) {
-  int before = index;
-  check(cudaGetDevice(&before), "asking for the current device");
-  if (before == index) return action();
+  // Through the driver, since going back with cudaSetDevice would open the first GPU for a thread that had none.
+  static const SharedLibrary kDriver({"libcuda.so.1"});
+  struct Restore {
+    ~Restore() { set(context); }
+
+    decltype(&cuCtxSetCurrent) set = FKQ_SYMBOL(kDriver, cuCtxSetCurrent);
+    CUcontext context = nullptr;
+  } restore;
+  FKQ_SYMBOL(kDriver, cuCtxGetCurrent)(&restore.context);
   check(cudaSetDevice(index), "opening the device");
-  const std::unique_ptr<int, void (*)(const int*)> restore(
-      &before, [](const int* device) { static_cast<void>(cudaSetDevice(*device)); });
   action();
 }
 

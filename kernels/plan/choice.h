@@ -102,6 +102,8 @@ struct Choice {
   [[nodiscard]] bool satisfies(Tune wanted) const {
     return is_pinned || wanted == Tune::off || (effort >= wanted && !is_outdated);
   }
+  /// A deterministic problem takes a plan from elsewhere only as a pin.
+  [[nodiscard]] bool may_serve(const Problem& problem) const { return is_pinned || !problem.deterministic; }
   [[nodiscard]] bool is_current(const std::vector<FamilyInfo>& families) const;
   [[nodiscard]] bool has_missed_a_plugin(const Problem& problem, const std::vector<FamilyInfo>& families) const;
   /// A pin goes first, then the deeper search, then the later one.

@@ -13,7 +13,8 @@ namespace {
 constexpr std::array<std::string_view, 5> kStates = {"done", "failed", "cancelled", "queued", "running"};
 constexpr std::array<std::string_view, 4> kOrigins = {"heuristic", "searched", "stored", "pinned"};
 
-/// Messages quote paths and cut-off names, which need not be UTF-8. JSON must be.
+}  // namespace
+
 std::string as_valid_text(const std::string& text) {
   std::string valid;
   for (std::size_t at = 0; at < text.size();) {
@@ -26,8 +27,6 @@ std::string as_valid_text(const std::string& text) {
   }
   return valid;
 }
-
-}  // namespace
 
 Spellings spellings(State) { return kStates; }
 Spellings spellings(Origin) { return kOrigins; }

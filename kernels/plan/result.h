@@ -18,6 +18,9 @@ enum class Origin : std::uint8_t { heuristic, searched, stored, pinned };
 Spellings spellings(State);
 Spellings spellings(Origin);
 
+/// Messages quote paths and cut-off names, which need not be UTF-8. JSON must be.
+std::string as_valid_text(const std::string& text);
+
 /// An `Error` as plain data.
 struct Failure {
   Code code = Code::internal;

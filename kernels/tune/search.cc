@@ -6,7 +6,7 @@
 #include <ctime>
 #include <deque>
 
-#include "kernels/problem/error.h"
+#include "kernels/plan/result.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/check.h"
 #include "kernels/tune/finals.h"
@@ -52,6 +52,27 @@ constexpr SeriesSize kFinal = {.microseconds = 1000, .most_launches = 32};
 auto distance_from_plain_call(const Route& route) {
   return std::pair(route.plan.uses("lower"), route.plan.restatements.size());
 }
+
+/// A plugin is not asked again once this many of its kernels have brought a worker down on one problem.
+constexpr int kMostFaults = 3;
+
+/// Its second launch goes wrong if the first has written over an input, which in a job may be a resident weight.
+class Repeated final : public Kernel {
+ public:
+  explicit Repeated(const Kernel& kernel) : kernel_(kernel) {}
+
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return kernel_.workspace_bytes(); }
+  [[nodiscard]] std::int64_t prepared_bytes() const override { return kernel_.prepared_bytes(); }
+  void prepare(Stream& stream, const Arguments& arguments) const override { kernel_.prepare(stream, arguments); }
+
+  void launch(Stream& stream, const Arguments& arguments) const override {
+    kernel_.launch(stream, arguments);
+    kernel_.launch(stream, arguments);
+  }
+
+ private:
+  const Kernel& kernel_;
+};
 
 struct Entry {
   Plan plan;
@@ -128,7 +149,7 @@ class Search {
       if (error.code() == Code::out_of_memory && problem_.deterministic) throw;
       lacked_memory_ = lacked_memory_ || error.code() == Code::out_of_memory;
       stream_.wait();
-      entry.evidence.rejected = error.what();
+      entry.evidence.rejected = Failure::of(error).message;
       entry.evidence.is_wrong = error.code() == Code::wrong_result;
       entry.built.reset();
     }
@@ -152,17 +173,29 @@ class Search {
     return ban != request_.banned.end();
   }
 
+  /// Stands for all that a route might have proposed.
+  std::vector<Settings> reject(const Route& route, const std::string& reason) {
+    if (find_entry(route.plan) == nullptr) add_entry(&route, route.plan, reason);
+    return {};
+  }
+
   /// A plugin may crash or hang even here, so its route is announced like a candidate.
   std::vector<Settings> proposals_of(const Route& route, Tune effort) {
     if (route.plan.kernel.plugin.empty()) return route.family->propose(stream_, route.kernel_problem, effort);
     if (effort == Tune::off && problem_.family != route.plan.kernel.family) return {};
     if (is_banned(&route, route.plan)) return {};
+    const auto is_its_fault = [&](const Candidate& ban) {
+      return ban.plugin == route.plan.kernel.plugin && ban.rejected.starts_with(kBannedForFault) &&
+             parse_plan(ban.plan).kernel.family == route.plan.kernel.family;
+    };
+    if (std::ranges::count_if(request_.banned, is_its_fault) >= kMostFaults) {
+      return reject(route, fmt::format("{} of its kernels brought a worker down", kMostFaults));
+    }
     take_turn(describe(route.plan), false);
     try {
       return route.family->propose(stream_, route.kernel_problem, effort);
     } catch (const Error& error) {
-      add_entry(&route, route.plan, error.what());
-      return {};
+      return reject(route, error.what());
     }
   }
 
@@ -178,6 +211,7 @@ class Search {
       const double started = seconds_spent();
       entry.evidence.error = check_.require_right(*entry.built, [&] { take_turn(name, false); });
       entry.check_seconds = seconds_spent() - started;
+      if (!entry.plan.kernel.plugin.empty()) static_cast<void>(check_.require_right(Repeated(*entry.built)));
     });
     return entry.built ? &entry : nullptr;
   }

@@ -1,5 +1,6 @@
 """What `cmake --install` and the Debian package deliver, used away from the checkout."""
 
+import json
 import os
 import re
 import shlex
@@ -70,12 +71,38 @@ def test_the_installed_programs_find_the_libraries_that_the_built_ones_do(prefix
 
 
 def test_a_program_builds_against_the_installed_library(prefix, installed):
-    shutil.copytree(ROOT / "docs/examples/client", "example")
-    output("cmake", "-S", "example", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    output("cmake", "--build", "built")
+    build_example("client", prefix)
     assert str(prefix) in output("ldd", "built/example")
     assert output("built/example", env=os.environ | {"FKQ_SOCKET": str(installed.socket)}).count("correct") == 2
     assert installed.ask("tensor", "list") == []
+
+
+def build_example(name, prefix):
+    shutil.copytree(ROOT / "docs/examples" / name, "example")
+    output("cmake", "-S", "example", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output("cmake", "--build", "built")
+
+
+def test_a_plugin_builds_against_the_installed_header_and_runs_a_job(prefix, tmp_path):
+    build_example("plugin", prefix)
+    own = Daemon(tmp_path, "cpu", programs=prefix / "bin")
+    own.command += ["--plugin-dir", tmp_path / "built"]
+    own.start()
+    try:
+        result = own.done({"op": "gemm", "a": [33, 64], "b": [64, 47], "family": "strips"}, flags=["--check"])
+    finally:
+        own.stop()
+    assert (result["choice"], result["check"]["passed"]) == ("strips(width=16)", True)
+
+
+def test_the_c_example_searches_once_and_needs_no_daemon(prefix, tmp_path):
+    build_example("in_process", prefix)
+    folders = {f"XDG_{name}": str(tmp_path) for name in ("STATE_HOME", "RUNTIME_DIR")}
+    for source in ("searched", "stored"):
+        said = output("built/example", env=os.environ | folders | {"FKQ_SOCKET": str(tmp_path / "nobody.sock")})
+        description, verdict = said.splitlines()
+        assert (json.loads(description)["source"], verdict) == (source, "0 of 768 outputs are wrong")
+    assert not re.search("cublas|cudnn|openblas", output("ldd", "built/example"))
 
 
 @pytest.mark.parametrize(("kind", "folder"), [("system", "lib/systemd/system"), ("user", "share/systemd/user")])

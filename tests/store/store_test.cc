@@ -2,6 +2,7 @@
 
 #include "kernels/problem/key.h"
 #include "store/history.h"
+#include "store/history_query.h"
 #include "store/tunings.h"
 #include "tests/support/jobs.h"
 
@@ -11,15 +12,32 @@ namespace {
 Environment card(const char* libraries) { return {"H100", 132, libraries}; }
 
 Tuning tuning_with(const char* family) {
-  return {{.plan = {.kernel = {family, {{"tile", 3}}, "code"}}, .effort = Tune::now, .time_us = 7.1},
+  return {{.plan = {.kernel = {family, {{"tile", 3}}, "code"}}, .effort = Tune::now, .time_us = 7.1, .default_us = 7.1},
           {{.plan = "other", .rejected = "wrong"}}};
+}
+
+Record record_for(int rows, const Tuning& tuning, const char* libraries = "") {
+  const Job job = job_of("'op':'gemm','b':[5,7],'a':[" + std::to_string(rows) + ",5]");
+  return {job.work.problem, job.line, card(libraries), tuning};
+}
+
+std::vector<std::string> problems_in(const TuningStore& store, const TuningQuery& query) {
+  std::vector<std::string> problems;
+  for (const json::value& record : store.list(query).records)
+    problems.push_back(string_at(record, "problem").substr(10));
+  return problems;
+}
+
+json::array latest(History& history, const HistoryQuery& query) {
+  history.commit_waiting();
+  return latest_jobs(history.path(), query);
 }
 
 TEST(TuningStore, KeepsChoicesApartByEnvironmentAcrossARestart) {
   const TemporaryFolder folder;
   const Job job = job_of("'op':'gemm','a':[4,5],'b':[5,7]");
   const std::string bytes = canonical_bytes(job.work.problem);
-  TuningStore(folder / "tunings").put(card("old"), job.work.problem, job.line, tuning_with("mma"));
+  TuningStore(folder / "tunings").put(record_for(4, tuning_with("mma"), "old"));
 
   const TuningStore store(folder / "tunings");
   const Choice choice = store.find(card("old"), bytes).value_or(Choice{});
@@ -27,24 +45,74 @@ TEST(TuningStore, KeepsChoicesApartByEnvironmentAcrossARestart) {
   EXPECT_EQ(choice.plan.kernel.compiled, "code");
   EXPECT_EQ(choice.time_us, 7.1);
   EXPECT_FALSE(store.find(card("new"), bytes));
-  EXPECT_EQ(store.list(key_of(bytes).substr(0, 4), "", 10, true).records.at(0).at("candidates").at(0).at("rejected"),
+  EXPECT_EQ(store.list({.key = key_of(bytes).substr(0, 4), .with_evidence = true})
+                .records.at(0)
+                .at("candidates")
+                .at(0)
+                .at("rejected"),
             "wrong");
 }
 
 TEST(TuningStore, PagesCoverEveryChoiceOnce) {
   const TemporaryFolder folder;
   TuningStore store(folder / "tunings");
-  for (int rows = 1; rows <= 7; ++rows) {
-    const Job job = job_of("'op':'gemm','b':[5,7],'a':[" + std::to_string(rows) + ",5]");
-    store.put(card(""), job.work.problem, job.line, tuning_with("mma"));
+  for (int rows = 1; rows <= 7; ++rows) store.put(record_for(rows, tuning_with("mma")));
+  for (const std::optional<SortBy> sort : {std::optional<SortBy>(), std::optional(SortBy::time)}) {
+    std::multiset<std::string> keys;
+    TuningQuery query{.sort = sort, .most = 3};
+    do {
+      const auto page = store.list(query);
+      for (const auto& record : page.records) keys.insert(string_at(record, "key"));
+      query.start = page.next;
+    } while (!query.start.empty());
+    EXPECT_EQ(keys.size(), 7);
+    EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), 7);
   }
-  std::multiset<std::string> keys;
-  for (auto page = store.list("", "", 3, false);; page = store.list("", page.next, 3, false)) {
-    for (const auto& record : page.records) keys.insert(string_at(record, "key"));
-    if (page.next.empty()) break;
+}
+
+TEST(TuningStore, APluginsSettingsAreNotTakenForAChoicesFields) {
+  const TemporaryFolder folder;
+  TuningStore store(folder / "tunings");
+  Tuning odd = tuning_with("odd");
+  odd.choice.plan.kernel.settings = {{"calls", 900}, {"library", 1}, {"time_us", 900}, {"finish", 1}};
+  odd.choice.library = {.plan = "a \"}\" b", .time_us = 71};
+  Tuning plain = tuning_with("mma");
+  plain.choice.default_us = 14.2;
+  store.put(record_for(1, odd));
+  store.put(record_for(2, plain));
+  store.weigh({{key_of(record_for(2, plain).problem), 5}});
+  store.put(record_for(2, plain));
+  EXPECT_THAT(problems_in(store, {.sort = SortBy::calls}), testing::ElementsAre("2x7x5", "1x7x5"));
+  EXPECT_THAT(problems_in(store, {.sort = SortBy::gain}), testing::ElementsAre("1x7x5", "2x7x5"));
+  EXPECT_THAT(problems_in(store, {.sort = SortBy::gain, .is_reversed = true}), testing::ElementsAre("2x7x5", "1x7x5"));
+}
+
+TEST(TuningStore, PruningSparesPins) {
+  const TemporaryFolder folder;
+  TuningStore store(folder / "tunings");
+  for (int rows = 1; rows <= 4; ++rows) {
+    Tuning tuning = tuning_with("mma");
+    tuning.choice.chosen_at = rows;
+    tuning.choice.is_pinned = rows == 1;
+    store.put(record_for(rows, tuning));
   }
-  EXPECT_EQ(keys.size(), 7);
-  EXPECT_EQ(std::set(keys.begin(), keys.end()).size(), 7);
+  store.prune(2);
+  EXPECT_THAT(problems_in(store, {.sort = SortBy::problem}), testing::ElementsAre("1x7x5", "4x7x5"));
+}
+
+TEST(History, PagesAndSumsCutThroughARunOfLikeJobs) {
+  const TemporaryFolder folder;
+  History history(folder / "history.db");
+  history.add({{.id = 1, .name = "fc1", .state = State::done, .key = "ab", .device_us = 2}, "one", 7, 100, 10});
+  history.add({{.id = 11, .name = "fc2", .state = State::failed, .key = "cd"}, "two", 7, 200});
+  const json::array page = latest(history, {.name = "fc*", .before_id = 6, .most = 3});
+  ASSERT_EQ(page.size(), 3);
+  EXPECT_EQ(page.front().at("id"), 3);
+  EXPECT_EQ(page.back().at("id"), 5);
+  EXPECT_EQ(latest(history, {.since_us = 100, .until_us = 200, .most = 99}).size(), 10);
+  EXPECT_EQ(latest(history, {.state = "failed", .key = "c", .most = 99}).size(), 1);
+  EXPECT_EQ(to_text(sum_jobs(history.path(), {.most = 9}, SumBy::user)),
+            to_text(parse_json(R"([{"uid": 7, "jobs": 11, "failed": 1, "device_us": 20.0}])")));
 }
 
 TEST(History, ShowsAUserOnlyTheirOwnRowsAndKeepsNamesAsText) {
@@ -54,12 +122,12 @@ TEST(History, ShowsAUserOnlyTheirOwnRowsAndKeepsNamesAsText) {
   history.add(
       {{.id = history.next_id(), .name = name, .state = State::done, .device_us = 7.5}, "", 1000, 86'400'000'000});
   history.add({{.id = history.next_id(), .failure = Failure{Code::bad_file, "gone"}}, "", 1001});
-  EXPECT_EQ(history.latest(10, std::nullopt).size(), 2);
-  const json::array own = history.latest(10, 1000);
+  EXPECT_EQ(latest(history, {.most = 10}).size(), 2);
+  const json::array own = latest(history, {.uid = 1000, .most = 10});
   ASSERT_EQ(own.size(), 1);
   EXPECT_EQ(string_at(own[0], "name"), name);
   EXPECT_EQ(own[0].at("submitted_at"), "1970-01-02T00:00:00.000Z");
-  EXPECT_EQ(history.latest(1, std::nullopt).at(0).at("error_code"), "bad_file");
+  EXPECT_EQ(latest(history, {.most = 1}).at(0).at("error_code"), "bad_file");
 }
 
 TEST(History, KeepsRowsWhileAnotherWriterHoldsTheDatabase) {
@@ -69,9 +137,9 @@ TEST(History, KeepsRowsWhileAnotherWriterHoldsTheDatabase) {
   Sqlite other(folder / "history.db", Sqlite::Access::write);
   other.run("BEGIN IMMEDIATE");
   history.add({{.id = id, .name = "late"}});
-  EXPECT_THAT(error_of([&] { history.latest(1, std::nullopt); }), testing::HasSubstr("locked"));
+  EXPECT_THAT(error_of([&] { latest(history, {.most = 1}); }), testing::HasSubstr("locked"));
   other.roll_back();
-  EXPECT_EQ(history.latest(1, std::nullopt).at(0).at("name"), "late");
+  EXPECT_EQ(latest(history, {.most = 1}).at(0).at("name"), "late");
 }
 
 }  // namespace

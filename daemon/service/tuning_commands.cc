@@ -1,0 +1,236 @@
+// The commands that list and change the stored choices.
+#include <cmath>
+#include <sstream>
+
+#include "daemon/service/commands.h"
+#include "kernels/plan/overrule.h"
+#include "kernels/problem/key.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::int64_t kLongestPage = 10'000;
+/// These run on the event loop, so that no search's result can come between their reading and their writing.
+constexpr std::size_t kMostImported = 200;
+constexpr std::size_t kMostWeighed = 1000;
+
+/// A copy of what the devices have now, for use on any thread.
+class Usable {
+ public:
+  explicit Usable(const DevicePool& pool) {
+    for (const ChoiceBook& book : pool.books_in_use()) books_.emplace_back(book.environment(), book.families());
+  }
+
+  [[nodiscard]] bool has(const Environment& environment) const {
+    return std::ranges::any_of(books_, [&](const auto& book) { return book.first == environment; });
+  }
+
+  bool operator()(const Environment& environment, const Choice& choice) const {
+    return std::ranges::any_of(
+        books_, [&](const auto& book) { return book.first == environment && choice.is_current(book.second); });
+  }
+
+ private:
+  std::vector<std::pair<Environment, std::vector<FamilyInfo>>> books_;
+};
+
+std::string whole_key(std::string_view text) {
+  std::string key = fold_spelling(text);
+  if (key.size() != 16 || key.find_first_not_of("0123456789abcdef") != std::string::npos)
+    refuse("key is \"{:.64}\", but must be 16 hexadecimal digits", text);
+  return key;
+}
+
+json::object to_json(TuningStore::Page page) {
+  json::object answer = {{"next", page.next}};
+  if (page.count) answer["count"] = *page.count;
+  answer["tunings"] = std::move(page.records);
+  return answer;
+}
+
+void tunings(const Call& call) {
+  const Fields& fields = call.fields;
+  TuningQuery query{.key = fold_spelling(fields.text("key").value_or("")),
+                    .family = fold_spelling(fields.text("family").value_or("")),
+                    .environment = fields.text("environment").value_or(""),
+                    .standing = fields.name<Standing>("source"),
+                    .sort = fields.name<SortBy>("sort"),
+                    .is_reversed = fields.flag("reverse"),
+                    .start = fields.text("start").value_or(""),
+                    .most = static_cast<std::size_t>(fields.integer("limit", 1, kLongestPage).value_or(1000)),
+                    .with_evidence = fields.flag("evidence"),
+                    .is_in_use = Usable(call.host().pool)};
+  if (query.is_reversed && !query.sort) query.sort = SortBy::key;
+  std::istringstream words(fields.text("match").value_or(""));
+  for (std::string word; words >> word;) query.words.push_back(word);
+  call.reply_when_done([&store = call.host().state.tunings(), query] { return to_json(store.list(query)); });
+}
+
+void environments(const Call& call) {
+  call.reply_when_done([&store = call.host().state.tunings(), usable = Usable(call.host().pool)] {
+    json::array rows;
+    for (const auto& [environment, count] : store.environments()) {
+      rows.emplace_back(
+          json::object{{"environment", to_json(environment)}, {"choices", count}, {"in_use", usable.has(environment)}});
+    }
+    return json::object{{"environments", std::move(rows)}};
+  });
+}
+
+/// The choice that a `pin` or a `ban` is about, and a device that can check plans for it.
+struct Subject {
+  Host* host;
+  DeviceService* device;
+  Record record;
+  Reply reply;
+
+  static Subject of(const Call& call) {
+    const std::string key = whole_key(call.text("key"));
+    const auto wanted = call.fields.text("device");
+    std::optional<Subject> found;
+    for (DeviceService& device : call.host().pool.devices()) {
+      if (wanted && !DeviceName::parse(*wanted).covers(device.context().name)) continue;
+      auto record = call.host().state.tunings().read(device.context().book->environment(), key);
+      if (record && found && record->environment != found->record.environment)
+        refuse("{} and {} differ, and both have a choice for {}: name the device", found->device->label(),
+               device.label(), key);
+      if (record && (!found || !found->device->takes_jobs()))
+        found = {&call.host(), &device, *std::move(record), call.request.reply};
+    }
+    if (!found)
+      fail(Code::not_found, "{} has no choice for {}: run or tune its job first",
+           wanted.value_or("this host's environment"), key);
+    if (!found->device->takes_jobs())
+      fail(Code::denied, "{} takes no work now, so it cannot check a plan", found->device->label());
+    return *std::move(found);
+  }
+
+  void store() const {
+    host->state.tunings().put(record);
+    host->pool.refresh_books();
+  }
+
+  void answer() const {
+    reply.send(to_json(host->state.tunings().list({.key = key_of(record.problem),
+                                                   .environment = describe(record.environment),
+                                                   .with_evidence = true,
+                                                   .is_in_use = Usable(host->pool)})));
+  }
+
+  /// Makes `plan` the choice, once it has passed the check. Unless that is a pin, the rule's pick will do instead.
+  void move_to(const std::optional<Plan>& plan, bool pins) const {
+    reply.weigh(1);
+    device->try_plan(record.problem, plan, [subject = *this, pins](const Searched& searched) mutable {
+      try {
+        if (const auto* failure = std::get_if<Failure>(&searched.outcome)) throw Error(failure->code, failure->message);
+        const auto& checked = std::get<Tuning>(searched.outcome);
+        if (const std::string why = why_hint_failed(checked); pins && !why.empty())
+          fail(Code::wrong_result, "{} cannot be pinned: {}", checked.evidence.front().plan, why);
+        Record& record = subject.record;
+        record = subject.host->state.tunings().read(record.environment, key_of(record.problem)).value_or(record);
+        replace_plan(record.tuning, checked, pins);
+        subject.store();
+        subject.answer();
+      } catch (const std::exception& error) {
+        subject.reply.fail(Failure::of(error));
+      }
+    });
+  }
+};
+
+void pin(const Call& call) {
+  call.require_admin("pin a plan");
+  Subject::of(call).move_to(parse_plan(call.text("plan")), true);
+}
+
+void ban(const Call& call) {
+  call.require_admin("ban a plan");
+  Subject subject = Subject::of(call);
+  Tuning& tuning = subject.record.tuning;
+  const auto candidate = std::ranges::find(tuning.evidence, call.text("plan"), &Candidate::plan);
+  if (candidate == tuning.evidence.end()) fail(Code::not_found, "no candidate is \"{:.200}\"", call.text("plan"));
+  if (!candidate->rejected.starts_with(kBannedForFault)) candidate->rejected = "banned by an administrator";
+  subject.record.bans = {{.plan = candidate->plan, .rejected = candidate->rejected, .plugin = candidate->plugin}};
+  const bool was_chosen = candidate->plan == describe(tuning.choice.plan);
+  // No job runs on an unchecked choice, and a banned plan fails the check. So the ban holds from this write on.
+  if (was_chosen) tuning.choice.is_checked = false;
+  subject.store();
+  was_chosen ? subject.move_to(fastest_plan(tuning.evidence), false) : subject.answer();
+}
+
+void forget(const Call& call) {
+  call.require_admin("forget a choice");
+  const std::int64_t count =
+      call.host().state.tunings().forget(whole_key(call.text("key")), call.fields.text("environment").value_or(""));
+  call.host().pool.refresh_books();
+  call.reply({{"forgotten", count}});
+}
+
+void weigh(const Call& call) {
+  const json::object* const given = call.value("calls").if_object();
+  if (given == nullptr || given->size() > kMostWeighed)
+    refuse("calls must be an object with {} keys at most", kMostWeighed);
+  std::map<std::string, double> calls;
+  for (const auto& item : *given) {
+    const double number = item.value().is_number() ? item.value().to_number<double>() : -1;
+    if (number < 0 || !std::isfinite(number)) refuse("calls holds {} where a count belongs", mention(item.value()));
+    calls[whole_key(item.key())] = number;
+  }
+  call.host().state.tunings().weigh(calls);
+  call.reply({});
+}
+
+/// A choice that can be used here goes before one that has lapsed. A plan that is banned here replaces nothing.
+bool should_replace(const Choice& present, const Record& offered, const Usable& usable, const TuningStore& store) {
+  const Choice& choice = offered.tuning.choice;
+  const auto forbids_it = [&](const Candidate& banned) { return forbids(banned, choice.plan); };
+  if (std::ranges::any_of(store.bans(offered.environment, canonical_bytes(offered.problem)), forbids_it)) return false;
+  const bool is_usable = usable(offered.environment, choice);
+  return is_usable == usable(offered.environment, present) ? choice.outranks(present) : is_usable;
+}
+
+void import_records(const Call& call) {
+  call.require_admin("import choices");
+  const json::array* const lines = call.value("records").if_array();
+  if (lines == nullptr || lines->size() > kMostImported) refuse("records must be a list of {} at most", kMostImported);
+  TuningStore& store = call.host().state.tunings();
+  const Usable usable(call.host().pool);
+  std::vector<Record> taken;
+  json::array outcomes;
+  json::array standings;
+  for (const json::value& line : *lines) {
+    Record record = record_from_json(line);
+    Choice& choice = record.tuning.choice;
+    choice.is_checked = false;
+    choice.plan.kernel.compiled.clear();
+    const auto twin = std::ranges::find_if(taken, [&](const Record& other) {
+      return other.line == record.line && other.environment == record.environment;
+    });
+    const auto present =
+        twin != taken.end() ? twin->tuning.choice : store.find(record.environment, canonical_bytes(record.problem));
+    const bool is_taken = !present || should_replace(*present, record, usable, store);
+    outcomes.emplace_back(!present ? "added" : (is_taken ? "replaced" : "kept"));
+    standings.emplace_back(
+        usable(record.environment, choice) ? "usable" : (usable.has(record.environment) ? "lapsed" : "foreign"));
+    if (is_taken) (twin != taken.end() ? *twin : taken.emplace_back()) = std::move(record);
+  }
+  store.put(taken);
+  call.host().pool.refresh_books();
+  call.reply({{"outcomes", outcomes}, {"standings", standings}});
+}
+
+}  // namespace
+
+std::vector<Command> tuning_commands() {
+  return {{"tunings",
+           {"key", "start", "limit", "evidence", "sort", "reverse", "match", "family", "environment", "source"},
+           tunings},
+          {"environments", {}, environments},
+          {"pin", {"key", "plan", "device"}, pin},
+          {"ban", {"key", "plan", "device"}, ban},
+          {"forget", {"key", "environment"}, forget},
+          {"weigh", {"calls"}, weigh},
+          {"import", {"records"}, import_records}};
+}
+
+}  // namespace fkq

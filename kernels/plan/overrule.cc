@@ -1,0 +1,45 @@
+#include "kernels/plan/overrule.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace fkq {
+
+std::optional<Plan> fastest_plan(const std::vector<Candidate>& evidence) {
+  const Candidate* fastest = nullptr;
+  for (const Candidate& candidate : evidence) {
+    if (!candidate.time_us || !candidate.rejected.empty()) continue;
+    if (fastest == nullptr || *candidate.time_us < *fastest->time_us) fastest = &candidate;
+  }
+  return fastest != nullptr ? std::optional(parse_plan(fastest->plan)) : std::nullopt;
+}
+
+void replace_plan(Tuning& tuning, const Tuning& checked, bool pins) {
+  std::vector<Candidate>& evidence = tuning.evidence;
+  for (const Candidate& tried : checked.evidence) {
+    const auto known = std::ranges::find(evidence, tried.plan, &Candidate::plan);
+    if (known == evidence.end()) {
+      evidence.push_back(tried);
+    } else if (known->rejected != tried.rejected || known->plugin != tried.plugin) {
+      *known = tried;
+    }
+  }
+  const auto time_us = std::ranges::find(evidence, describe(checked.choice.plan), &Candidate::plan)->time_us;
+
+  const Choice before = std::exchange(tuning.choice, checked.choice);
+  Choice& choice = tuning.choice;
+  choice.is_pinned = pins;
+  choice.library = before.library;
+  if (pins || time_us) std::erase_if(choice.versions, [](const Setting& used) { return used.name == kRuleName; });
+  if (!time_us) return;
+  choice.effort = std::max(before.effort, Tune::now);
+  choice.time_us = *time_us;
+  // A search times the rule's pick first.
+  choice.default_us =
+      *std::ranges::find_if(evidence, [](const Candidate& one) { return one.time_us.has_value(); })->time_us;
+  choice.noisy = before.noisy;
+  choice.seconds_spent = before.seconds_spent;
+  choice.raced = before.raced;
+}
+
+}  // namespace fkq
