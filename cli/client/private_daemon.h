@@ -10,4 +10,11 @@ std::optional<Client> find_private_daemon();
 /// Of several processes that call this at once, one starts the daemon and all connect to it.
 Client start_private_daemon();
 
+/// Starts one that looks for libraries in `folders` first, and exits a second after its last client has gone. One that
+/// is running is stopped; if that would lose something, this fails with `Code::denied`.
+Client restart_private_daemon(const std::vector<std::filesystem::path>& folders);
+
+/// Stops a daemon and waits for its end, unless it holds something that would be lost. Returns that, in words.
+std::string stop_unless_needed(Client& daemon);
+
 }  // namespace fkq

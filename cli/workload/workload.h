@@ -32,8 +32,17 @@ struct Workload {
 };
 
 /// Reads job files and library logs, which are told apart by content; `-` is standard input. Fails with
-/// `Code::bad_file`, naming the file, if one cannot be read or is neither.
-Workload read_workload(const std::vector<std::string>& paths);
+/// `Code::bad_file`, naming the file, if one cannot be read or is neither. Without `find_resident`, a job is bad if it
+/// reads an `@name` that no earlier job writes.
+Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident = {});
+
+/// Every `count`th problem from `index` on, in an order that deals out the large ones evenly and depends on nothing
+/// but the set of problems.
+std::vector<WorkItem> shard_of(std::vector<WorkItem> items, std::size_t index, std::size_t count);
+
+/// The problems that were searched for a model of device that the daemon has, but only with other libraries or other
+/// versions of kernel families.
+std::vector<WorkItem> stale_problems(Client& client);
 
 /// What became of one problem.
 struct Searched {

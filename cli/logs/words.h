@@ -1,0 +1,28 @@
+// Taking a log's text apart.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace fkq {
+
+using Words = std::vector<std::string_view>;
+
+inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+std::string_view trimmed(std::string_view text);
+/// What follows the first `mark`. Empty if there is none.
+std::string_view after(std::string_view text, std::string_view mark);
+/// What precedes the first of `ends`, or else the whole.
+std::string_view before_any(std::string_view text, std::string_view ends);
+/// No word is empty.
+Words split(std::string_view text, std::string_view separators);
+
+/// Nothing unless `word` is a whole number, neither negative nor far beyond any tensor's size.
+std::optional<std::int64_t> as_count(std::string_view word);
+/// These give up on the call if `word` is no such number.
+std::int64_t to_count(std::string_view word);
+double to_real(std::string_view word);
+
+}  // namespace fkq

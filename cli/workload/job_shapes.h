@@ -1,0 +1,28 @@
+// The problems in job files, without their data.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "kernels/problem/job.h"
+#include "kernels/problem/json.h"
+
+namespace fkq {
+
+/// Looks at input files for their shapes, and writes nothing. A job may read what an earlier one would have written.
+class JobShapes {
+ public:
+  explicit JobShapes(FindResident find_resident) : find_resident_(std::move(find_resident)) {}
+
+  /// The same problem on generated tensors, with the job's `calls` and `device`. Relative paths start at `folder`.
+  Job read(const json::value& given, const std::filesystem::path& folder);
+
+ private:
+  TensorForm form_of(const std::string& name);
+  void note_outputs(const Job& job);
+
+  FindResident find_resident_;
+  std::map<std::string, TensorForm> forms_;
+};
+
+}  // namespace fkq

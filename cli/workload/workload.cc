@@ -1,0 +1,109 @@
+#include "cli/workload/workload.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "cli/files/job_file.h"
+#include "cli/logs/formats.h"
+#include "cli/workload/job_shapes.h"
+#include "kernels/problem/key.h"
+
+namespace fkq {
+namespace {
+
+/// Days of searching. It bounds the memory that a log of ever new shapes can take.
+constexpr std::size_t kMostProblemsFromLogs = 100'000;
+constexpr std::string_view kNeither =
+    "it is neither a job file nor a log of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer";
+
+class WorkloadReader {
+ public:
+  explicit WorkloadReader(const FindResident& find_resident) : shapes_(find_resident) {}
+
+  void read(const std::string& path) {
+    const std::string name = path == "-" ? "stdin" : path;
+    try {
+      LineReader lines(path);
+      Calls calls([this](const json::object& job, std::int64_t count) { add_logged(job, count); }, workload_.skipped);
+      if (read_log(lines, calls)) return;
+      read_job_file(lines.whole_text(), name, lines.is_regular() ? std::filesystem::path(path).parent_path() : "");
+    } catch (const Error& error) {
+      fail(error.code(), "{}: {}", name, error.what());
+    }
+  }
+
+  Workload finish() { return std::move(workload_); }
+
+ private:
+  void add(Job job, std::string key, double calls) {
+    const auto [place, is_new] = places_.emplace(key, workload_.items.size());
+    if (is_new) workload_.items.push_back({std::move(job), std::move(key)});
+    workload_.items[place->second].calls += calls;
+  }
+
+  void add_logged(const json::object& line, std::int64_t calls) {
+    Job job = parse_job(line);
+    if (job.work.problem.is_empty()) leave_out("nothing to compute");
+    std::string key = key_of(job.work.problem);
+    if (places_.size() >= kMostProblemsFromLogs && !places_.contains(key))
+      leave_out(fmt::format("beyond the first {} problems", kMostProblemsFromLogs));
+    add(std::move(job), std::move(key), static_cast<double>(calls));
+  }
+
+  static std::vector<JobEntry> entries_of(std::optional<std::string>& text) {
+    if (!text) fail(Code::bad_file, "{}", kNeither);
+    try {
+      return read_jobs(*std::move(text));
+    } catch (const Error& error) {
+      fail(Code::bad_file, "{} ({})", kNeither, error.what());
+    }
+  }
+
+  void read_job_file(std::optional<std::string>& text, const std::string& name, const std::filesystem::path& folder) {
+    const std::vector<JobEntry> entries = entries_of(text);
+    // Prose and tables have lines that happen to be JSON, such as a number.
+    const auto is_job = [](const JobEntry& entry) { return !entry.failure && entry.job.is_object(); };
+    if (!entries.empty() && std::ranges::none_of(entries, is_job)) fail(Code::bad_file, "{}", kNeither);
+    for (const JobEntry& entry : entries) {
+      try {
+        if (entry.failure) throw Error(entry.failure->code, entry.failure->message);
+        const Job job = shapes_.read(entry.job, folder);
+        add(job, key_of(job.work.problem), job.calls);
+      } catch (const std::exception& error) {
+        if (as_error(error).code() == Code::no_daemon) throw;
+        workload_.bad_jobs.push_back(fmt::format("{}:{}: {}", name, entry.line, error.what()));
+      }
+    }
+  }
+
+  JobShapes shapes_;
+  Workload workload_;
+  std::unordered_map<std::string, std::size_t> places_;
+};
+
+}  // namespace
+
+std::vector<std::string> Workload::remarks() const {
+  std::vector<std::string> lines = bad_jobs;
+  for (const auto& [reason, calls] : skipped) lines.push_back(fmt::format("skipped {}: {}", calls, reason));
+  return lines;
+}
+
+Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident) {
+  WorkloadReader reader(find_resident);
+  for (const std::string& path : paths) reader.read(path);
+  return reader.finish();
+}
+
+std::vector<WorkItem> shard_of(std::vector<WorkItem> items, std::size_t index, std::size_t count) {
+  std::ranges::sort(items, std::greater<>(), [](const WorkItem& item) {
+    const Problem& problem = item.job.work.problem;
+    const double terms = static_cast<double>(product(problem.out.shape)) * static_cast<double>(problem.depth());
+    return std::pair<double, std::string_view>(terms, item.key);
+  });
+  std::vector<WorkItem> shard;
+  for (std::size_t place = index; place < items.size(); place += count) shard.push_back(std::move(items[place]));
+  return shard;
+}
+
+}  // namespace fkq
