@@ -1,0 +1,85 @@
+"""gemm, conv and tune, which send each job to where its tensors are."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _dlpack, _local
+from ._client import default_client
+from ._errors import refusal
+from ._jobs import ConvKeys, GemmKeys, Json, Operation, given_keys, operation_name
+from ._library import build_plan
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Frameworks(dict[type, _local.Framework | None]):
+    """By a tensor's type. None stands for the daemon."""
+
+    def __missing__(self, kind: type) -> _local.Framework | None:
+        framework: _local.Framework | None = None
+        if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
+            from ._pytorch import PYTORCH
+
+            framework = PYTORCH
+        elif hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray):
+            framework = _dlpack.framework_for(kind)
+        self[kind] = framework
+        return framework
+
+
+_frameworks = _Frameworks()
+
+
+def gemm(a: Any, b: Any, **keys: Unpack[GemmKeys]) -> Any:
+    """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), as a tensor of the same kind as `a`."""
+    if framework := _frameworks[type(a)]:
+        return _local.run(framework, "gemm", a, b, keys)
+    return default_client.gemm(a, b, **keys)
+
+
+def conv(x: Any, w: Any, **keys: Unpack[ConvKeys]) -> Any:
+    """activation(alpha * conv(x, w) + residual + bias), as a tensor of the same kind as `x`."""
+    if framework := _frameworks[type(x)]:
+        return _local.run(framework, "conv", x, w, keys)
+    return default_client.conv(x, w, **keys)
+
+
+def _usual_device() -> str:
+    count = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "cpu"
+    return "cuda:0" if not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count)) and count else "cpu"
+
+
+def tune(job: Operation | Mapping[str, Any], /, *factors: Any, **keys: Any) -> Json:
+    """Searches a problem where it would run and stores the choice, unless one is stored. Returns what was chosen.
+
+    `tune("gemm", a, b, ...)` takes the arguments of the call that is to gain. A dict, whose tensors are shapes, is
+    searched in this process, on its `device` or else on the first GPU. `tune="exhaustive"` searches deeper.
+    """
+    if isinstance(job, Mapping):
+        if factors:
+            raise refusal("a job that is a dict holds its tensors itself")
+        whole = given_keys(job) | {"tune": "now"} | given_keys(keys)
+        device = str(whole.pop("device", None) or _usual_device())
+    else:
+        operation, keys = operation_name(job), {"tune": "now"} | given_keys(keys)
+        if len(factors) != 2:
+            raise refusal(f"tune needs the two factors of the {operation}, but has {len(factors)}")
+        framework = _frameworks[type(factors[0])]
+        if not framework:
+            return default_client.run(operation, *factors, **keys)
+        device, spelling = _local.describe(framework, operation, factors[0], factors[1], keys)
+        whole = spelling.job
+    description = build_plan(device, whole).description
+    _local.forget_calls()
+    return description

@@ -1,0 +1,109 @@
+"""The keys of a job, as Python arguments. docs/jobs.md says what each means."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+from ._errors import refusal
+
+Json = dict[str, Any]
+Tune = Literal["off", "auto", "now", "exhaustive"]
+# "gemm" or "conv", or the function of that name.
+Operation = str | Callable[..., Any]
+
+# The tensors of each operation, in the order of fkq_arguments.
+ROLES = {"gemm": ("a", "b", "c", "bias", "scale_a", "scale_b"), "conv": ("x", "w", "residual", "bias")}
+# By their names in NumPy, ml_dtypes and PyTorch.
+DTYPES = {
+    "float64": "fp64",
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8_e4m3",
+    "float8_e5m2": "fp8_e5m2",
+    "int8": "int8",
+    "int32": "int32",
+}
+LONG_DTYPES = {short: long for long, short in DTYPES.items()}
+
+
+class Keys(TypedDict, total=False):
+    bias: Any
+    out: Any
+    alpha: float
+    activation: str | None
+    clip: float | None
+    dtype: Any
+    out_dtype: Any
+    split: Sequence[int] | None
+    tune: Tune
+    allow_tf32: bool
+    deterministic: bool
+    workspace_limit: int | str | None
+    family: str | None
+    name: str | None
+    device: str | None
+    priority: int
+    calls: float
+
+
+class GemmKeys(Keys, total=False):
+    c: Any
+    scale_a: Any
+    scale_b: Any
+    beta: float
+    trans_a: bool
+    trans_b: bool
+    sparse: Literal["a", "b"] | None
+
+
+class ConvKeys(Keys, total=False):
+    residual: Any
+    layout: str
+    w_layout: str | None
+    stride: int | Sequence[int]
+    dilation: int | Sequence[int]
+    padding: int | str | Sequence[int | Sequence[int]]
+    groups: int
+
+
+def operation_name(operation: Operation) -> str:
+    name = operation if isinstance(operation, str) else getattr(operation, "__name__", None)
+    if name not in ROLES:
+        raise refusal(f'the operation must be "gemm" or "conv", but is {name or type(operation).__name__}')
+    return str(name)
+
+
+def given_keys(keys: Mapping[str, Any]) -> Json:
+    """In the one spelling that the package looks for."""
+    return {key.lower().replace("-", "_"): value for key, value in keys.items() if value is not None}
+
+
+def job_dtype(role: str, dtype: object) -> str:
+    name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+    if name not in DTYPES:
+        raise refusal(f"{role} holds {name} values: convert them to int8 or to a float type")
+    return DTYPES[name]
+
+
+def is_channels_last(layout: object) -> bool:
+    return str(layout).lower().replace("-", "_") in ("nhwc", "ndhwc", "nwc", "nlc", "channels_last")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, np.dtype) or type(value).__name__ == "dtype":
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"no key takes a {type(value).__name__}")
+
+
+def to_line(request: Json) -> str:
+    try:
+        return json.dumps(request, default=_plain, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise refusal(f"the job cannot be written as JSON: {error}") from None

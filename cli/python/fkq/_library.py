@@ -1,0 +1,188 @@
+"""libfkq, through ctypes. fkq/fkq.h is its contract."""
+
+import concurrent.futures
+import ctypes
+import functools
+import json
+import os
+import re
+import struct
+import threading
+import warnings
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ._errors import ChoiceWarning, Error
+from ._jobs import Json, to_line
+from ._places import installed, load_nvidia_libraries
+
+Scalars = tuple[float, float, float]
+
+_MOST_PLANS = 4096
+_MOST_PARTS = 64
+# fkq_arguments, then the scalars and the outputs to which it points.
+_ARGUMENTS = "10P3d"
+_SCALARS_OFFSET = struct.calcsize("10P")
+_OUTPUTS_OFFSET = struct.calcsize(_ARGUMENTS)
+
+
+class _Failure(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_char_p), ("message", ctypes.c_char_p))
+
+
+def _check(failure: int | None) -> None:
+    if failure:
+        fields = _Failure.from_address(failure)
+        raise Error(fields.code.decode(), fields.message.decode(errors="replace"))
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(str(installed("lib/libfkq.so.0")))
+    except OSError as error:
+        raise Error("unsupported", f"libfkq cannot be loaded: {error}") from None
+    pointer, text, size = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
+    signatures: dict[str, tuple[Any, ...]] = {
+        "open": (pointer, text, pointer),
+        "use_daemon": (pointer, pointer, text),
+        "keep_choices": (pointer, pointer, text),
+        "use_export": (pointer, pointer, text),
+        "load_plugin": (pointer, pointer, text),
+        "build": (pointer, pointer, text, text, pointer),
+        "release": (None, pointer),
+        "describe": (text, pointer),
+        "workspace_bytes": (size, pointer),
+        "prepared_bytes": (size, pointer),
+        "prepare": (pointer, pointer, pointer, pointer),
+        "launch": (pointer, pointer, pointer, pointer),
+    }
+    for name, (result, *arguments) in signatures.items():
+        function = getattr(library, f"fkq_{name}")
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def _with_remedy(error: Error) -> Error:
+    missing = re.search(r"lib(cublasLt|cudnn)\w*\.so\.(\d+): cannot open", error.message)
+    if not missing:
+        return error
+    wheel = f"nvidia-cublas=={missing[2]}.*" if missing[1] == "cublasLt" else "nvidia-cudnn-cu13"
+    remedy = f"use a framework built for the same CUDA as fkq, or `pip install '{wheel}'`"
+    return Error(error.code, f"{error.message}; {remedy}")
+
+
+def _open(device: str) -> ctypes.c_void_p:
+    if device != "cpu":
+        load_nvidia_libraries()
+    library, context = _library(), ctypes.c_void_p()
+    try:
+        _check(library.fkq_open(device.encode(), ctypes.byref(context)))
+    except Error as error:
+        raise _with_remedy(error) from None
+    for path in filter(None, os.environ.get("FKQ_PLUGINS", "").split(":")):
+        _check(library.fkq_load_plugin(context, os.fsencode(path)))
+    for path in filter(None, os.environ.get("FKQ_CHOICES", "").split(":")):
+        _check(library.fkq_use_export(context, os.fsencode(path)))
+    for use in (library.fkq_keep_choices, library.fkq_use_daemon):
+        try:
+            _check(use(context, None))
+        except Error as error:
+            warnings.warn(error.message, ChoiceWarning, stacklevel=2)
+    return context
+
+
+class Plan:
+    """A checked way to run one problem. Any thread may launch it."""
+
+    def __init__(self, context: ctypes.c_void_p, line: str) -> None:
+        library, handle = _library(), ctypes.c_void_p()
+        _check(library.fkq_build(context, line.encode(), None, ctypes.byref(handle)))
+        finalizer: Any = weakref.finalize(self, library.fkq_release, handle)
+        # At exit the CUDA runtime may have gone first.
+        finalizer.atexit = False
+        self.description: Json = json.loads(library.fkq_describe(handle))
+        self.part_shapes: list[list[int]] = self.description.get("part_shapes") or [self.description["shape"]]
+        self.workspace_bytes: int = library.fkq_workspace_bytes(handle)
+        self.prepared_bytes: int = library.fkq_prepared_bytes(handle)
+        self._handle, self._launch, self._prepare = handle, library.fkq_launch, library.fkq_prepare
+        self._pack = struct.Struct(f"{_ARGUMENTS}{len(self.part_shapes)}P").pack_into
+
+    def launch(
+        self,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        stream: int,
+        workspace: int = 0,
+        prepared: int = 0,
+        scalars: Scalars | None = None,
+        only_prepare: bool = False,
+    ) -> None:
+        """`inputs` has all six addresses. `workspace` and `prepared` are rounded up to 256 bytes."""
+        try:
+            block, address = slot = _idle_blocks.pop()
+        except IndexError:
+            block = ctypes.create_string_buffer(_OUTPUTS_OFFSET + 8 * _MOST_PARTS)
+            block, address = slot = block, ctypes.addressof(block)
+        self._pack(
+            block,
+            0,
+            *inputs,
+            address + _OUTPUTS_OFFSET,
+            (workspace + 255) & -256,
+            (prepared + 255) & -256,
+            address + _SCALARS_OFFSET if scalars else 0,
+            *(scalars or (1.0, 1.0, 0.0)),
+            *outputs,
+        )
+        failure = (self._prepare if only_prepare else self._launch)(self._handle, address, stream)
+        _idle_blocks.append(slot)
+        if failure:
+            _check(failure)
+
+
+# A launch takes a block of arguments for itself, since other threads run meanwhile.
+_idle_blocks: list[tuple[ctypes.Array[ctypes.c_char], int]] = []
+_contexts: dict[str, ctypes.c_void_p] = {}
+_plans: dict[tuple[str, str], Plan] = {}
+_lock = threading.Lock()
+
+
+def build_plan(device: str, job: Json) -> Plan:
+    """A new plan, from the best choice that there is now."""
+    with _lock:
+        if device not in _contexts:
+            _contexts[device] = _open(device)
+    # Python would notice Ctrl-C only once the call has returned, and a search takes seconds.
+    builder = concurrent.futures.ThreadPoolExecutor(1, "fkq builder")
+    building = builder.submit(Plan, _contexts[device], to_line(job))
+    builder.shutdown(wait=False)
+    plan = building.result()
+    if note := plan.description.get("note"):
+        warnings.warn(note, ChoiceWarning, stacklevel=2)
+    return plan
+
+
+def find_plan(device: str, job: Json) -> Plan:
+    key = (device, to_line(job))
+    plan = _plans.get(key)
+    if plan is None:
+        if len(_plans) >= _MOST_PLANS:
+            forget_plans()
+        plan = _plans[key] = build_plan(device, job)
+    return plan
+
+
+def forget_plans() -> None:
+    _plans.clear()
+
+
+def _after_fork() -> None:
+    global _lock
+    # A thread that held a context's locks has not come along.
+    _lock = threading.Lock()
+    _contexts.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

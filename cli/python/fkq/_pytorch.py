@@ -1,0 +1,63 @@
+"""PyTorch's tensors. DLPack would serve, but costs more than a small launch does."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+
+from ._errors import Error, refusal
+from ._jobs import DTYPES, job_dtype
+from ._local import Framework
+from ._views import View
+
+_TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}
+_empty_strided = torch.empty_strided
+_is_grad_enabled = torch.is_grad_enabled
+_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
+
+
+def refuse_gradient(role: str, tensor: Any) -> None:
+    if tensor.requires_grad and _is_grad_enabled():
+        raise refusal(f"{role} needs a gradient, and fkq has no backward pass: use torch.no_grad(), or detach it")
+
+
+class PyTorch(Framework):
+    name = "PyTorch"
+
+    def owns(self, tensor: object) -> bool:
+        return isinstance(tensor, torch.Tensor)
+
+    def device(self, tensor: Any) -> str:
+        if tensor.device.type not in ("cpu", "cuda"):
+            raise Error("unsupported", f"the tensors are on {tensor.device}, but fkq runs on cpu and cuda")
+        return str(tensor.device)
+
+    def view(self, role: str, tensor: Any) -> View:
+        refuse_gradient(role, tensor)
+        is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+            raise refusal(f"{role} is not plain values in memory: it is sparse, nested, lazily negated or wrapped")
+        return View(job_dtype(role, tensor.dtype), tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
+
+    def signature(self, tensor: Any) -> tuple[Hashable, int]:
+        address = tensor.data_ptr()
+        is_refused = (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg() or not address
+        return (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15, is_refused), address
+
+    address = staticmethod(torch.Tensor.data_ptr)
+
+    def copy(self, tensor: Any) -> Any:
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+    def empty(self, like: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return _empty_strided(shape, strides, dtype=_TORCH_DTYPES[dtype], device=like.device)
+
+    def stream(self, tensor: Any) -> int:
+        index = tensor.get_device()
+        return _raw_stream(index) if index >= 0 else 0
+
+    def is_capturing(self, tensor: Any) -> bool:
+        return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+PYTORCH = PyTorch()

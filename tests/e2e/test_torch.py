@@ -1,0 +1,347 @@
+"""The Python package on PyTorch's tensors and models: on a GPU where there is one."""
+
+import copy
+import importlib.util
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import DEVICES, ROOT
+from python_package import environment, fkq, needs_libfkq, own_places  # noqa: F401
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+pytestmark = [needs_libfkq, pytest.mark.skipif(not HAS_TORCH, reason="needs PyTorch")]
+
+DEVICE = "cpu"
+if HAS_TORCH:
+    import torch
+    from torch import nn
+    from torch.nn import functional as F
+
+    DEVICE = "cuda" if DEVICES != "cpu" and torch.cuda.is_available() else "cpu"
+    DTYPE = torch.float16 if DEVICE == "cuda" else torch.float32
+    TOLERANCE = 1e-2 if DEVICE == "cuda" else 1e-4
+
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+
+
+def values(*shape):
+    """Their products are exact in every type."""
+    return torch.randint(-2, 3, shape).to(DEVICE, DTYPE)
+
+
+def last(tensor):
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
+def assert_equal(got, expected):
+    torch.testing.assert_close(got, expected.to(got.dtype), rtol=0, atol=0)
+
+
+def exact(function, *tensors, **options):
+    return function(*(tensor.double().cpu() for tensor in tensors), **options).to(DEVICE)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a[:, :64],
+        lambda a: a[:, 1:65],
+        lambda a: a[::3, ::2],
+        lambda a: a.T[:, :64],
+        lambda a: a[0, :64].expand(5, 64),
+        lambda a: a[:8, :64].expand(3, 8, 64),
+        lambda a: a.view(-1).unfold(0, 64, 1)[:9],
+        lambda a: a[:0, :64],
+    ],
+)
+def test_a_view_gives_the_right_answer(view):
+    a, b, bias = view(values(64, 128)), values(40, 64), values(41)[1:]
+    assert_equal(fkq.gemm(a, b.T, bias=bias, activation="relu"), exact(F.linear, a, b, bias).relu())
+
+
+@pytest.mark.parametrize("channels", [1, 16])
+def test_channels_last_in_gives_channels_last_out(channels):
+    x, w = values(2, channels, 10, 10), values(8, channels, 3, 3)
+    for given in (x, x.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)[:, :, 1:, 1:]):
+        got = fkq.conv(given, w, padding=1)
+        assert_equal(got, exact(F.conv2d, given, w, padding=1))
+        assert got.is_contiguous(memory_format=torch.contiguous_format if given is x else torch.channels_last)
+
+
+def test_out_may_be_an_input():
+    a, b, out = values(32, 32), values(32, 32), values(32, 32)
+    expected = exact(torch.matmul, a, b)
+    assert_equal(fkq.gemm(a, b, out=out), expected)
+    assert_equal(fkq.gemm(a, b, out=a), expected)
+
+
+def test_what_cannot_be_used_is_refused():
+    a, weight = values(8, 8), nn.Parameter(values(8, 8))
+    with torch.no_grad():
+        assert_equal(fkq.gemm(a, weight), a @ weight)
+    with pytest.raises(fkq.Error, match="b needs a gradient"):
+        fkq.gemm(a, weight)
+    with pytest.raises(fkq.Error, match="sparse"):
+        fkq.gemm(a, a.to_sparse())
+    with pytest.raises(fkq.Error, match="meta"):
+        fkq.gemm(a.to("meta"), a.to("meta"))
+    with pytest.raises(fkq.Error, match="takes NumPy arrays"):
+        fkq.gemm(a.cpu().numpy(), a)
+
+
+@needs_gpu
+def test_a_call_follows_the_current_stream():
+    a, b = values(64, 64), values(64, 64)
+    fkq.gemm(a, b)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        got = fkq.gemm(a.neg_(), b)
+        assert not torch.cuda.current_stream().query()
+        assert_equal(got, a @ b)
+
+
+@needs_gpu
+def test_a_graph_captures_known_calls_only():
+    a, b = values(65, 67), values(67, 69)
+    fkq.gemm(a, b)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = fkq.gemm(a, b)
+        with pytest.raises(fkq.Error, match="while a CUDA graph is captured"):
+            fkq.gemm(a[:3], b)
+    fkq._local.forget_calls()
+    a.neg_()
+    graph.replay()
+    assert_equal(got, exact(torch.matmul, a, b))
+
+
+def model_of(forward, **modules):
+    """With batch norms that do something."""
+    model = type("Model", (nn.Module,), {"forward": forward})()
+    for name, module in modules.items():
+        model.add_module(name, module)
+    for norm in model.modules():
+        if getattr(norm, "running_var", None) is not None:
+            for tensor in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+                nn.init.uniform_(tensor, 0.5, 1.5)
+    return model.to(DEVICE, DTYPE).eval()
+
+
+def conv(inputs=8, outputs=8, **options):
+    return nn.Conv2d(inputs, outputs, 3, padding=1, **options)
+
+
+def images(*shape):
+    return torch.randn(shape or (2, 8, 6, 6)).to(DEVICE, DTYPE)
+
+
+def assert_same(fast, model, *arguments, **keywords):
+    with torch.no_grad():
+        got, expected = (one(*copy.deepcopy(arguments), **keywords) for one in (fast, model))
+    torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE, check_stride=True)
+
+
+def optimized(model, example, channels_last=True):
+    """fkq runs every layer, and the caller's model stays as it was."""
+    before = repr(model), copy.deepcopy(model.state_dict())
+    fast = fkq.torch.optimize(model, example, tune="off", race=False, channels_last=channels_last)
+    assert repr(model) == before[0]
+    torch.testing.assert_close(model.state_dict(), before[1], rtol=0, atol=0, check_stride=True)
+    assert_same(fast, model, example)
+    return fast
+
+
+def fusions(fast):
+    jobs = [row["job"] for row in fast.report]
+    return [("residual" in job or "c" in job, job.get("activation")) for job in jobs]
+
+
+def residual_network():
+    def forward(self, x):
+        x = self.stem(x)
+        out = self.norm(self.conv(x))
+        out += self.shortcut(x)
+        out = F.relu(out, inplace=True)
+        return self.head(F.adaptive_avg_pool2d(self.depthwise(out), 2).view(x.size(0), -1))
+
+    return model_of(
+        forward,
+        stem=nn.Sequential(conv(3, bias=False), nn.BatchNorm2d(8), nn.ReLU6(True)),
+        conv=conv(8, 16, stride=2),
+        norm=nn.BatchNorm2d(16),
+        shortcut=nn.Conv2d(8, 16, 1, stride=2),
+        depthwise=nn.Sequential(conv(16, 16, groups=16), nn.Dropout(), nn.SiLU()),
+        head=nn.Sequential(nn.Linear(64, 24), nn.BatchNorm1d(24), nn.GELU("tanh"), nn.Linear(24, 5), nn.Hardtanh(0, 2)),
+    )
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_model_is_fused(channels_last):
+    model, x = residual_network(), images(2, 3, 12, 12)
+    fast = optimized(model, x, channels_last)
+    activations = ["relu6", None, "relu", "silu", "gelu_tanh", "relux"]
+    assert fusions(fast) == [(name == "relu", name) for name in activations]
+    assert not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in fast.traced.modules())
+    assert {row["job"].get("layout") for row in fast.report[:4]} == {"nhwc" if channels_last else None}
+
+
+def test_jobs_are_the_problems_that_run(daemon):
+    model, x = residual_network(), images(2, 3, 12, 12)
+    jobs = json.loads(json.dumps(fkq.torch.jobs(model, x, channels_last=True)))
+    assert [daemon.done(job)["key"] for job in jobs] == [row["key"] for row in optimized(model, x).report]
+    twice = model_of(lambda self, x: self.b(self.a(x)), a=conv(), b=conv())
+    assert [job["calls"] for job in fkq.torch.jobs(twice, images())] == [2]
+
+
+def test_other_inputs_give_right_answers(monkeypatch):
+    model, x = residual_network(), images(2, 3, 12, 12)
+    fast, launches = optimized(model, x), []
+    launch = fkq._library.Plan.launch
+    monkeypatch.setattr(fkq._library.Plan, "launch", lambda *given: launches.append(launch(*given)))
+
+    def count_launches(one, example):
+        launches.clear()
+        assert_same(one, model, example)
+        return len(launches)
+
+    other = images(3, 3, 9, 14)
+    assert [count_launches(fast, one) for one in (x, last(x), other)] == [6, 5, 0]
+    fast.adapt(other, tune="off", race=False)
+    assert [count_launches(fast, one) for one in (x, other)] == [6, 6]
+    assert count_launches(copy.deepcopy(fast), x) == 0
+
+
+def several_users(self, x):
+    y = self.a(x)
+    return F.relu(y) + y
+
+
+def overwrites_the_input(self, x):
+    x = x * 1
+    y = self.a(x)
+    return y + x.relu_()
+
+
+def adds_into_the_other(self, x):
+    other = x * 2
+    other.add_(self.a(x))
+    return other
+
+
+def adds_through_an_alias(self, x):
+    y = alias = self.a(x)
+    alias += 1
+    return y
+
+
+def writes_through_a_view(self, x):
+    y = self.a(x)
+    y.view(2, -1).relu_()
+    return y
+
+
+def broadcasts(self, x):
+    return self.a(x) + x.mean((2, 3), keepdim=True)
+
+
+def scales_the_residual(self, x):
+    return torch.add(self.a(x), x, alpha=2)
+
+
+def branches_on_values(self, x):
+    y = self.a(x).relu()
+    return y.view(2, -1) if y.sum() > 0 else y
+
+
+def reads_the_weights(self, x):
+    return self.a(x) * self.a.weight.mean(), F.hardtanh(self.a(x * 2))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        several_users,
+        overwrites_the_input,
+        adds_into_the_other,
+        adds_through_an_alias,
+        writes_through_a_view,
+        broadcasts,
+        scales_the_residual,
+        branches_on_values,
+        reads_the_weights,
+    ],
+)
+def test_what_cannot_be_fused_is_not(forward):
+    assert fusions(optimized(model_of(forward, a=conv()), images())) == [(False, None)]
+
+
+def test_a_shared_layer_gets_each_of_its_norms():
+    def forward(self, x):
+        return self.m(self.a(x)), self.n(self.a(x)).tanh()
+
+    model = model_of(forward, a=conv(), m=nn.BatchNorm2d(8), n=nn.BatchNorm2d(8))
+    assert fusions(optimized(model, images())) == [(False, None), (False, "tanh")]
+
+
+def test_optional_arguments_and_hooks_keep_working():
+    def forward(self, x, mask=None):
+        return self.a(x).relu() if mask is None else self.a(x) * mask
+
+    model, x = model_of(forward, a=conv()), images()
+    fast = optimized(model, x)
+    assert fusions(fast) == [(False, "relu")]
+    assert_same(fast, model, x=x)
+    assert_same(fast, model, x, mask=images())
+    model.a.register_forward_hook(lambda module, given, out: -out)
+    assert fusions(optimized(model, x)) == [(False, None)]
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "count"),
+    [
+        (lambda: nn.Linear(16, 8), (2, 3, 16), 1),
+        (lambda: nn.Sequential(nn.Linear(16, 3), nn.BatchNorm1d(3)), (2, 3, 16), 1),
+        (lambda: nn.Conv1d(4, 8, 4, padding="same", dilation=3), (2, 4, 20), 1),
+        (lambda: nn.Sequential(nn.Conv3d(4, 8, 2), nn.BatchNorm3d(8)), (2, 4, 5, 5, 5), 1),
+        (lambda: conv(padding_mode="reflect"), (2, 8, 6, 6), 0),
+        (lambda: conv(), (8, 6, 6), 0),
+        (lambda: nn.TransformerEncoderLayer(16, 2, 32), (5, 2, 16), 2),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_other_layers_work(make, shape, count):
+    model = model_of(lambda self, x: self.a(x), a=make())
+    assert len(optimized(model, images(*shape)).report) == count
+    assert len(optimized(model.a, images(*shape)).report) == count
+
+
+def test_changed_weights_are_not_served_stale():
+    model, x = model_of(branches_on_values, a=conv()), images()
+    with torch.inference_mode():
+        fast = optimized(model, x)
+    for one in (fast, model):
+        one.a.load_state_dict({"weight": torch.ones_like(model.a.weight) / 8}, strict=False)
+    assert_same(fast, model, x)
+    with pytest.raises(fkq.Error, match="needs a gradient"):
+        fast(x.requires_grad_())
+
+
+def test_a_layer_stays_with_pytorch_unless_fkq_is_faster():
+    model, x = residual_network(), images(2, 3, 12, 12)
+    fast = fkq.torch.optimize(model, x, tune="off")
+    assert_same(fast, model, x)
+    layers = [layer for layer in fast.traced.modules() if getattr(layer, "bindings", None)]
+    assert sum(any(layer.bindings.values()) for layer in layers) == sum(
+        row["fkq_us"] < row["pytorch_us"] for row in fast.report
+    )
+
+
+def test_the_example_searches_only_once(tmp_path):
+    for searches in (3, 0):
+        example = [sys.executable, ROOT / "docs/examples/model.py"]
+        run = subprocess.run(example, env=environment(tmp_path), capture_output=True, text=True, timeout=300)
+        assert run.stdout.endswith("correct\n"), run.stderr
+        assert (run.stdout.count("searched"), run.stdout.count("stored")) == (searches, 3 - searches)
