@@ -31,10 +31,6 @@ def values(*shape):
     return torch.randint(-2, 3, shape).to(DEVICE, DTYPE)
 
 
-def last(tensor):
-    return tensor.contiguous(memory_format=torch.channels_last)
-
-
 def assert_equal(got, expected):
     torch.testing.assert_close(got, expected.to(got.dtype), rtol=0, atol=0)
 
@@ -188,10 +184,11 @@ def test_a_model_is_fused(channels_last):
     assert {row["job"].get("layout") for row in fast.report[:4]} == {"nhwc" if channels_last else None}
 
 
-def test_jobs_are_the_problems_that_run(daemon):
+def test_jobs_are_the_problems_that_run():
     model, x = residual_network(), images(2, 3, 12, 12)
     jobs = json.loads(json.dumps(fkq.torch.jobs(model, x, channels_last=True)))
-    assert [daemon.done(job)["key"] for job in jobs] == [row["key"] for row in optimized(model, x).report]
+    keys = [fkq.tune(job, tune="off", device=DEVICE)["key"] for job in jobs]
+    assert keys == [row["key"] for row in optimized(model, x).report]
     twice = model_of(lambda self, x: self.b(self.a(x)), a=conv(), b=conv())
     assert [job["calls"] for job in fkq.torch.jobs(twice, images())] == [2]
 
@@ -208,7 +205,7 @@ def test_other_inputs_give_right_answers(monkeypatch):
         return len(launches)
 
     other = images(3, 3, 9, 14)
-    assert [count_launches(fast, one) for one in (x, last(x), other)] == [6, 5, 0]
+    assert [count_launches(fast, one) for one in (x, images(2, 3, 12, 13)[..., 1:], other)] == [6, 5, 0]
     fast.adapt(other, tune="off", race=False)
     assert [count_launches(fast, one) for one in (x, other)] == [6, 6]
     assert count_launches(copy.deepcopy(fast), x) == 0

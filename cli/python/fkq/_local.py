@@ -171,7 +171,8 @@ def run(framework: Framework, operation: str, first: Any, second: Any, keys: Map
             elif type(value) is not str:
                 value = _hashable(value)
             signature += (key, value)
-    except (AttributeError, RuntimeError):
+    except (AttributeError, RuntimeError, Error):
+        # It finds what is wrong, and says so better.
         describe(framework, operation, first, second, keys)
         raise
 

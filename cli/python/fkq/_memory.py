@@ -1,5 +1,6 @@
 """NumPy arrays on their way to and from the daemon."""
 
+import ctypes
 import fcntl
 import math
 import mmap
@@ -18,7 +19,11 @@ from ._jobs import LONG_DTYPES, Json
 
 Array = NDArray[Any]
 
-_FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+# A Python that was built for old kernels, as conda's is, lacks these and os.memfd_create.
+_CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
+_ADD_SEALS, _FIXED_SIZE, _READ_ONLY = 1033, 2 | 4, 8
+_libc = ctypes.CDLL(None, use_errno=True)
+
 _SMALLEST_REGION = 1 << 16
 _MOST_IDLE_REGIONS = 64
 _MOST_IDLE_BYTES = 1 << 30
@@ -27,7 +32,10 @@ _BITS = {"bf16": "uint16", "fp8_e4m3": "uint8", "fp8_e5m2": "uint8"}
 
 
 def new_file() -> FileIO:
-    return FileIO(os.memfd_create("fkq", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "r+")
+    descriptor = _libc.memfd_create(b"fkq", _CLOSE_ON_EXEC | _ALLOW_SEALING)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return FileIO(descriptor, "r+")
 
 
 def sealed_copy(values: Array) -> FileIO:
@@ -35,7 +43,7 @@ def sealed_copy(values: Array) -> FileIO:
     rest = np.ascontiguousarray(values, values.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
     while rest.size:
         rest = rest[file.write(rest.data) :]
-    fcntl.fcntl(file, fcntl.F_ADD_SEALS, _FIXED_SIZE | fcntl.F_SEAL_WRITE)
+    fcntl.fcntl(file, _ADD_SEALS, _FIXED_SIZE | _READ_ONLY)
     return file
 
 
@@ -79,7 +87,7 @@ class Region:
         self.size, self.file = size, new_file()
         self.number: int | None = None
         self.file.truncate(size)
-        fcntl.fcntl(self.file, fcntl.F_ADD_SEALS, _FIXED_SIZE)
+        fcntl.fcntl(self.file, _ADD_SEALS, _FIXED_SIZE)
         self._memory = mmap.mmap(self.file.fileno(), size)
 
     def __del__(self) -> None:
