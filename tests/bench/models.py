@@ -51,8 +51,7 @@ class Side:
 
 
 def measure(programs: Path, scratch: Path, peers: list[str], compiled: Path | None) -> Json:
-    root = HERE.parents[1]
-    package = root / "cli/python" if (root / "cli/python").is_dir() else root / "python"
+    package = HERE.parents[1] / "cli/python"
     environment = dict(os.environ, FKQ_BIN=str(programs), XDG_STATE_HOME=str(scratch), XDG_RUNTIME_DIR=str(scratch))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(package), os.environ.get("PYTHONPATH")]))
     environment.setdefault("FKQ_BENCH_LOCK", str(scratch / "gpu.lock"))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from conftest import PROGRAMS, ROOT
 
-FOLDER = ROOT / "cli/python" if (ROOT / "cli/python").is_dir() else ROOT / "python"
+FOLDER = ROOT / "cli/python"
 sys.path.insert(0, str(FOLDER))
 os.environ["FKQ_BIN"] = str(PROGRAMS)
 

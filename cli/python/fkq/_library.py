@@ -85,9 +85,12 @@ def _open(device: str) -> ctypes.c_void_p:
         _check(library.fkq_load_plugin(context, os.fsencode(path)))
     for path in filter(None, os.environ.get("FKQ_CHOICES", "").split(":")):
         _check(library.fkq_use_export(context, os.fsencode(path)))
-    for use in (library.fkq_keep_choices, library.fkq_use_daemon):
+    # Nobody asked for these, so jobs go on without any that fails. The plugins are those that the daemon loads.
+    usual: list[tuple[Any, bytes | None]] = [(library.fkq_keep_choices, None), (library.fkq_use_daemon, None)]
+    usual += [(library.fkq_load_plugin, bytes(path)) for path in sorted(installed("lib").glob("fkq/plugins/*.so"))]
+    for use, argument in usual:
         try:
-            _check(use(context, None))
+            _check(use(context, argument))
         except Error as error:
             warnings.warn(error.message, ChoiceWarning, stacklevel=2)
     return context

@@ -11,7 +11,6 @@ from ._local import Framework
 from ._views import View
 
 _TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}
-_empty_strided = torch.empty_strided
 _is_grad_enabled = torch.is_grad_enabled
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 
@@ -50,7 +49,7 @@ class PyTorch(Framework):
         return tensor.clone(memory_format=torch.contiguous_format)
 
     def empty(self, like: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-        return _empty_strided(shape, strides, dtype=_TORCH_DTYPES[dtype], device=like.device)
+        return like.new_empty_strided(shape, strides, dtype=_TORCH_DTYPES[dtype])
 
     def stream(self, tensor: Any) -> int:
         index = tensor.get_device()
