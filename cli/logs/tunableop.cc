@@ -97,9 +97,10 @@ class TunableopFormat final : public LogFormat {
   bool take(const Line& line, Calls& calls) override {
     if (line.text.starts_with("Validator,")) return true;
     if (!contains(line.text, "TunableOp_")) {
-      const bool is_cut_name = rows_ > 0 && line.is_open_ended && contains(line.text, "Gemm");
-      if (is_cut_name) calls.skip(kCutOff);
-      return is_cut_name;
+      const bool is_damaged_row =
+          rows_ > 0 && (contains(line.text, "_ld_") || (line.is_open_ended && contains(line.text, "Gemm")));
+      if (is_damaged_row) calls.skip(line.is_open_ended ? kCutOff : kUnreadable);
+      return is_damaged_row;
     }
     const Words cells = split(line.text, kSeparators);
     const auto name = std::ranges::find_if(cells, [](auto cell) { return contains(cell, "TunableOp_"); });
