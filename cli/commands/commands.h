@@ -49,11 +49,8 @@ int remove_tensors(const CommonOptions& common, const std::vector<std::string>& 
 int manage_device(const CommonOptions& common, const std::string& action, const std::string& device);
 int run_doctor(const CommonOptions& common);
 int show_status(const CommonOptions& common, bool as_metrics);
-int show_history(const CommonOptions& common, std::int64_t limit);
 int show_kernels(const CommonOptions& common);
 int stop_daemon(const CommonOptions& common);
-int list_tunings(const CommonOptions& common);
-int show_tuning(const CommonOptions& common, const std::string& key);
 
 /// Says what went wrong, on standard error, and returns the exit status for it.
 int complain(const std::exception& error);

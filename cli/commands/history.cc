@@ -1,17 +1,119 @@
-// `fkq history`: the jobs that have run.
+#include "cli/commands/history.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <ranges>
+
 #include <fmt/format.h>
 
 #include "cli/client/client.h"
-#include "cli/commands/commands.h"
+#include "cli/commands/csv.h"
+#include "cli/commands/moment.h"
 #include "cli/commands/table.h"
 
 namespace fkq {
+namespace {
 
-int show_history(const CommonOptions& common, std::int64_t limit) {
-  const json::array jobs =
-      Client::connect(common.socket).ask({{"command", "history"}, {"limit", limit}}).at("jobs").as_array();
-  if (common.json) return print_json_lines(jobs), kAllDone;
-  if (jobs.empty()) return fmt::print("No jobs have run yet.\n"), kAllDone;
+constexpr std::int64_t kUsualRows = 20;
+constexpr std::int64_t kPageRows = 20'000;
+constexpr std::int64_t kMostSums = 100'000;
+constexpr std::int64_t kEveryRow = std::numeric_limits<std::int64_t>::max();
+
+/// The keys of the daemon's command that choose among the jobs.
+json::object filter_of(const HistoryOptions& options) {
+  const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+  json::object filter;
+  for (const auto& [key, text] : {std::pair{"since_us", options.since}, {"until_us", options.until}}) {
+    if (!text.empty()) filter[key] = parse_moment(text, now).time_since_epoch().count();
+  }
+  for (const auto& [key, text] : {std::pair{"state", options.state}, {"key", options.key}, {"name", options.name}}) {
+    if (!text.empty()) filter[key] = text;
+  }
+  return filter;
+}
+
+/// The newest page comes first, and each has its oldest job first.
+void for_each_page(Client& client, json::object command, std::int64_t limit,
+                   const std::function<void(const json::array&)>& take) {
+  for (std::int64_t left = limit; left > 0; left -= kPageRows) {
+    command["limit"] = std::min(left, kPageRows);
+    const json::object answer = client.ask(command);
+    const json::array& jobs = answer.at("jobs").as_array();
+    take(jobs);
+    if (std::ssize(jobs) < kPageRows) return;
+    command["before_id"] = jobs.front().at("id");
+  }
+}
+
+/// Prints pages in the reverse of the order in which they came. A history may be larger than memory, so all but the
+/// last wait in a file.
+class PageStack {
+ public:
+  void push(std::string page) {
+    if (!top_.empty()) {
+      if (!file_) file_ = nameless_file();
+      waiting_.emplace_back(file_.size(), top_.size());
+      file_.append(top_);
+    }
+    top_ = std::move(page);
+  }
+
+  void print() const {
+    fmt::print("{}", top_);
+    for (auto page = waiting_.rbegin(); page != waiting_.rend(); ++page)
+      fmt::print("{}", file_.read_at(page->first, page->second));
+  }
+
+ private:
+  static File nameless_file() {
+    std::string path = std::filesystem::temp_directory_path() / "fkq-history-XXXXXX";
+    File file(mkostemp(path.data(), O_CLOEXEC), Code::bad_file, "cannot make a temporary file");
+    unlink(path.c_str());
+    return file;
+  }
+
+  std::string top_;
+  File file_;
+  /// Offsets and sizes.
+  std::vector<std::pair<std::int64_t, std::int64_t>> waiting_;
+};
+
+/// As CSV if there are columns, and otherwise as JSON Lines.
+std::string lines_of(const json::array& rows, const Row& csv_columns) {
+  const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  std::string text;
+  for (const json::value& row : rows) {
+    std::string line = csv_columns.empty() ? to_text(row) + '\n' : csv_line(row, csv_columns);
+    if (is_terminal) line = printable(line.erase(line.find_last_not_of("\r\n") + 1)) + '\n';
+    text += line;
+  }
+  return text;
+}
+
+Row start_csv(Row columns) {
+  fmt::print("{}\r\n", fmt::join(columns, ","));
+  return columns;
+}
+
+void print_jobs_as_lines(Client& client, const json::object& command, std::int64_t limit, bool as_csv) {
+  const Row columns = as_csv ? start_csv({"id", "submitted_at", "uid", "name", "state", "device", "device_us",
+                                          "batch_size", "source", "key", "problem", "choice", "error_code", "error"})
+                             : Row();
+  PageStack pages;
+  for_each_page(client, command, limit, [&](const json::array& jobs) { pages.push(lines_of(jobs, columns)); });
+  pages.print();
+}
+
+void print_jobs_as_table(Client& client, const json::object& command, std::int64_t limit, bool is_filtered) {
+  json::array jobs;
+  for_each_page(client, command, limit,
+                [&](const json::array& page) { jobs.insert(jobs.begin(), page.begin(), page.end()); });
+  if (jobs.empty()) return fmt::print("{}\n", is_filtered ? "No job matches." : "No jobs have run yet.");
   Table table({">ID", "SUBMITTED (UTC)", "NAME", "STATE", "DEVICE", ">TIME", "SOURCE", "KEY", "PROBLEM OR ERROR"});
   for (const json::value& job : jobs) {
     table.add({cell(job, "id"), cell(job, "submitted_at").substr(0, 19).replace(10, 1, " "), cell(job, "name"),
@@ -19,6 +121,70 @@ int show_history(const CommonOptions& common, std::int64_t limit) {
                cell(job, "key"), cell(job, job.as_object().contains("error") ? "error" : "problem")});
   }
   table.print();
+  if (is_filtered && std::ssize(jobs) == limit) fmt::print("These are the last {} that match; -n shows more.\n", limit);
+}
+
+void print_sums_as_table(const json::array& sums, bool by_user, std::int64_t limit) {
+  if (sums.empty()) return fmt::print("No job matches.\n");
+  const auto time_of = [](const json::value& sum) {
+    return sum.as_object().contains("device_us") ? number_at(sum, "device_us") : 0;
+  };
+  double total = 0;
+  for (const json::value& sum : sums) total += time_of(sum);
+  Table table({by_user ? ">UID" : "KEY", by_user ? "USER" : "PROBLEM", ">JOBS", ">FAILED", ">DEVICE TIME", ">SHARE"});
+  for (const json::value& sum : sums | std::views::take(limit)) {
+    table.add({cell(sum, by_user ? "uid" : "key"), cell(sum, by_user ? "user" : "problem"), cell(sum, "jobs"),
+               cell(sum, "failed"), format_time(time_of(sum)),
+               total > 0 ? fmt::format("{:.1f}%", 100 * time_of(sum) / total) : "-"});
+  }
+  table.print();
+  if (std::ssize(sums) > limit) fmt::print("and {} more; -n shows them\n", std::ssize(sums) - limit);
+}
+
+json::array fetch_sums(Client& client, json::object command, const std::string& by) {
+  command.insert({{"by", by}, {"limit", kMostSums}});
+  json::array sums = client.ask(command).at("sums").as_array();
+  if (std::ssize(sums) == kMostSums) fmt::print(stderr, "fkq: only the {} largest sums are given\n", kMostSums);
+  for (json::value& sum : sums) {
+    if (const passwd* user = by == "user" ? getpwuid(number_at<uid_t>(sum, "uid")) : nullptr)
+      sum.as_object()["user"] = user->pw_name;
+  }
+  return sums;
+}
+
+void print_sums_as_lines(json::array sums, bool by_user, std::int64_t limit, bool as_csv) {
+  sums.resize(std::min(limit, std::ssize(sums)));
+  const Row columns =
+      as_csv ? start_csv({by_user ? "uid" : "key", by_user ? "user" : "problem", "jobs", "failed", "device_us"}) : Row();
+  fmt::print("{}", lines_of(sums, columns));
+}
+
+}  // namespace
+
+int show_history(const CommonOptions& common, const HistoryOptions& options) {
+  json::object command;
+  try {
+    if (options.csv && common.json) fail(Code::invalid_job, "--csv and --json exclude each other");
+    command = filter_of(options);
+  } catch (const Error& error) {
+    return complain(error), kWrongUsage;
+  }
+  const bool is_filtered = !command.empty();
+  const bool is_table = !options.csv && !common.json;
+  const bool wants_all = options.csv || (common.json && (is_filtered || !options.by.empty()));
+  const std::int64_t limit = options.limit.value_or(wants_all ? kEveryRow : kUsualRows);
+  command["command"] = "history";
+
+  Client client = Client::connect(common.socket);
+  if (options.by.empty()) {
+    is_table ? print_jobs_as_table(client, command, limit, is_filtered)
+             : print_jobs_as_lines(client, command, limit, options.csv);
+  } else {
+    const json::array sums = fetch_sums(client, command, options.by);
+    is_table ? print_sums_as_table(sums, options.by == "user", limit)
+             : print_sums_as_lines(sums, options.by == "user", limit, options.csv);
+  }
+  flush_output();
   return kAllDone;
 }
 

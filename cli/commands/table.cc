@@ -8,6 +8,8 @@
 
 #include <fmt/format.h>
 
+#include "kernels/problem/error.h"
+
 namespace fkq {
 namespace {
 
@@ -79,11 +81,17 @@ std::string cell(const json::value& object, std::string_view key) {
 }
 
 std::string time_cell(const json::value& object, std::string_view key) {
-  if (!object.as_object().contains(key)) return "-";
-  const double microseconds = number_at(object, key);
+  return object.as_object().contains(key) ? format_time(number_at(object, key)) : "-";
+}
+
+std::string format_time(double microseconds) {
   if (microseconds < 1e3) return fmt::format("{:.1f} us", microseconds);
   return microseconds < 1e6 ? fmt::format("{:.2f} ms", microseconds / 1e3)
                             : fmt::format("{:.2f} s", microseconds / 1e6);
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string format_bytes(double bytes) {
@@ -95,6 +103,10 @@ std::string format_bytes(double bytes) {
 
 void print_json_lines(const json::array& values) {
   for (const json::value& value : values) fmt::print("{}\n", to_text(value));
+}
+
+void flush_output() {
+  if (std::fflush(stdout) != 0) fail_with_errno(Code::bad_file, "cannot write the output");
 }
 
 }  // namespace fkq

@@ -54,7 +54,12 @@ std::string printable(std::string text);
 std::string cell(const json::value& object, std::string_view key);
 /// Microseconds, with a unit that suits them.
 std::string time_cell(const json::value& object, std::string_view key);
+std::string format_time(double microseconds);
+/// Such as "1 choice" and "2 choices".
+std::string counted(std::int64_t count, std::string_view noun);
 std::string format_bytes(double bytes);
 void print_json_lines(const json::array& values);
+/// Fails if standard output has not taken all that was printed, as on a full disk.
+void flush_output();
 
 }  // namespace fkq
