@@ -4,6 +4,7 @@ fkq_library(fkq_doctor doctor fkq_client ${CMAKE_DL_LIBS})
 fkq_library(fkq_logs logs fkq_protocol)
 fkq_library(fkq_workload workload fkq_client fkq_files fkq_logs)
 fkq_library(fkq_commands commands fkq_client fkq_doctor fkq_files fkq_workload)
+add_subdirectory(report)
 
 file(GLOB flags CONFIGURE_DEPENDS flags/*.cc)
 add_executable(fkq main.cc ${flags})

@@ -18,7 +18,7 @@ bool looks_like_number(std::string_view text) {
 }
 
 std::string text_cell(std::string text) {
-  if (looks_like_formula(text) || looks_like_number(text)) text.insert(0, "'");
+  if (looks_like_formula(text) || looks_like_number(text)) text.insert(text.begin(), '\'');
   // A semicolon or a tab starts a new cell in some locales, and that could be a formula.
   if (text.find_first_of("\",;\t\r\n") == std::string::npos) return text;
   std::string quoted = "\"";

@@ -35,7 +35,7 @@ std::string key_of_job(Client& client, json::value given, const std::filesystem:
   if (auto* keys = given.if_object(); keys != nullptr && keys->contains("out") && keys->at("out").is_string())
     keys->erase("out");
   const auto find_resident = [&](const std::string& name) {
-    return form_in(client.ask({{"command", "tensor_info"}, {"name", name}}));
+    return form_in(client.ask({{"command", "tensor_describe"}, {"name", name}}));
   };
   const OutgoingJob outgoing(given, folder, {[](const auto& /*file*/) {}, find_resident, {}, true});
   json::object job = parse_json(outgoing.job().line).as_object();
@@ -119,14 +119,6 @@ std::string standing_of(const json::value& record) {
   if (!choice.is_checked) return "imported";
   if (!choice.searched()) return "heuristic";
   return choice.noisy ? "noisy" : "searched";
-}
-
-Baseline Baseline::of(const Choice& choice) {
-  if (const auto& library = choice.library) {
-    const bool is_timed = library->rejected.empty() && library->time_us > 0;
-    return {is_timed ? library->time_us : std::nullopt, true, library->is_wrong};
-  }
-  return choice.searched() ? Baseline{choice.default_us} : Baseline{};
 }
 
 }  // namespace fkq

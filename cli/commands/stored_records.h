@@ -5,6 +5,7 @@
 
 #include "cli/client/client.h"
 #include "cli/commands/tunings.h"
+#include "cli/report/baseline.h"
 #include "kernels/plan/record.h"
 
 namespace fkq {
@@ -25,15 +26,5 @@ std::vector<Candidate> numbered_candidates(const json::value& record);
 
 /// Such as "searched", "pinned" or "unused here".
 std::string standing_of(const json::value& record);
-
-/// What a gain is measured against: the library's default, or else the rule's pick.
-struct Baseline {
-  /// Nothing if the choice was not searched, or the library's default was rejected.
-  std::optional<double> time_us;
-  bool is_library = false;
-  bool is_wrong = false;
-
-  static Baseline of(const Choice& choice);
-};
 
 }  // namespace fkq

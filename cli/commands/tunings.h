@@ -35,6 +35,29 @@ struct TuningTarget {
   std::string environment;
 };
 
+struct DiffOptions {
+  /// Each is an export's path, or words that pick one of the daemon's environments.
+  std::string old_side;
+  std::string new_side;
+  /// Words that pick among several environments in an export.
+  std::string old_environment;
+  std::string new_environment;
+  /// A folder, or "python". The new side is then searched against those libraries.
+  std::string libraries;
+  std::vector<std::string> workload;
+  double threshold_percent = 5;
+  /// A library's default that has become slower is a regression too.
+  bool counts_defaults = false;
+};
+
+struct ReportOptions {
+  /// If there are none, the choices come from the daemon.
+  std::vector<std::string> exports;
+  TuningFilter filter;
+  std::vector<std::string> workload;
+  std::string out;
+};
+
 int list_tunings(const CommonOptions& common, TuningFilter filter);
 /// `problem` is as in `TuningTarget`, but a file may have several jobs.
 int show_tunings(const CommonOptions& common, const std::string& problem);
@@ -43,5 +66,7 @@ int ban_plan(const CommonOptions& common, const TuningTarget& target);
 int forget_tuning(const CommonOptions& common, const TuningTarget& target);
 int export_tunings(const CommonOptions& common, const TuningFilter& filter);
 int import_tunings(const CommonOptions& common, const std::vector<std::string>& paths);
+int diff_tunings(const CommonOptions& common, const DiffOptions& options);
+int write_report(const CommonOptions& common, const ReportOptions& options);
 
 }  // namespace fkq

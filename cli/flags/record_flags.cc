@@ -61,6 +61,41 @@ void add_writing_commands(CommandLine& line, CLI::App& group) {
   forget->add_option("--environment", target.environment, "Only in environments with this text");
 }
 
+void add_workload(CLI::App& command, std::vector<std::string>& paths) {
+  command.add_option("--workload", paths, "Only the problems of these job files or logs, with their calls")
+      ->type_name("FILE");
+}
+
+void add_diff(CommandLine& line, CLI::App& group) {
+  auto& options = line.keep<DiffOptions>();
+  CLI::App& command = *line.add(group, "diff", "Compare two environments or exports; exit 1 on a regression",
+                                [&] { return diff_tunings(line.common, options); });
+  command.add_option("old", options.old_side, "An export, or words of one of the daemon's environments, such as 9.14");
+  CLI::Option* const new_side = command.add_option("new", options.new_side, "Likewise");
+  command.add_option("--libraries", options.libraries, "Search NEW against the CUDA libraries in a folder, or python's")
+      ->type_name("DIR|python")
+      ->excludes(new_side);
+  command.add_option("--old-environment", options.old_environment, "Words that pick one, where OLD holds several");
+  command.add_option("--new-environment", options.new_environment, "Likewise for NEW");
+  command.add_option("--threshold", options.threshold_percent, "How much slower than the noise allows is a regression")
+      ->type_name("PERCENT")
+      ->transform([](const std::string& text) { return text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0)); })
+      ->capture_default_str();
+  command.add_flag("--defaults", options.counts_defaults, "A slower default of a library is a regression too");
+  add_workload(command, options.workload);
+}
+
+void add_report(CommandLine& line, CLI::App& group) {
+  auto& options = line.keep<ReportOptions>();
+  CLI::App& command = *line.add(group, "report", "Write one HTML page about the choices",
+                                [&] { return write_report(line.common, options); });
+  command.add_option("exports", options.exports, "Report on these, and not on the daemon's choices");
+  command.add_option("-o,--out", options.out, "Default: standard output")->type_name("FILE");
+  add_workload(command, options.workload);
+  command.add_option("--match", options.filter.words, "Only where the problem or the plan has all of these words");
+  add_filter_flags(command, options.filter);
+}
+
 void add_history(CommandLine& line) {
   auto& options = line.keep<HistoryOptions>();
   CLI::App& command =
@@ -83,6 +118,8 @@ void add_record_commands(CommandLine& line) {
       *line.app.add_subcommand("tunings", "Read, overrule, share and compare the stored choices")->require_subcommand(1);
   add_reading_commands(line, group);
   add_writing_commands(line, group);
+  add_diff(line, group);
+  add_report(line, group);
   add_history(line);
 }
 

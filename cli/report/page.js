@@ -1,0 +1,153 @@
+// The headline figures and the table, for one environment at a time.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const rowsAtOnce = 100, mostBars = 16;
+
+const columns = [
+  { title: "Problem", value: (row) => row.problem, isText: true, show: (row) => [row.problem, row.name && html("div", { class: "faint" }, row.name)] },
+  { title: "Calls", value: (row) => row.calls, show: (row) => asCount(row.calls) },
+  { title: "Default", value: (row) => row.baseline, show: (row) => (row.wrong ? html("span", { class: "bad" }, "wrong") : asTime(row.baseline)) },
+  { title: "Tuned", value: (row) => row.time, show: (row) => asTime(row.time) },
+  { title: "Gain", value: (row) => row.gain, show: (row) => html("b", { class: row.gain >= 1.05 ? "good" : row.gain && row.gain < 0.95 ? "bad" : "" }, asGain(row)) },
+  { title: "Over floor", value: (row) => row.distance, show: (row) => asRatio(row.distance) },
+  { title: "Share of time", value: (row) => row.share, show: (row) => asPercent(row.share) },
+  { title: "Plan", value: (row) => row.plan, isText: true, style: "plan", show: (row) => [row.plan, ...tagsOf(row)] },
+];
+const view = { rows: [], column: columns[6], isDescending: true, shown: rowsAtOnce };
+
+const tag = (text) => html("span", { class: "tag" }, text);
+const tagsOf = (row) => [row.pinned && "pinned", row.noisy && "noisy", !row.time && "not searched", row.plugin].filter(Boolean).map(tag);
+const styleOf = (column) => column.style ?? (column.isText ? "" : "number");
+
+function prepare(row) {
+  row.plan = data.words[row.plan];
+  row.label = row.name ? `${row.name}: ${row.problem}` : row.problem;
+  row.gain = row.time && row.baseline ? row.baseline / row.time : null;
+  row.distance = row.time && row.floor > 0 ? row.time / row.floor : null;
+}
+
+function showFigures(rows) {
+  const timed = rows.filter((row) => row.time), compared = rows.filter((row) => row.gain !== null);
+  const weighted = (some, key) => total(some, (row) => row.calls * row[key]);
+  const ratio = (over, under) => asRatio(under > 0 ? over / under : null);
+  const before = weighted(compared, "baseline"), after = weighted(compared, "time");
+  const byRule = compared.filter((row) => row.library === null).length, wrong = rows.filter((row) => row.wrong).length;
+  const figure = (value, text, style = "") => html("div", { class: "figure" }, html("strong", { class: style }, value), html("p", {}, text));
+  byId("figures").replaceChildren(
+    figure(ratio(before, after), `as fast as the default${byRule ? ` (the rule's pick* for ${asCount(byRule)})` : ""}, weighted by calls`, before > after ? "good" : ""),
+    figure(`${asTime(before)} → ${asTime(after)}`, `for ${counted(total(compared, (row) => row.calls), "call")} of ${compared.length < rows.length ? `${asCount(compared.length)} of ` : ""}${counted(rows.length, "problem")}`),
+    figure(ratio(weighted(timed, "time"), weighted(timed, "floor")), "the device's floor, once tuned"),
+    figure(asCount(wrong), `${wrong === 1 ? "default" : "defaults"} of the libraries gave wrong results`, wrong ? "bad" : ""));
+}
+
+function showCharts(rows) {
+  byId("roofline").replaceChildren(drawRoofline(rows, reveal));
+  const compared = rows.filter((row) => row.gain !== null && row.calls > 0);
+  const largest = compared.sort((one, other) => other.calls * other.baseline - one.calls * one.baseline).slice(0, mostBars);
+  byId("gains").replaceChildren(...drawGains(largest, reveal));
+  byId("gains-legend").textContent = !compared.length ? "No default has been timed."
+    : `Time over all calls: pale by default, solid once tuned.${compared.length > mostBars ? ` The largest ${mostBars} of ${asCount(compared.length)}.` : ""}`;
+}
+
+function detailsOf(row) {
+  const candidates = row.candidates.map(([plan, time, spread, workspace, error, rejected]) =>
+    ({ plan: data.words[plan], isDefault: plan === row.library, time, spread, workspace, error, rejected: data.words[rejected] }));
+  // The order of `fkq tunings show`.
+  candidates.sort((one, other) => (one.time === null) - (other.time === null) || (one.spread === null) - (other.spread === null) || one.time - other.time);
+  const number = (text) => html("td", { class: "number" }, text);
+  return html("tr", { class: "details" }, html("td", { colspan: columns.length },
+    html("p", {}, html("span", { class: "faint" }, "key "), html("code", {}, row.key)),
+    html("p", {}, html("span", { class: "faint" }, "job "), html("code", {}, row.job)),
+    html("table", {},
+      html("tr", {}, ["#", "Time", "Spread", "Workspace", "Error"].map((title) => html("th", { class: "number" }, title)), html("th", {}, "Candidate")),
+      candidates.map((one, index) => html("tr", { class: one.plan === row.plan ? "chosen" : "" },
+        [`${index + 1}`, asTime(one.time), asPercent(one.spread), asBytes(one.workspace), one.error?.toExponential(0) ?? "–"].map(number),
+        html("td", { class: "plan" }, one.plan, one.plan === row.plan && tag("chosen"), one.isDefault && tag("default"),
+          one.rejected && html("div", { class: "bad" }, `rejected: ${one.rejected}`)))))));
+}
+
+function lineOf(row) {
+  const toggle = () => {
+    const isOpen = line.getAttribute("aria-expanded") === "true";
+    line.setAttribute("aria-expanded", !isOpen);
+    if (isOpen) line.nextSibling.remove();
+    else line.after(detailsOf(row));
+  };
+  const line = html("tr", { class: "row", tabindex: 0, "aria-expanded": false, click: toggle, keydown: (event) => event.key === "Enter" && toggle() },
+    columns.map((column) => html("td", { class: styleOf(column) }, column.show(row))));
+  return line;
+}
+
+function sortBy(column) {
+  view.isDescending = column === view.column ? !view.isDescending : !column.isText;
+  view.column = column;
+  showTable();
+}
+
+/** Rows that lack the value go last, whichever the direction. */
+function inOrder(one, other) {
+  const [first, second] = [one, other].map(view.column.value);
+  if (first === null || second === null) return (first === null) - (second === null);
+  return (view.isDescending ? -1 : 1) * (view.column.isText ? inOrder.words(first, second) : first - second);
+}
+inOrder.words = new Intl.Collator("en", { numeric: true }).compare;
+
+function showTable() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/);
+  const rows = view.rows.filter((row) => words.every((word) => `${row.label} ${row.plan} ${row.key}`.toLowerCase().includes(word))).sort(inOrder);
+  const table = byId("problems");
+  columns.forEach((column, index) => {
+    table.tHead.rows[0].cells[index].ariaSort = column !== view.column ? null : view.isDescending ? "descending" : "ascending";
+  });
+  table.tBodies[0].replaceChildren(...rows.slice(0, view.shown).map(lineOf));
+  byId("more").hidden = rows.length <= view.shown;
+  byId("more").textContent = `Show more: ${asCount(rows.length - view.shown)} are left`;
+}
+
+/** From a chart to the problem's candidates. */
+function reveal(row) {
+  byId("filter").value = row.key;
+  showTable();
+  const line = byId("problems").tBodies[0].rows[0];
+  line.click();
+  line.scrollIntoView({ block: "center" });
+}
+
+function showEnvironment(rows) {
+  const whole = total(rows, (row) => row.calls * row.time);
+  for (const row of rows) row.share = row.time ? (row.calls * row.time) / (whole || 1) : null;
+  view.rows = rows;
+  showFigures(rows);
+  showCharts(rows);
+  showTable();
+}
+
+function start() {
+  const select = byId("environment"), rowsIn = new Map();
+  byId("empty").hidden = data.rows.length > 0;
+  document.querySelector("main").hidden = select.hidden = !data.rows.length;
+  if (!data.rows.length) return;
+  for (const row of data.rows) {
+    const environment = data.words[row.environment];
+    if (!rowsIn.has(environment)) rowsIn.set(environment, []);
+    rowsIn.get(environment).push(row);
+    prepare(row);
+  }
+  const environments = [...rowsIn].sort(([name, rows], [otherName, otherRows]) =>
+    (otherName === data.preferred) - (name === data.preferred) || otherRows.length - rows.length);
+  select.append(...environments.map(([name]) => html("option", {}, name)));
+  select.disabled = environments.length === 1;
+  select.onchange = () => showEnvironment(environments[select.selectedIndex][1]);
+  byId("problems").tHead.rows[0].append(...columns.map((column) =>
+    html("th", { class: column.isText ? "" : "number" }, html("button", { click: () => sortBy(column) }, column.title))));
+  byId("filter").oninput = showTable;
+  byId("more").onclick = () => {
+    view.shown *= 3;
+    showTable();
+  };
+  byId("version").textContent = data.version;
+  showEnvironment(environments[0][1]);
+}
+
+start();
