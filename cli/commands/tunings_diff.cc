@@ -6,6 +6,7 @@
 
 #include "cli/commands/diff_sides.h"
 #include "cli/commands/table.h"
+#include "kernels/problem/error.h"
 
 namespace fkq {
 namespace {
