@@ -36,8 +36,10 @@ Environment pick(const std::vector<Environment>& all, const std::string& words, 
                  const std::string& remedy) {
   std::vector<Environment> matches;
   std::ranges::copy_if(all, std::back_inserter(matches), [&](const auto& one) { return has_words(one, words); });
-  if (matches.size() > 1) fail(Code::invalid_job, "{} has several environments; {}: {}", owner, remedy, list_of(matches));
-  if (matches.empty()) fail(Code::not_found, "{} has no environment with \"{}\"; it has {}", owner, words, list_of(all));
+  if (matches.size() > 1)
+    fail(Code::invalid_job, "{} has several environments; {}: {}", owner, remedy, list_of(matches));
+  if (matches.empty())
+    fail(Code::not_found, "{} has no environment with \"{}\"; it has {}", owner, words, list_of(all));
   return matches.front();
 }
 
@@ -58,7 +60,8 @@ Side read_export(const std::string& path, const std::string& words, const std::s
   ExportFile file(path);
   while (auto record = file.next()) {
     const Environment& environment = record->environment;
-    const auto [side, is_new] = sides.try_emplace(describe(environment), path + ": " + describe(environment), environment);
+    const auto [side, is_new] =
+        sides.try_emplace(describe(environment), path + ": " + describe(environment), environment);
     if (is_new) environments.push_back(environment);
     keep(side->second, *std::move(record));
   }
@@ -80,7 +83,8 @@ std::vector<Environment> stored_environments(Client& client, bool only_in_use) {
   std::vector<Environment> environments;
   const json::object answer = client.ask({{"command", "environments"}});
   for (const json::value& one : answer.at("environments").as_array()) {
-    if (!only_in_use || one.at("in_use").as_bool()) environments.push_back(environment_from_json(one.at("environment")));
+    if (!only_in_use || one.at("in_use").as_bool())
+      environments.push_back(environment_from_json(one.at("environment")));
   }
   return environments;
 }
@@ -159,8 +163,8 @@ std::pair<Side, Side> gather_sides(const CommonOptions& common, const DiffOption
   if (before.title == after.title && before.title == describe(before.environment))
     fail(Code::invalid_job, "both sides are the daemon's choices for {}", before.title);
   if (weights) {
-    mention_missing(*weights,
-                    [&](const std::string& key) { return before.records.contains(key) || after.records.contains(key); });
+    mention_missing(
+        *weights, [&](const std::string& key) { return before.records.contains(key) || after.records.contains(key); });
   }
   return {std::move(before), std::move(after)};
 }

@@ -11,8 +11,8 @@ class ExportFile {
   /// `-` is standard input.
   explicit ExportFile(const std::string& path);
 
-  /// Nothing at the end. A bad line fails with `Code::bad_file`, naming the file and the line, and the next call goes on
-  /// after it.
+  /// Nothing at the end. A bad line fails with `Code::bad_file`, naming the file and the line, and the next call goes
+  /// on after it.
   std::optional<Record> next();
 
  private:

@@ -155,7 +155,8 @@ json::array fetch_sums(Client& client, json::object command, const std::string& 
 void print_sums_as_lines(json::array sums, bool by_user, std::int64_t limit, bool as_csv) {
   sums.resize(std::min(limit, std::ssize(sums)));
   const Row columns =
-      as_csv ? start_csv({by_user ? "uid" : "key", by_user ? "user" : "problem", "jobs", "failed", "device_us"}) : Row();
+      as_csv ? start_csv({by_user ? "uid" : "key", by_user ? "user" : "problem", "jobs", "failed", "device_us"})
+             : Row();
   fmt::print("{}", lines_of(sums, columns));
 }
 

@@ -40,7 +40,8 @@ std::string key_of_job(Client& client, json::value given, const std::filesystem:
   const OutgoingJob outgoing(given, folder, {[](const auto& /*file*/) {}, find_resident, {}, true});
   json::object job = parse_json(outgoing.job().line).as_object();
   // The line leaves out what is false, where the configuration may say true.
-  if (const auto* deterministic = outgoing.request().if_contains("deterministic")) job["deterministic"] = *deterministic;
+  if (const auto* deterministic = outgoing.request().if_contains("deterministic"))
+    job["deterministic"] = *deterministic;
   const json::object answer = client.ask({{"command", "prepare"}, {"job", job}});
   client.ask({{"command", "unprepare"}, {"prepared", answer.at("prepared")}});
   return string_at(answer, "key");

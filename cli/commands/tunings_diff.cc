@@ -81,7 +81,9 @@ class Diff {
   }
 
  private:
-  [[nodiscard]] bool is_regression(const Change& change) const { return change.is_regression(options_.counts_defaults); }
+  [[nodiscard]] bool is_regression(const Change& change) const {
+    return change.is_regression(options_.counts_defaults);
+  }
 
   static json::object side_as_json(const Measured& side) {
     json::object object = {{"time_us", *side.time_us}, {"choice", side.plan}};

@@ -25,7 +25,8 @@ class Importer {
 
   void print_as_json() {
     json::array foreign;
-    for (const auto& [text, count] : foreign_) foreign.emplace_back(json::object{{"environment", text}, {"choices", count}});
+    for (const auto& [text, count] : foreign_)
+      foreign.emplace_back(json::object{{"environment", text}, {"choices", count}});
     json::object summary = {{"bad_lines", bad_lines_}};
     for (const char* word : {"added", "replaced", "kept", "usable", "lapsed", "foreign"}) summary[word] = counts_[word];
     summary["other_environments"] = foreign;
@@ -33,16 +34,19 @@ class Importer {
   }
 
   void print_for_people() {
-    fmt::print("{} added, {} replaced, {} kept as stored{}.\n", counted(counts_["added"], "choice"), counts_["replaced"],
-               counts_["kept"], had_bad_lines() ? fmt::format("; {} skipped", counted(bad_lines_, "bad line")) : "");
+    fmt::print("{} added, {} replaced, {} kept as stored{}.\n", counted(counts_["added"], "choice"),
+               counts_["replaced"], counts_["kept"],
+               had_bad_lines() ? fmt::format("; {} skipped", counted(bad_lines_, "bad line")) : "");
     if (counts_["usable"] > 0)
       fmt::print("{:>7} for the devices here; a new plan is checked when a job first needs it\n", counts_["usable"]);
-    for (const auto& [text, count] : foreign_) fmt::print("{:>7} for another environment: {}\n", count, printable(text));
+    for (const auto& [text, count] : foreign_)
+      fmt::print("{:>7} for another environment: {}\n", count, printable(text));
     if (counts_["lapsed"] > 0)
       fmt::print("{:>7} lapsed: a family or a plugin that they use is missing here, or differs\n", counts_["lapsed"]);
     if (counts_["foreign"] + counts_["lapsed"] > 0)
-      fmt::print("Those of other environments and lapsed ones are kept, but never used. To search their problems here: "
-                 "fkq tune --stale\n");
+      fmt::print(
+          "Those of other environments and lapsed ones are kept, but never used. To search their problems here: "
+          "fkq tune --stale\n");
   }
 
  private:

@@ -75,7 +75,8 @@ int overrule(const CommonOptions& common, const TuningTarget& target, std::strin
   const json::array after =
       client.ask({{"command", verb}, {"key", key}, {"plan", plan}, {"device", device}}).at("tunings").as_array();
   if (common.json) return print_json_lines(after), kAllDone;
-  fmt::print("{} {} for {}.\n", verb == "pin" ? "Pinned" : "Banned", printable(plan), printable(cell(before, "problem")));
+  fmt::print("{} {} for {}.\n", verb == "pin" ? "Pinned" : "Banned", printable(plan),
+             printable(cell(before, "problem")));
   if (verb == "ban" && !after.empty()) fmt::print("The choice is {}.\n", printable(cell(after.front(), "choice")));
   return kAllDone;
 }

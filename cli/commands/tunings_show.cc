@@ -35,7 +35,8 @@ std::string time_of(const Choice& choice) {
 
 std::string floor_of(const Choice& choice) {
   std::string text = format_time(choice.floor_us);
-  if (choice.memory_us > 0) text += choice.memory_us >= choice.arithmetic_us ? ", set by memory" : ", set by arithmetic";
+  if (choice.memory_us > 0)
+    text += choice.memory_us >= choice.arithmetic_us ? ", set by memory" : ", set by arithmetic";
   if (choice.searched()) text += fmt::format("; the choice takes {:.2f}x that", choice.time_us / choice.floor_us);
   return text;
 }
@@ -51,12 +52,13 @@ void print_candidates(const json::value& record, const Choice& choice) {
   for (const Candidate& candidate : numbered_candidates(record)) {
     const bool is_default = choice.library && choice.library->plan == candidate.plan;
     const char* const mark = is_default ? "d" : "";
-    table.add({candidate.plan == describe(choice.plan) ? "*" : mark, std::to_string(++number),
-               candidate.time_us ? format_time(*candidate.time_us) : "-",
-               candidate.spread ? fmt::format("{:.1f}%", 100 * *candidate.spread) : "-",
-               format_bytes(static_cast<double>(candidate.workspace)),
-               candidate.error ? fmt::format("{:.0e}", *candidate.error) : "-",
-               candidate.plan + (candidate.plugin.empty() ? "" : "  from " + candidate.plugin) + verdict_on(candidate)});
+    table.add(
+        {candidate.plan == describe(choice.plan) ? "*" : mark, std::to_string(++number),
+         candidate.time_us ? format_time(*candidate.time_us) : "-",
+         candidate.spread ? fmt::format("{:.1f}%", 100 * *candidate.spread) : "-",
+         format_bytes(static_cast<double>(candidate.workspace)),
+         candidate.error ? fmt::format("{:.0e}", *candidate.error) : "-",
+         candidate.plan + (candidate.plugin.empty() ? "" : "  from " + candidate.plugin) + verdict_on(candidate)});
   }
   if (number == 0) return;
   fmt::print("\n");
@@ -73,8 +75,8 @@ void print_record(const json::value& record) {
   if (record.as_object().contains("calls")) print_line("calls", cell(record, "calls"));
   if (choice.searched()) print_line("time", time_of(choice));
   if (const auto& library = choice.library) {
-    print_line("default", (library->time_us ? format_time(*library->time_us) + ": " : "") + library->plan +
-                              verdict_on(*library));
+    print_line("default",
+               (library->time_us ? format_time(*library->time_us) + ": " : "") + library->plan + verdict_on(*library));
   }
   if (choice.floor_us > 0) print_line("floor", floor_of(choice));
   if (const auto* bans = record.as_object().if_contains("bans")) {

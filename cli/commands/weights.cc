@@ -21,8 +21,8 @@ std::optional<Weights> read_weights(const std::vector<std::string>& paths) {
 void mention_missing(const Weights& weights, const std::function<bool(const std::string& key)>& is_there) {
   const auto missing = std::ranges::count_if(weights, [&](const auto& entry) { return !is_there(entry.first); });
   if (missing > 0) {
-    fmt::print(stderr, "fkq: left out, for want of a choice: {} of the workload's {}; fkq tune searches them\n", missing,
-               counted(std::ssize(weights), "problem"));
+    fmt::print(stderr, "fkq: left out, for want of a choice: {} of the workload's {}; fkq tune searches them\n",
+               missing, counted(std::ssize(weights), "problem"));
   }
 }
 

@@ -72,7 +72,8 @@ void add_diff(CommandLine& line, CLI::App& group) {
                                 [&] { return diff_tunings(line.common, options); });
   command.add_option("old", options.old_side, "An export, or words of one of the daemon's environments, such as 9.14");
   CLI::Option* const new_side = command.add_option("new", options.new_side, "Likewise");
-  command.add_option("--libraries", options.libraries, "Search NEW against the CUDA libraries in a folder, or python's")
+  command
+      .add_option("--libraries", options.libraries, "Search NEW against the CUDA libraries in a folder, or python's")
       ->type_name("DIR|python")
       ->excludes(new_side);
   command.add_option("--old-environment", options.old_environment, "Words that pick one, where OLD holds several");
@@ -114,8 +115,8 @@ void add_history(CommandLine& line) {
 }  // namespace
 
 void add_record_commands(CommandLine& line) {
-  CLI::App& group =
-      *line.app.add_subcommand("tunings", "Read, overrule, share and compare the stored choices")->require_subcommand(1);
+  CLI::App& group = *line.app.add_subcommand("tunings", "Read, overrule, share and compare the stored choices")
+                         ->require_subcommand(1);
   add_reading_commands(line, group);
   add_writing_commands(line, group);
   add_diff(line, group);

@@ -52,7 +52,8 @@ function drawRoofs({ peaks, bandwidth }, x, y) {
   if (!peaks.length) return [];
   const start = Math.max(x.low, y.low / bandwidth), ridge = peaks[0] / bandwidth;
   const [x1, y1, x2, y2] = [x.at(start), y.at(start * bandwidth), x.at(ridge), y.at(peaks[0])];
-  const slant = `translate(${(x1 + x2) / 2} ${(y1 + y2) / 2}) rotate(${(Math.atan2(y2 - y1, x2 - x1) * 180) / Math.PI})`;
+  const degrees = (Math.atan2(y2 - y1, x2 - x1) * 180) / Math.PI;
+  const slant = `translate(${(2 * x1 + x2) / 3} ${(2 * y1 + y2) / 3}) rotate(${degrees})`;
   return [
     svg("line", { class: "roof", x1, y1, x2, y2 }),
     svg("text", { transform: slant, y: -6, "text-anchor": "middle" }, asRate(bandwidth, "B")),
@@ -64,18 +65,22 @@ function drawRoofs({ peaks, bandwidth }, x, y) {
 }
 
 function drawRoofline(allRows, open) {
-  const width = 640, height = 340, left = 76, bottom = height - 36, mostPoints = 3000, mostDefaults = 300;
+  const width = 640, height = 372, left = 76, bottom = height - 36, mostPoints = 3000, mostDefaults = 300;
   const timed = allRows.filter((row) => row.time && row.flops > 0 && row.bytes > 0);
   if (!timed.length) return html("p", { class: "faint" }, "No problem has been timed.");
   const rows = timed.sort((one, other) => other.share - one.share).slice(0, mostPoints);
   const roofs = roofsOf(rows), intensity = (row) => row.flops / row.bytes;
-  const x = logarithmicAxis([...rows.map(intensity), ...roofs.peaks.flatMap((peak) => [1, 2].map((times) => (times * peak) / roofs.bandwidth))], left, width - 4);
-  const y = logarithmicAxis([...rows.flatMap((row) => [row.flops / row.time, row.flops / (row.baseline ?? row.time)]), ...roofs.peaks], bottom, 4);
+  const ridges = roofs.peaks.map((peak) => peak / roofs.bandwidth);
+  const speeds = rows.flatMap((row) => [row.flops / row.time, row.flops / (row.baseline ?? row.time)]);
+  // Past each ridge there is room for the roof's label.
+  const x = logarithmicAxis([...rows.map(intensity), ...ridges, ...ridges.map((ridge) => 2 * ridge)], left, width - 4);
+  const y = logarithmicAxis([...speeds, ...roofs.peaks], bottom, 4);
   const points = rows.map((row, rank) => {
     const cx = x.at(intensity(row)), cy = y.at(row.flops / row.time);
     const before = row.baseline && rank < mostDefaults ? y.at(row.flops / row.baseline) : null;
+    const hint = `${row.label}\n${asTime(row.time)}, ${asRate(row.flops / row.time, "FLOP")}, gain ${asGain(row)}`;
     return svg("g", { class: `point ${row.op}`, click: () => open(row) },
-      svg("title", {}, `${row.label}\n${asTime(row.time)}, ${asRate(row.flops / row.time, "FLOP")}, gain ${asGain(row)}`),
+      svg("title", {}, hint),
       before && [svg("line", { x1: cx, x2: cx, y1: cy, y2: before }), svg("circle", { class: "default", cx, cy: before, r: 2.5 })],
       svg("circle", { class: "tuned", cx, cy, r: 3 + 14 * Math.sqrt(Math.min(row.share, 0.25)) }));
   });
@@ -93,13 +98,14 @@ function drawRoofline(allRows, open) {
     drawRoofs(roofs, x, y), points);
 }
 
-/** Each bar is a problem's time over all its calls: pale by default, and solid once tuned. */
+/** Each bar is a problem's speed, with the default's at the end of its pale part. */
 function drawGains(rows, open) {
-  const longest = most(rows.map((row) => row.calls * Math.max(row.baseline, row.time)));
-  const bar = (microseconds) => html("i", { style: `width: ${(100 * microseconds) / longest}%` });
+  const longest = most([1, ...rows.map((row) => row.gain)]);
+  const bar = (gain) => html("i", { style: `width: ${(100 * gain) / longest}%` });
+  const hintFor = (row) => `${row.label}\n${asTime(row.baseline)} → ${asTime(row.time)}, ${counted(row.calls, "call")}`;
   return rows.map((row) =>
-    html("div", { class: "gain", title: `${row.label}\n${asTime(row.baseline)} → ${asTime(row.time)}, ${counted(row.calls, "call")}`, click: () => open(row) },
+    html("div", { class: "gain", title: hintFor(row), click: () => open(row) },
       html("span", {}, row.label),
-      html("span", { class: `track ${row.op}` }, bar(row.calls * row.baseline), bar(row.calls * row.time)),
+      html("span", { class: `track ${row.op}` }, bar(row.gain), bar(Math.min(row.gain, 1))),
       html("span", {}, asGain(row))));
 }

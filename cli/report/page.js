@@ -16,6 +16,7 @@ const columns = [
 ];
 const view = { rows: [], column: columns[6], isDescending: true, shown: rowsAtOnce };
 
+const compareWords = new Intl.Collator("en", { numeric: true }).compare;
 const tag = (text) => html("span", { class: "tag" }, text);
 const tagsOf = (row) => [row.pinned && "pinned", row.noisy && "noisy", !row.time && "not searched", row.plugin].filter(Boolean).map(tag);
 const styleOf = (column) => column.style ?? (column.isText ? "" : "number");
@@ -34,20 +35,24 @@ function showFigures(rows) {
   const before = weighted(compared, "baseline"), after = weighted(compared, "time");
   const byRule = compared.filter((row) => row.library === null).length, wrong = rows.filter((row) => row.wrong).length;
   const figure = (value, text, style = "") => html("div", { class: "figure" }, html("strong", { class: style }, value), html("p", {}, text));
+  const standIn = byRule ? ` (the rule's pick* for ${asCount(byRule)})` : "";
+  const calls = counted(total(compared, (row) => row.calls), "call");
+  const problems = (compared.length < rows.length ? `${asCount(compared.length)} of ` : "") + counted(rows.length, "problem");
   byId("figures").replaceChildren(
-    figure(ratio(before, after), `as fast as the default${byRule ? ` (the rule's pick* for ${asCount(byRule)})` : ""}, weighted by calls`, before > after ? "good" : ""),
-    figure(`${asTime(before)} → ${asTime(after)}`, `for ${counted(total(compared, (row) => row.calls), "call")} of ${compared.length < rows.length ? `${asCount(compared.length)} of ` : ""}${counted(rows.length, "problem")}`),
+    figure(ratio(before, after), `as fast as the default${standIn}, weighted by calls`, before > after ? "good" : ""),
+    figure(asTime(after), `in place of ${asTime(before)}, for ${calls} to ${problems}`),
     figure(ratio(weighted(timed, "time"), weighted(timed, "floor")), "the device's floor, once tuned"),
-    figure(asCount(wrong), `${wrong === 1 ? "default" : "defaults"} of the libraries gave wrong results`, wrong ? "bad" : ""));
+    figure(asCount(wrong), `${wrong === 1 ? "default" : "defaults"} of the libraries failed the check`, wrong ? "bad" : ""));
 }
 
 function showCharts(rows) {
   byId("roofline").replaceChildren(drawRoofline(rows, reveal));
   const compared = rows.filter((row) => row.gain !== null && row.calls > 0);
-  const largest = compared.sort((one, other) => other.calls * other.baseline - one.calls * one.baseline).slice(0, mostBars);
+  compared.sort((one, other) => other.calls * other.baseline - one.calls * one.baseline);
+  const largest = compared.slice(0, mostBars).sort((one, other) => other.gain - one.gain);
+  const which = compared.length > mostBars ? `, for the ${mostBars} of ${asCount(compared.length)} that took most time` : "";
   byId("gains").replaceChildren(...drawGains(largest, reveal));
-  byId("gains-legend").textContent = !compared.length ? "No default has been timed."
-    : `Time over all calls: pale by default, solid once tuned.${compared.length > mostBars ? ` The largest ${mostBars} of ${asCount(compared.length)}.` : ""}`;
+  byId("gains-legend").textContent = compared.length ? `Speed over the default's${which}.` : "No default was timed.";
 }
 
 function detailsOf(row) {
@@ -89,9 +94,8 @@ function sortBy(column) {
 function inOrder(one, other) {
   const [first, second] = [one, other].map(view.column.value);
   if (first === null || second === null) return (first === null) - (second === null);
-  return (view.isDescending ? -1 : 1) * (view.column.isText ? inOrder.words(first, second) : first - second);
+  return (view.isDescending ? -1 : 1) * (view.column.isText ? compareWords(first, second) : first - second);
 }
-inOrder.words = new Intl.Collator("en", { numeric: true }).compare;
 
 function showTable() {
   const words = byId("filter").value.toLowerCase().split(/\s+/);
