@@ -24,19 +24,22 @@ function withUnit(value, step, units) {
 }
 const asTime = (microseconds) => withUnit(microseconds, 1000, ["µs", "ms", "s"]);
 const asBytes = (bytes) => withUnit(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
-const asRate = (perMicrosecond, what) => withUnit(perMicrosecond, 1000, ["M", "G", "T", "P"].map((size) => `${size}${what}/s`));
+const asRate = (perMicrosecond, what) =>
+  withUnit(perMicrosecond, 1000, ["M", "G", "T", "P"].map((size) => `${size}${what}/s`));
 const asRatio = (ratio) => (ratio === null ? "–" : `${ratio.toFixed(ratio < 10 ? 2 : 1)}×`);
 const asPercent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)}%`);
 const asCount = (count) => count.toLocaleString("en-US", { maximumSignificantDigits: count < 1 ? 3 : 15 });
 const counted = (count, noun) => `${asCount(count)} ${noun}${count === 1 ? "" : "s"}`;
-const asGain = (row) => (row.wrong ? "–" : asRatio(row.gain) + (row.gain !== null && row.library === null ? "*" : ""));
+const asGain = (row) =>
+  (row.wrong ? "–" : asRatio(row.gain) + (row.gain !== null && row.library === null ? "*" : ""));
 
 /** A logarithmic axis that has room for all the values, from one pixel to another. */
 function logarithmicAxis(values, from, to) {
   const low = Math.log10(least(values)) - 0.2, high = Math.log10(most(values)) + 0.25;
   const ticks = [];
   for (let power = Math.ceil(low); power <= high; power++) ticks.push(10 ** power);
-  return { ticks, low: 10 ** low, high: 10 ** high, at: (value) => from + ((to - from) * (Math.log10(value) - low)) / (high - low) };
+  const at = (value) => from + ((to - from) * (Math.log10(value) - low)) / (high - low);
+  return { ticks, low: 10 ** low, high: 10 ** high, at };
 }
 
 /** Each record's floor has two bounds, and these give back the device's bandwidth and its peak for that type. */
@@ -81,10 +84,13 @@ function drawRoofline(allRows, open) {
     const hint = `${row.label}\n${asTime(row.time)}, ${asRate(row.flops / row.time, "FLOP")}, gain ${asGain(row)}`;
     return svg("g", { class: `point ${row.op}`, click: () => open(row) },
       svg("title", {}, hint),
-      before && [svg("line", { x1: cx, x2: cx, y1: cy, y2: before }), svg("circle", { class: "default", cx, cy: before, r: 2.5 })],
+      before && svg("line", { x1: cx, x2: cx, y1: cy, y2: before }),
+      before && svg("circle", { class: "default", cx, cy: before, r: 2.5 }),
       svg("circle", { class: "tuned", cx, cy, r: 3 + 14 * Math.sqrt(Math.min(row.share, 0.25)) }));
   });
-  const caption = "FLOP per byte" + (timed.length > rows.length ? `, of the ${asCount(mostPoints)} problems that take most time` : "");
+  const caption = timed.length > mostPoints
+    ? `FLOP per byte, of the ${asCount(mostPoints)} problems that take most time`
+    : "FLOP per byte";
   return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Roofline" },
     x.ticks.flatMap((tick) => [
       svg("line", { class: "grid", x1: x.at(tick), x2: x.at(tick), y1: 4, y2: bottom }),
@@ -102,7 +108,8 @@ function drawRoofline(allRows, open) {
 function drawGains(rows, open) {
   const longest = most([1, ...rows.map((row) => row.gain)]);
   const bar = (gain) => html("i", { style: `width: ${(100 * gain) / longest}%` });
-  const hintFor = (row) => `${row.label}\n${asTime(row.baseline)} → ${asTime(row.time)}, ${counted(row.calls, "call")}`;
+  const hintFor = (row) =>
+    `${row.label}\n${asTime(row.baseline)} → ${asTime(row.time)}, ${counted(row.calls, "call")}`;
   return rows.map((row) =>
     html("div", { class: "gain", title: hintFor(row), click: () => open(row) },
       html("span", {}, row.label),

@@ -5,25 +5,32 @@ const data = JSON.parse(byId("data").textContent);
 const rowsAtOnce = 100, mostBars = 16;
 
 const columns = [
-  { title: "Problem", value: (row) => row.problem, isText: true, show: (row) => [row.problem, row.name && html("div", { class: "faint" }, row.name)] },
+  { title: "Problem", value: (row) => row.problem, isText: true,
+    show: (row) => [row.problem, row.name && html("div", { class: "faint" }, row.name)] },
   { title: "Calls", value: (row) => row.calls, show: (row) => asCount(row.calls) },
-  { title: "Default", value: (row) => row.baseline, show: (row) => (row.wrong ? html("span", { class: "bad" }, "wrong") : asTime(row.baseline)) },
+  { title: "Default", value: (row) => row.baseline,
+    show: (row) => (row.wrong ? html("span", { class: "bad" }, "wrong") : asTime(row.baseline)) },
   { title: "Tuned", value: (row) => row.time, show: (row) => asTime(row.time) },
-  { title: "Gain", value: (row) => row.gain, show: (row) => html("b", { class: row.gain >= 1.05 ? "good" : row.gain && row.gain < 0.95 ? "bad" : "" }, asGain(row)) },
+  { title: "Gain", value: (row) => row.gain,
+    show: (row) => html("b", { class: toneOf(row.gain ?? 1) }, asGain(row)) },
   { title: "Over floor", value: (row) => row.distance, show: (row) => asRatio(row.distance) },
   { title: "Share of time", value: (row) => row.share, show: (row) => asPercent(row.share) },
-  { title: "Plan", value: (row) => row.plan, isText: true, style: "plan", show: (row) => [row.plan, ...tagsOf(row)] },
+  { title: "Plan", value: (row) => row.plan, isText: true, style: "plan",
+    show: (row) => [row.plan, ...tagsOf(row)] },
 ];
 const view = { rows: [], column: columns[6], isDescending: true, shown: rowsAtOnce };
 
 const compareWords = new Intl.Collator("en", { numeric: true }).compare;
 const tag = (text) => html("span", { class: "tag" }, text);
-const tagsOf = (row) => [row.pinned && "pinned", row.noisy && "noisy", !row.time && "not searched", row.plugin].filter(Boolean).map(tag);
+const tagsOf = (row) =>
+  [row.pinned && "pinned", row.noisy && "noisy", !row.time && "not searched", row.plugin].filter(Boolean).map(tag);
+const toneOf = (gain) => (gain >= 1.05 ? "good" : gain < 0.95 ? "bad" : "");
 const styleOf = (column) => column.style ?? (column.isText ? "" : "number");
 
 function prepare(row) {
   row.plan = data.words[row.plan];
   row.label = row.name ? `${row.name}: ${row.problem}` : row.problem;
+  row.text = `${row.label} ${row.plan} ${row.key}`.toLowerCase();
   row.gain = row.time && row.baseline ? row.baseline / row.time : null;
   row.distance = row.time && row.floor > 0 ? row.time / row.floor : null;
 }
@@ -33,16 +40,18 @@ function showFigures(rows) {
   const weighted = (some, key) => total(some, (row) => row.calls * row[key]);
   const ratio = (over, under) => asRatio(under > 0 ? over / under : null);
   const before = weighted(compared, "baseline"), after = weighted(compared, "time");
-  const byRule = compared.filter((row) => row.library === null).length, wrong = rows.filter((row) => row.wrong).length;
-  const figure = (value, text, style = "") => html("div", { class: "figure" }, html("strong", { class: style }, value), html("p", {}, text));
+  const byRule = compared.filter((row) => row.library === null).length;
+  const wrong = rows.filter((row) => row.wrong).length;
+  const figure = (value, text, style = "") =>
+    html("div", { class: "figure" }, html("strong", { class: style }, value), html("p", {}, text));
   const standIn = byRule ? ` (the rule's pick* for ${asCount(byRule)})` : "";
   const calls = counted(total(compared, (row) => row.calls), "call");
-  const problems = (compared.length < rows.length ? `${asCount(compared.length)} of ` : "") + counted(rows.length, "problem");
+  const problems = counted(compared.length, "problem") + (compared.length < rows.length ? ` of ${rows.length}` : "");
   byId("figures").replaceChildren(
     figure(ratio(before, after), `as fast as the default${standIn}, weighted by calls`, before > after ? "good" : ""),
     figure(asTime(after), `in place of ${asTime(before)}, for ${calls} to ${problems}`),
     figure(ratio(weighted(timed, "time"), weighted(timed, "floor")), "the device's floor, once tuned"),
-    figure(asCount(wrong), `${wrong === 1 ? "default" : "defaults"} of the libraries failed the check`, wrong ? "bad" : ""));
+    figure(asCount(wrong), "of the libraries' defaults failed the check", wrong ? "bad" : ""));
 }
 
 function showCharts(rows) {
@@ -50,24 +59,30 @@ function showCharts(rows) {
   const compared = rows.filter((row) => row.gain !== null && row.calls > 0);
   compared.sort((one, other) => other.calls * other.baseline - one.calls * one.baseline);
   const largest = compared.slice(0, mostBars).sort((one, other) => other.gain - one.gain);
-  const which = compared.length > mostBars ? `, for the ${mostBars} of ${asCount(compared.length)} that took most time` : "";
+  const which = compared.length > mostBars ? `, for the ${mostBars} problems that took most time` : "";
   byId("gains").replaceChildren(...drawGains(largest, reveal));
   byId("gains-legend").textContent = compared.length ? `Speed over the default's${which}.` : "No default was timed.";
 }
 
 function detailsOf(row) {
-  const candidates = row.candidates.map(([plan, time, spread, workspace, error, rejected]) =>
-    ({ plan: data.words[plan], isDefault: plan === row.library, time, spread, workspace, error, rejected: data.words[rejected] }));
+  const candidates = row.candidates.map(([plan, time, spread, workspace, error, rejected]) => ({
+    plan: data.words[plan], isDefault: plan === row.library, rejected: data.words[rejected],
+    time, spread, workspace, error,
+  }));
   // The order of `fkq tunings show`.
-  candidates.sort((one, other) => (one.time === null) - (other.time === null) || (one.spread === null) - (other.spread === null) || one.time - other.time);
+  candidates.sort((one, other) =>
+    (one.time === null) - (other.time === null) || (one.spread === null) - (other.spread === null) || one.time - other.time);
   const number = (text) => html("td", { class: "number" }, text);
   return html("tr", { class: "details" }, html("td", { colspan: columns.length },
     html("p", {}, html("span", { class: "faint" }, "key "), html("code", {}, row.key)),
     html("p", {}, html("span", { class: "faint" }, "job "), html("code", {}, row.job)),
     html("table", {},
-      html("tr", {}, ["#", "Time", "Spread", "Workspace", "Error"].map((title) => html("th", { class: "number" }, title)), html("th", {}, "Candidate")),
+      html("tr", {},
+        ["#", "Time", "Spread", "Workspace", "Error"].map((title) => html("th", { class: "number" }, title)),
+        html("th", {}, "Candidate")),
       candidates.map((one, index) => html("tr", { class: one.plan === row.plan ? "chosen" : "" },
-        [`${index + 1}`, asTime(one.time), asPercent(one.spread), asBytes(one.workspace), one.error?.toExponential(0) ?? "–"].map(number),
+        [`${index + 1}`, asTime(one.time), asPercent(one.spread), asBytes(one.workspace)].map(number),
+        number(one.error?.toExponential(0) ?? "–"),
         html("td", { class: "plan" }, one.plan, one.plan === row.plan && tag("chosen"), one.isDefault && tag("default"),
           one.rejected && html("div", { class: "bad" }, `rejected: ${one.rejected}`)))))));
 }
@@ -79,7 +94,8 @@ function lineOf(row) {
     if (isOpen) line.nextSibling.remove();
     else line.after(detailsOf(row));
   };
-  const line = html("tr", { class: "row", tabindex: 0, "aria-expanded": false, click: toggle, keydown: (event) => event.key === "Enter" && toggle() },
+  const keydown = (event) => event.key === "Enter" && toggle();
+  const line = html("tr", { class: "row", tabindex: 0, "aria-expanded": false, click: toggle, keydown },
     columns.map((column) => html("td", { class: styleOf(column) }, column.show(row))));
   return line;
 }
@@ -99,10 +115,11 @@ function inOrder(one, other) {
 
 function showTable() {
   const words = byId("filter").value.toLowerCase().split(/\s+/);
-  const rows = view.rows.filter((row) => words.every((word) => `${row.label} ${row.plan} ${row.key}`.toLowerCase().includes(word))).sort(inOrder);
+  const rows = view.rows.filter((row) => words.every((word) => row.text.includes(word))).sort(inOrder);
   const table = byId("problems");
+  const direction = view.isDescending ? "descending" : "ascending";
   columns.forEach((column, index) => {
-    table.tHead.rows[0].cells[index].ariaSort = column !== view.column ? null : view.isDescending ? "descending" : "ascending";
+    table.tHead.rows[0].cells[index].ariaSort = column === view.column ? direction : null;
   });
   table.tBodies[0].replaceChildren(...rows.slice(0, view.shown).map(lineOf));
   byId("more").hidden = rows.length <= view.shown;
@@ -144,7 +161,8 @@ function start() {
   select.disabled = environments.length === 1;
   select.onchange = () => showEnvironment(environments[select.selectedIndex][1]);
   byId("problems").tHead.rows[0].append(...columns.map((column) =>
-    html("th", { class: column.isText ? "" : "number" }, html("button", { click: () => sortBy(column) }, column.title))));
+    html("th", { class: column.isText ? "" : "number" },
+      html("button", { click: () => sortBy(column) }, column.title))));
   byId("filter").oninput = showTable;
   byId("more").onclick = () => {
     view.shown *= 3;
