@@ -13,3 +13,5 @@ target_compile_options(fkq_int8_weights PRIVATE
 # The worker has a CUDA runtime of its own, and neither may bind to the other's symbols.
 target_link_options(fkq_int8_weights PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+# A plugin that others may write to is not loaded, whatever the builder's umask.
+add_custom_command(TARGET fkq_int8_weights POST_BUILD COMMAND chmod go-w $<TARGET_FILE:fkq_int8_weights>)
