@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time whole models through fkq.torch.optimize, PyTorch eager and torch.compile. docs/python.md gives the method."""
+"""Time whole models through fkq.torch.optimize, PyTorch eager and torch.compile. docs/performance.md has the method."""
 
 import argparse
 import contextlib

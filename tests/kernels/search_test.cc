@@ -69,6 +69,14 @@ TEST(Search, NamesEachCandidateBeforeItRunsAndKeepsTheEvidence) {
   EXPECT_EQ(to_json(choice_from_json(to_json(tuning.choice))), to_json(tuning.choice));
 }
 
+TEST(Search, TimesTheLibrarysDefaultAndDescribesPlansSoThatTheyCanBeReadBack) {
+  const Tuning tuning = search_on_cpu({problem_of(kGemm), Tune::now});
+  ASSERT_TRUE(tuning.choice.library);
+  EXPECT_THAT(tuning.choice.library->plan, testing::HasSubstr("openblas"));
+  EXPECT_GT(tuning.choice.library->time_us, 0);
+  for (const Candidate& candidate : tuning.evidence) EXPECT_EQ(describe(parse_plan(candidate.plan)), candidate.plan);
+}
+
 TEST(Search, NeverRunsABannedCandidate) {
   const std::string usual = describe(search_on_cpu({problem_of(kGemm)}).choice.plan);
   const Tuning tuning = search_on_cpu(
@@ -79,9 +87,7 @@ TEST(Search, NeverRunsABannedCandidate) {
 
 TEST(Search, LeavesADeterministicProblemToTheRule) {
   const Problem problem = problem_of(std::string(kGemm) + ",'deterministic':true");
-  const Choice choice =
-      search_on_cpu({.problem = problem, .effort = Tune::exhaustive, .hint = Plan{.kernel = {.family = "direct"}}})
-          .choice;
+  const Choice choice = search_on_cpu({.problem = problem, .effort = Tune::exhaustive}).choice;
   EXPECT_FALSE(choice.searched());
   EXPECT_EQ(describe(choice.plan), describe(search_on_cpu({problem}).choice.plan));
 }
@@ -93,6 +99,11 @@ TEST(Search, KeepsToTheWorkspaceLimit) {
     for (const Candidate& candidate : search_on_cpu({problem, Tune::now}).evidence)
       EXPECT_LE(candidate.workspace, limit) << candidate.plan;
   }
+}
+
+TEST(Registry, RefusesANameTwice) {
+  Registry registry = cpu::open_device()->registry();
+  EXPECT_EQ(error_of([&] { registry.add(cpu::make_direct()); }), "the kernel family direct is registered twice");
 }
 
 TEST(Choice, LapsesWhenAFamilyItUsesChanges) {

@@ -52,6 +52,14 @@ const std::vector<std::string>& ragged_jobs() {
     "'op':'conv','dtype':'fp32','x':[1,2,3,3],'w':[2,2,2,2],'stride':4,'padding':[[1,0],[0,0]]",
     "'op':'gemm','dtype':'fp16','a':[40100,24],'b':[20,24],'trans_b':true,'bias':[20],'activation':'relu6'",
     "'op':'conv','dtype':'bf16','x':[9,3,70,68],'w':[5,3,3,3],'padding':1,'residual':[9,5,70,68]",
+    "'op':'gemm','dtype':'fp16','a':{'shape':[37,64],'strides':[200,1],'alignment':2},'trans_b':true,"
+        "'b':{'shape':[40,64],'strides':[72,1]},'bias':{'shape':[40],'strides':[3],'alignment':4}",
+    "'op':'gemm','dtype':'fp32','a':{'shape':[2,9,24],'strides':[600,64,2]},'b':{'shape':[24,16],'alignment':4},"
+        "'c':{'shape':[2,9,16],'strides':[1,2,18]}",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':{'shape':[2,9,8,16],'strides':[4000,400,40,1],'alignment':8},"
+        "'w':[24,3,3,16],'padding':1,'residual':{'shape':[2,9,8,24],'alignment':2},'bias':{'shape':[24],'alignment':2}",
+    "'op':'conv','dtype':'fp16','x':{'shape':[2,8,12,16],'strides':[3200,200,16,1],'alignment':2},'groups':8,"
+        "'w':{'shape':[8,1,3,3],'alignment':2},'padding':1",
     "'op':'conv','dtype':'fp16','x':[2,0,5],'w':[3,0,2],'bias':[3],'activation':'relu'",
   };
   // clang-format on
