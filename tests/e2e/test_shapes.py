@@ -182,7 +182,12 @@ def test_what_is_skipped_is_counted_by_reason(log, reason):
 
 @pytest.mark.parametrize(
     ("name", "problems", "calls"),
-    [("cublaslt.log", 9, 9), ("cudnn.log.xz", 11, 20), ("tunableop_results0.csv", 7, 7), ("tunableop_untuned0.csv", 7, 7)],
+    [
+        ("cublaslt.log", 9, 9),
+        ("cudnn.log.xz", 11, 20),
+        ("tunableop_results0.csv", 7, 7),
+        ("tunableop_untuned0.csv", 7, 7),
+    ],
 )
 def test_real_logs_give_their_problems(name, problems, calls):
     run = fkq("shapes", LOGS / name)
