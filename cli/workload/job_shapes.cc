@@ -72,6 +72,7 @@ Job JobShapes::read(const json::value& given, const std::filesystem::path& folde
   const Job job = parse_job(request, [this](const std::string& name) { return form_of(name); });
   note_outputs(job);
   Job generated = parse_job(parse_json(job.line));
+  generated.name = job.name;
   generated.calls = job.calls;
   generated.device = job.device;
   return generated;

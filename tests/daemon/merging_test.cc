@@ -34,8 +34,8 @@ class Merging : public testing::Test {
     ProgramPtr& program = programs_[recipe.bytes];
     if (program) return program;
     program = make_local<Program>();
-    workshop_.holdings.define(
-        {program->definitions.id(), recipe.problem(), search(*device_, *stream_, {recipe.problem()}, {}).choice.plan});
+    program->choice = std::make_shared<Choice>(search(*device_, *stream_, {recipe.problem()}, {}).choice);
+    workshop_.holdings.define({program->definitions.id(), recipe.problem(), program->choice->plan});
     return program;
   }
 

@@ -164,7 +164,7 @@ def test_only_administrators_change_choices(exported):
             stranger = {"user": 5001, "group": 5001, "extra_groups": [], "capture_output": True, "text": True}
             for words in (["pin", key, "1"], ["ban", key, "1"], ["forget", key], ["import", "-"]):
                 run = subprocess.run(command + words, input=json.dumps(exported[0]), timeout=60, **stranger)
-                assert (run.returncode, "administrator" in run.stderr) == (1, True), run.stderr
+                assert (run.returncode, "the group fkq-admin may" in run.stderr) == (1, True), run.stderr
             run = subprocess.run([*command, "export"], timeout=60, **stranger)
             assert [json.loads(line) for line in run.stdout.splitlines()] == before
         finally:

@@ -24,7 +24,7 @@ Record record_for(int rows, const Tuning& tuning, const char* libraries = "") {
 std::vector<std::string> problems_in(const TuningStore& store, const TuningQuery& query) {
   std::vector<std::string> problems;
   for (const json::value& record : store.list(query).records)
-    problems.push_back(string_at(record, "problem").substr(10));
+    problems.push_back(string_at(record, "problem").substr(10, 5));
   return problems;
 }
 
