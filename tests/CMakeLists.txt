@@ -35,7 +35,7 @@ if(FKQ_CUDA)
   gtest_discover_tests(fkq-gpu-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX gpu.)
 
   add_executable(fkq-time-plans bench/time_plans.cc)
-  target_link_libraries(fkq-time-plans PRIVATE fkq_tune fkq_cuda)
+  target_link_libraries(fkq-time-plans PRIVATE fkq_protocol fkq_plugin fkq_tune fkq_cuda)
 endif()
 
 file(GLOB scripts CONFIGURE_DEPENDS e2e/test_*.py)

@@ -109,7 +109,7 @@ int import_tunings(const CommonOptions& common, const std::vector<std::string>& 
   try {
     // A mistyped name changes nothing. The files are not held open, since there may be thousands.
     for (const std::string& path : paths) {
-      if (!std::filesystem::is_fifo(path)) ExportFile{path};
+      if (std::error_code unreadable; !std::filesystem::is_fifo(path, unreadable)) ExportFile{path};
     }
   } catch (const std::exception& error) {
     return complain(error), kWrongUsage;

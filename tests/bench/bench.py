@@ -72,6 +72,7 @@ def time_fkq(programs: Path, cases: list[Case], mode: str) -> None:
     """The mode "apart" is "now" without the overlap of one launch of our kernels with the next."""
     say(f"fkq: timing {len(cases)} plans in mode {mode}")
     command: list[str | Path] = ["env", *(["FKQ_NO_OVERLAP=1"] if mode == "apart" else []), programs / "fkq-time-plans"]
+    command += sorted(programs.parent.glob("lib/fkq/plugins/*.so"))
     times = output_of(command, [case.records["now" if mode == "apart" else mode] for case in cases])
     for case, us in zip(cases, times, strict=True):
         case.us[mode] = us

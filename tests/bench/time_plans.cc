@@ -1,11 +1,13 @@
 // Times stored plans afresh, exactly as torch_baseline.py times PyTorch. Reads the lines of `fkq tunings list --json`,
-// and writes a time in microseconds for each.
+// and writes a time in microseconds for each. Its arguments are the plugins that the plans need.
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <thread>
 
+#include "daemon/protocol/plugin_file.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/plugin/plugged_device.h"
 #include "kernels/problem/error.h"
 #include "kernels/problem/job.h"
 #include "kernels/problem/json.h"
@@ -52,14 +54,22 @@ double time_us(const Device& device, Stream& stream, const json::value& record) 
   return summarise(samples, 0).median_us;
 }
 
+void time_plans(std::span<char*> plugins) {
+  std::vector<DeclaredFamily> families;
+  for (const char* path : plugins)
+    std::ranges::move(load_plugin(path, PluginFile::read(path).stamp), std::back_inserter(families));
+  PluggedDevice device(cuda::open_device(0));
+  device.use(families);
+  const auto stream = device.make_stream();
+  for (std::string line; std::getline(std::cin, line);)
+    fmt::print("{:.2f}\n", time_us(device, *stream, parse_json(line)));
+}
+
 }  // namespace
 }  // namespace fkq
 
-int main() try {
-  const auto device = fkq::cuda::open_device(0);
-  const auto stream = device->make_stream();
-  for (std::string line; std::getline(std::cin, line);)
-    fmt::print("{:.2f}\n", fkq::time_us(*device, *stream, fkq::parse_json(line)));
+int main(int count, char** words) try {
+  fkq::time_plans(std::span(words, count).subspan(1));
 } catch (const std::exception& error) {
   std::cerr << "fkq-time-plans: " << error.what() << '\n';
   return 1;

@@ -162,6 +162,8 @@ def test_only_administrators_change_choices(exported):
             before = host.ask("tunings", "export")
             command = [shutil.copy(PROGRAMS / "fkq", folder), "--socket", host.socket, "tunings"]
             stranger = {"user": 5001, "group": 5001, "extra_groups": [], "capture_output": True, "text": True}
+            # A bundle's programs have their libraries beside them.
+            stranger["env"] = os.environ | {"LD_LIBRARY_PATH": str(PROGRAMS.parent / "lib")}
             for words in (["pin", key, "1"], ["ban", key, "1"], ["forget", key], ["import", "-"]):
                 run = subprocess.run(command + words, input=json.dumps(exported[0]), timeout=60, **stranger)
                 assert (run.returncode, "the group fkq-admin may" in run.stderr) == (1, True), run.stderr

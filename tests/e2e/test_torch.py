@@ -1,5 +1,6 @@
 """The Python package on PyTorch's tensors and models: on a GPU where there is one."""
 
+import concurrent.futures
 import copy
 import importlib.util
 import json
@@ -90,13 +91,27 @@ def test_what_cannot_be_used_is_refused():
 @needs_gpu
 def test_a_call_follows_the_current_stream():
     a, b = values(64, 64), values(64, 64)
-    fkq.gemm(a, b)
+    # CUDA loads a kernel at its first launch, and may wait for the device to do so.
+    fkq.gemm(a.neg_(), b)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         got = fkq.gemm(a.neg_(), b)
         assert not torch.cuda.current_stream().query()
         assert_equal(got, a @ b)
+
+
+@needs_gpu
+def test_threads_and_streams_keep_their_workspaces_apart():
+    def work(stream):
+        with torch.cuda.stream(stream):
+            a, b = values(65, 67), values(67, 69)
+            products = [fkq.gemm(a, b, family="cublaslt", activation="relu6") for _ in range(200)]
+            assert_equal(torch.stack(products), exact(torch.matmul, a, b).clamp(0, 6).expand(200, -1, -1))
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [torch.cuda.Stream(), torch.cuda.Stream()] * 2))
+    assert len(fkq._pytorch.PYTORCH._workspaces) >= 2
 
 
 @needs_gpu

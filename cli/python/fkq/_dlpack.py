@@ -1,6 +1,7 @@
 """The tensors of CuPy, JAX, and any other library that has DLPack and the array API."""
 
 import ctypes
+import dataclasses
 import functools
 import math
 import sys
@@ -155,6 +156,11 @@ class ArrayApi(Framework):
 
 class CuPy(ArrayApi):
     is_writable = True
+
+    def view(self, role: str, tensor: Any) -> View:
+        # Its DLPack export divides a negative stride as an unsigned number.
+        strides = tuple(stride // tensor.itemsize for stride in tensor.strides)
+        return dataclasses.replace(super().view(role, tensor), strides=strides)
 
     def copy(self, tensor: Any) -> Any:
         return tensor.copy(order="C")

@@ -56,6 +56,10 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def is_capturing(self, tensor: Any) -> bool: ...
 
+    def workspace(self, like: Any, size: int, stream: int) -> Any:
+        """At least `size` bytes for one launch on `stream`."""
+        return self.empty(like, "bytes", (size,), (1,))
+
     def settle(self, tensor: Any) -> None:  # noqa: B027
         """Follows a launch, for a framework that would not wait for the stream by itself."""
 
@@ -94,11 +98,10 @@ class Call:
             addresses[place] = framework.address(tensors[place])
         if outs is None:
             outs = [framework.empty(first, *output) for output in self.outputs]
-        workspace = 0
+        workspace, stream = 0, framework.stream(first)
         if plan.workspace_bytes:
-            scratch = framework.empty(first, "bytes", (plan.workspace_bytes + 255,), (1,))
+            scratch = framework.workspace(first, plan.workspace_bytes + 255, stream)
             workspace = framework.address(scratch)
-        stream = framework.stream(first)
         if stream and plan not in _captured and framework.is_capturing(first):
             _captured.add(plan)
         plan.launch(addresses, list(map(framework.address, outs)), stream, workspace, prepared, scalars, only_prepare)

@@ -11,6 +11,7 @@ from ._local import Framework
 from ._views import View
 
 _TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}
+_KEPT_WORKSPACE_BYTES = 4 << 20
 _is_grad_enabled = torch.is_grad_enabled
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 
@@ -22,6 +23,9 @@ def refuse_gradient(role: str, tensor: Any) -> None:
 
 class PyTorch(Framework):
     name = "PyTorch"
+
+    def __init__(self) -> None:
+        self._workspaces: dict[tuple[int, int], Any] = {}
 
     def owns(self, tensor: object) -> bool:
         return isinstance(tensor, torch.Tensor)
@@ -50,6 +54,15 @@ class PyTorch(Framework):
 
     def empty(self, like: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return like.new_empty_strided(shape, strides, dtype=_TORCH_DTYPES[dtype])
+
+    def workspace(self, like: Any, size: int, stream: int) -> Any:
+        """Launches on a stream follow each other, so the small ones share one. A graph may be replayed on any."""
+        place = (like.get_device(), stream)
+        if size > _KEPT_WORKSPACE_BYTES or place[0] < 0 or (stream and self.is_capturing(like)):
+            return super().workspace(like, size, stream)
+        if place not in self._workspaces:
+            self._workspaces.setdefault(place, super().workspace(like, _KEPT_WORKSPACE_BYTES, stream))
+        return self._workspaces[place]
 
     def stream(self, tensor: Any) -> int:
         index = tensor.get_device()
