@@ -37,9 +37,12 @@ std::optional<double> to_number(std::string_view text) {
   return std::from_chars(text.begin(), text.end(), number).ec == std::errc() ? std::optional(number) : std::nullopt;
 }
 
-bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
 }  // namespace
+
+bool mentions(std::string_view text, std::string_view part) {
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return part.empty() || !std::ranges::search(text, part, {}, lower, lower).empty();
+}
 
 Spellings spellings(SortBy) { return kSorts; }
 Spellings spellings(Standing) { return kStandings; }
@@ -91,7 +94,7 @@ bool TuningFilter::has_standing(const Glance& choice, Standing standing) {
 
 bool TuningFilter::operator()(const Glance& choice) {
   const auto is_mentioned = [&](const std::string& word) {
-    return contains(choice.field("problem"), word) || contains(choice.field("choice"), word);
+    return mentions(choice.field("problem"), word) || mentions(choice.field("choice"), word);
   };
   if (!std::ranges::all_of(query_.words, is_mentioned)) return false;
   if (!query_.family.empty() && value_in(choice.versions(), query_.family).empty()) return false;
@@ -101,7 +104,7 @@ bool TuningFilter::operator()(const Glance& choice) {
   auto known = matches_environment_.find(environment);
   if (known == matches_environment_.end())
     known =
-        matches_environment_.emplace(environment, contains(describe(choice.environment()), query_.environment)).first;
+        matches_environment_.emplace(environment, mentions(describe(choice.environment()), query_.environment)).first;
   return known->second;
 }
 

@@ -17,6 +17,9 @@ enum class Standing : std::uint8_t { searched, heuristic, pinned, noisy, importe
 Spellings spellings(SortBy);
 Spellings spellings(Standing);
 
+/// Whether `part` occurs in `text`, in capitals or not.
+bool mentions(std::string_view text, std::string_view part);
+
 struct TuningQuery {
   /// The start of a key.
   std::string key;

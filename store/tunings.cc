@@ -97,7 +97,7 @@ std::int64_t TuningStore::forget(std::string_view key, std::string_view environm
   KeyValues::Changes changes;
   std::int64_t count = 0;
   scan_choices(key, {}, [&](const std::string& place, std::string_view text) {
-    if (describe(Glance(text).environment()).find(environment) == std::string::npos) return true;
+    if (!mentions(describe(Glance(text).environment()), environment)) return true;
     for (const char kind : {kChoice, kEvidence, kBans}) changes[kind + place] = std::nullopt;
     return ++count, true;
   });

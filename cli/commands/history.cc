@@ -113,6 +113,7 @@ void print_jobs_as_table(Client& client, const json::object& command, std::int64
   json::array jobs;
   for_each_page(client, command, limit,
                 [&](const json::array& page) { jobs.insert(jobs.begin(), page.begin(), page.end()); });
+  if (limit == 0) return;
   if (jobs.empty()) return fmt::print("{}\n", is_filtered ? "No job matches." : "No jobs have run yet.");
   Table table({">ID", "SUBMITTED (UTC)", "NAME", "STATE", "DEVICE", ">TIME", "SOURCE", "KEY", "PROBLEM OR ERROR"});
   for (const json::value& job : jobs) {

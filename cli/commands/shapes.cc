@@ -40,12 +40,8 @@ int print_shapes(const CommonOptions& common, const std::vector<std::string>& pa
   int ending = 0;
   try {
     std::optional<LoggedRun> logged;
-    std::vector<std::string> all_paths = paths;
-    if (!program.empty()) {
-      ending = logged.emplace().run(program);
-      std::ranges::copy(logged->logs(), std::back_inserter(all_paths));
-    }
-    workload = read_workload(all_paths, resident_finder(common));
+    if (!program.empty()) ending = logged.emplace().run(program);
+    workload = read_workload(paths, resident_finder(common), logged ? logged->logs() : std::vector<std::string>());
   } catch (const Error& error) {
     return complain(error) == kNoDaemon ? kNoDaemon : kWrongUsage;
   }

@@ -78,6 +78,7 @@ int search_and_report(Client& client, std::vector<WorkItem> items, const CommonO
     if (!outcome.failure) records.push_back(outcome.record);
   }
   common.json ? print_json_lines(records) : print_gains(std::move(records));
+  flush_output();
   return status;
 }
 

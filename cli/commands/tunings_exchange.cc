@@ -22,6 +22,7 @@ class Importer {
   }
 
   [[nodiscard]] bool had_bad_lines() const { return bad_lines_ > 0; }
+  [[nodiscard]] bool had_refusals() const { return had_refusals_; }
 
   void print_as_json() {
     json::array foreign;
@@ -46,7 +47,7 @@ class Importer {
     if (counts_["foreign"] + counts_["lapsed"] > 0)
       fmt::print(
           "Those of other environments and lapsed ones are kept, but never used. To search their problems here: "
-          "fkq tune --stale\n");
+          "`fkq tune --stale`, or for another model of device, `fkq tunings export | fkq tune -`\n");
   }
 
  private:
@@ -72,6 +73,10 @@ class Importer {
       ++counts_[std::string(answer.at("outcomes").at(at).as_string())];
       if (standing == "foreign") ++foreign_[describe(environment_from_json(batch_[at].at("environment")))];
     }
+    for (const json::value& refusal : answer.at("refusals").as_array()) {
+      complain(Error(Code::wrong_result, std::string(refusal.as_string())));
+      had_refusals_ = true;
+    }
     batch_.clear();
     bytes_ = 0;
   }
@@ -84,6 +89,7 @@ class Importer {
   /// By environment.
   std::map<std::string, std::int64_t> foreign_;
   std::int64_t bad_lines_ = 0;
+  bool had_refusals_ = false;
 };
 
 }  // namespace
@@ -120,7 +126,7 @@ int import_tunings(const CommonOptions& common, const std::vector<std::string>& 
     importer.read(file);
   }
   common.json ? importer.print_as_json() : importer.print_for_people();
-  return importer.had_bad_lines() ? kSomeFailed : kAllDone;
+  return importer.had_bad_lines() || importer.had_refusals() ? kSomeFailed : kAllDone;
 }
 
 }  // namespace fkq

@@ -80,7 +80,8 @@ void print_record(const json::value& record) {
   }
   if (choice.floor_us > 0) print_line("floor", floor_of(choice));
   if (const auto* bans = record.as_object().if_contains("bans")) {
-    for (const Candidate& ban : candidates_from_json(*bans)) print_line("banned", ban.plan);
+    for (const Candidate& ban : candidates_from_json(*bans))
+      print_line("banned", ban.plan + (ban.plugin.empty() ? "" : "  while it is from " + ban.plugin));
   }
   print_candidates(record, choice);
 }

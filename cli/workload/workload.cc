@@ -32,6 +32,10 @@ class WorkloadReader {
     }
   }
 
+  void read_if_usable(const std::string& path) try { read(path); } catch (const Error& /*error*/) {
+    ++workload_.skipped["log of a process in which no call could be read"];
+  }
+
   Workload finish() { return std::move(workload_); }
 
  private:
@@ -89,9 +93,11 @@ std::vector<std::string> Workload::remarks() const {
   return lines;
 }
 
-Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident) {
+Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident,
+                       const std::vector<std::string>& collected) {
   WorkloadReader reader(find_resident);
   for (const std::string& path : paths) reader.read(path);
+  for (const std::string& path : collected) reader.read_if_usable(path);
   return reader.finish();
 }
 

@@ -33,8 +33,10 @@ struct Workload {
 
 /// Reads job files and library logs, which are told apart by content; `-` is standard input. Fails with
 /// `Code::bad_file`, naming the file, if one cannot be read or is neither. Without `find_resident`, a job is bad if it
-/// reads an `@name` that no earlier job writes.
-Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident = {});
+/// reads an `@name` that no earlier job writes. `collected` are the logs of a program's run: one that is no use is only
+/// counted.
+Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident = {},
+                       const std::vector<std::string>& collected = {});
 
 /// Every `count`th problem from `index` on, in an order that deals out the large ones evenly and depends on nothing
 /// but the set of problems.

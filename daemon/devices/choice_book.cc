@@ -45,7 +45,12 @@ ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string&
     if (earlier->is_pinned || took_more) return earlier->is_checked ? earlier : fresh;
   }
   try {
-    store_.put(Record{problem, line, environment_, tuning});
+    const auto stored = store_.find(environment_, bytes);
+    const bool has_lapsed = stored && stored->is_tuned() && !stored->is_current(families_);
+    if (has_lapsed && stored->is_pinned)
+      spdlog::warn("the pin of {} for {} has lapsed: a family or plugin has changed", describe(stored->plan),
+                   key_of(bytes));
+    if (!has_lapsed || fresh->searched()) store_.put(Record{problem, line, environment_, tuning});
   } catch (const std::exception& error) {
     if (fresh->searched()) spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
   }

@@ -18,7 +18,8 @@ class ChoiceBook {
   ChoicePtr find(const Problem& problem, const std::string& bytes, Tune effort = Tune::off);
   /// One that `find` would give, if only it had been checked.
   ChoicePtr find_unchecked(const Problem& problem, const std::string& bytes, Tune effort);
-  /// Keeps a pin, and an earlier choice that took more effort. Returns the one to run.
+  /// Keeps a pin, and an earlier choice that took more effort. A tuned choice that has lapsed stays in the store until
+  /// a search replaces it. Returns the one to run.
   ChoicePtr put(const Problem& problem, const std::string& line, const Tuning& tuning);
   /// For an unchecked choice whose plan has now passed, as `checked`.
   ChoicePtr confirm(const Problem& problem, Choice choice, const Plan& checked);

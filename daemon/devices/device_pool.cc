@@ -94,7 +94,7 @@ void DevicePool::use_plugins(std::vector<Plugin> plugins) {
 
 void DevicePool::set_aside(const std::string& stamp, const std::string& reason) {
   for (Plugin& plugin : plugins_) {
-    if (plugin.file.stamp == stamp) plugin.vetted.refusal = "it is set aside: as it was being loaded, " + reason;
+    if (plugin.file.stamp == stamp) plugin.vetted.refusal = "it is set aside: " + reason;
   }
   use_plugins(plugins_);
 }

@@ -96,7 +96,8 @@ void ServingWorker::on_lost(Loss loss) {
     return;
   }
   ++losses_;
-  if (!loss.plugin.empty() && !loss.was_killed) device_.on_plugin_fault(loss.plugin, loss.reason);
+  if (!loss.plugin.empty() && !loss.was_killed)
+    device_.on_plugin_fault(loss.plugin, "as it was being loaded, " + loss.reason);
   if (was_ready) {
     events_.on_lost(loss);
     // One that dies with nothing to do is not started again and again for nobody.

@@ -15,6 +15,8 @@ namespace {
 constexpr std::chrono::seconds kLinger{20};
 constexpr int kMostLosses = 24;
 constexpr int kMostBlamelessLosses = 2;
+/// A hang takes long to notice, so a plugin is set aside once it has hung on this many problems.
+constexpr std::size_t kMostHungProblems = 3;
 /// Picks by rule count as equally urgent up to this much work, and then by factors of 16.
 constexpr double kQuickWork = 1e8;
 /// The serving worker and the searching one.
@@ -66,7 +68,7 @@ void Tuner::request(const TicketPtr& ticket, Tune effort) {
     task.request.hint = unchecked->plan;
   } else if (const Problem twin = plain_twin(problem); effort == Tune::off) {
     const auto choice = device_.book->find(twin, canonical_bytes(twin));
-    if (choice && (choice->searched() || choice->is_pinned)) task.request.hint = choice->plan;
+    if (choice && choice->is_tuned()) task.request.hint = choice->plan;
   }
   pending_.push_back(std::move(task));
 }
@@ -271,32 +273,44 @@ void Tuner::conclude(const Task& task, const Tuning& tuning) {
   }
 }
 
-void Tuner::ban_for_fault(Task& task, const std::string& plan, const std::string& cause) {
+/// Returns the candidate's plugin, if it has one.
+std::string Tuner::ban_for_fault(Task& task, const std::string& plan, const std::string& cause) {
   Candidate& ban =
       task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = std::string(kBannedForFault) + cause});
   const std::vector<FamilyInfo>& families = device_.book->families();
   const auto family = std::ranges::find(families, parse_plan(plan).kernel.family, &FamilyInfo::name);
   if (family != families.end()) ban.plugin = family->plugin;
   device_.book->ban(task.bytes, ban);
+  return ban.plugin;
+}
+
+void Tuner::count_hang(const std::string& plugin, const std::string& bytes) {
+  std::set<std::string>& problems = hung_problems_[plugin];
+  problems.insert(bytes);
+  if (problems.size() < kMostHungProblems) return;
+  problems.clear();
+  device_.on_plugin_fault(plugin, fmt::format("it has hung on {} problems", kMostHungProblems));
 }
 
 void Tuner::on_lost(const Loss& loss) {
   const std::string cause = refusal_.empty() ? loss.reason : refusal_;
   spdlog::error("{}: the searching worker is lost: {}", device_.label, cause);
   if (!loss.plugin.empty() && !loss.was_killed) {
-    device_.on_plugin_fault(loss.plugin, cause);
+    device_.on_plugin_fault(loss.plugin, "as it was being loaded, " + cause);
   } else if (!active_.empty()) {
     Task& task = active_.back();
     // A kill may be an accident, such as the host's running out of memory, so it counts only when it recurs.
     const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
     if (!suspect.empty() && (!loss.was_killed || std::ranges::count(task.suspects, suspect) > 1)) {
-      ban_for_fault(task, suspect, cause);
-    }
-    task.suspects.push_back(suspect);
-    const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
-    if (task.suspects.size() > kMostLosses || is_hopeless) {
-      give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, cause)});
-      active_.pop_back();
+      const std::string plugin = ban_for_fault(task, suspect, cause);
+      if (loss.has_hung && !plugin.empty()) count_hang(plugin, task.bytes);
+    } else {
+      task.suspects.push_back(suspect);
+      const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
+      if (task.suspects.size() > kMostLosses || is_hopeless) {
+        give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, cause)});
+        active_.pop_back();
+      }
     }
   }
   stop_worker();

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <list>
+#include <map>
+#include <set>
 
 #include "daemon/devices/device_context.h"
 #include "daemon/devices/worker_process.h"
@@ -70,7 +72,7 @@ class Tuner {
     bool runs_alone = false;
     /// Its result is for its waiter alone.
     bool is_private = false;
-    /// The candidate that was running each time that the worker was lost. Empty if none was.
+    /// The candidate that was running each time that the worker was lost and nothing was banned. Empty if none was.
     std::vector<std::string> suspects;
     /// The choice whose plan is the request's hint.
     std::shared_ptr<const Choice> unchecked;
@@ -90,7 +92,8 @@ class Tuner {
   void start(Tasks::const_iterator task);
   void conclude(const Task& task, const Tuning& tuning);
   void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
-  void ban_for_fault(Task& task, const std::string& plan, const std::string& cause);
+  std::string ban_for_fault(Task& task, const std::string& plan, const std::string& cause);
+  void count_hang(const std::string& plugin, const std::string& bytes);
   void give_up(const Task& task, const Failure& failure) const;
   void on_report(Report report);
   void on_searched(const Searched& searched);
@@ -103,6 +106,8 @@ class Tuner {
   Tasks active_;
   std::unique_ptr<WorkerProcess> worker_;
   std::string refusal_;
+  /// By plugin.
+  std::map<std::string, std::set<std::string>> hung_problems_;
   Timer linger_;
   Clock::time_point turn_began_;
   std::int64_t searches_ = 0;

@@ -43,7 +43,7 @@ int WorkerProcess::reap() {
   return status;
 }
 
-void WorkerProcess::lose(const std::string& reason) {
+void WorkerProcess::lose(const std::string& reason, bool has_hung) {
   const int status = reap();
   link_.reset();
   poll_.reset();
@@ -51,11 +51,12 @@ void WorkerProcess::lose(const std::string& reason) {
   const auto on_lost = events_.on_lost;
   const bool was_killed = WIFSIGNALED(status) && (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM);
   on_lost(reason.empty() ? Loss{"the worker " + describe_exit(status), was_killed, loading_}
-                         : Loss{reason, false, loading_});
+                         : Loss{reason, false, loading_, has_hung});
 }
 
 void WorkerProcess::set_deadline(std::chrono::seconds limit) {
-  deadline_.set(limit, [this, limit] { lose(fmt::format("the worker made no progress for {} s", limit.count())); });
+  deadline_.set(limit,
+                [this, limit] { lose(fmt::format("the worker made no progress for {} s", limit.count()), true); });
 }
 
 /// Returns whether anything happened.

@@ -18,6 +18,7 @@ struct Loss {
   bool was_killed = false;
   /// The one that it was loading, if any.
   std::string plugin;
+  bool has_hung = false;
 };
 
 /// Destroying it kills the worker.
@@ -40,7 +41,7 @@ class WorkerProcess {
   /// Kills it without waiting for the driver to take it down, which holds a thread for a while. Destroy it next.
   void abandon();
   /// Kills the worker, and reports it as lost.
-  void lose(const std::string& reason);
+  void lose(const std::string& reason, bool has_hung = false);
   /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`.
   void set_deadline(std::chrono::seconds limit);
   void clear_deadline() { deadline_.cancel(); }

@@ -34,6 +34,7 @@ struct Command {
 };
 
 std::vector<Command> daemon_commands();
+std::vector<Command> import_commands();
 std::vector<Command> job_commands();
 std::vector<Command> tensor_commands();
 std::vector<Command> tuning_commands();

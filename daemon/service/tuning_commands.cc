@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "daemon/service/commands.h"
+#include "daemon/service/usable.h"
 #include "kernels/plan/overrule.h"
 #include "kernels/problem/key.h"
 
@@ -10,29 +11,8 @@ namespace fkq {
 namespace {
 
 constexpr std::int64_t kLongestPage = 10'000;
-/// These run on the event loop, so that no search's result can come between their reading and their writing.
-constexpr std::size_t kMostImported = 200;
+/// It runs on the event loop, so that no search's result can come between its reading and its writing.
 constexpr std::size_t kMostWeighed = 1000;
-
-/// A copy of what the devices have now, for use on any thread.
-class Usable {
- public:
-  explicit Usable(const DevicePool& pool) {
-    for (const ChoiceBook& book : pool.books_in_use()) books_.emplace_back(book.environment(), book.families());
-  }
-
-  [[nodiscard]] bool has(const Environment& environment) const {
-    return std::ranges::any_of(books_, [&](const auto& book) { return book.first == environment; });
-  }
-
-  bool operator()(const Environment& environment, const Choice& choice) const {
-    return std::ranges::any_of(
-        books_, [&](const auto& book) { return book.first == environment && choice.is_current(book.second); });
-  }
-
- private:
-  std::vector<std::pair<Environment, std::vector<FamilyInfo>>> books_;
-};
 
 std::string whole_key(std::string_view text) {
   std::string key = fold_spelling(text);
@@ -122,7 +102,8 @@ struct Subject {
     reply.weigh(1);
     device->try_plan(record.problem, plan, [subject = *this, pins](const Searched& searched) mutable {
       try {
-        if (const auto* failure = std::get_if<Failure>(&searched.outcome)) throw Error(failure->code, failure->message);
+        if (const auto* failure = std::get_if<Failure>(&searched.outcome))
+          fail(failure->code, "{}{}", pins ? "" : "the ban holds until `fkq tunings forget`, but ", failure->message);
         const auto& checked = std::get<Tuning>(searched.outcome);
         if (const std::string why = why_hint_failed(checked); pins && !why.empty())
           fail(Code::wrong_result, "{} cannot be pinned: {}", checked.evidence.front().plan, why);
@@ -180,45 +161,6 @@ void weigh(const Call& call) {
   call.reply({});
 }
 
-/// A choice that can be used here goes before one that has lapsed. A plan that is banned here replaces nothing.
-bool should_replace(const Choice& present, const Record& offered, const Usable& usable, const TuningStore& store) {
-  const Choice& choice = offered.tuning.choice;
-  const auto forbids_it = [&](const Candidate& banned) { return forbids(banned, choice.plan); };
-  if (std::ranges::any_of(store.bans(offered.environment, canonical_bytes(offered.problem)), forbids_it)) return false;
-  const bool is_usable = usable(offered.environment, choice);
-  return is_usable == usable(offered.environment, present) ? choice.outranks(present) : is_usable;
-}
-
-void import_records(const Call& call) {
-  call.require_admin("import choices");
-  const json::array* const lines = call.value("records").if_array();
-  if (lines == nullptr || lines->size() > kMostImported) refuse("records must be a list of {} at most", kMostImported);
-  TuningStore& store = call.host().state.tunings();
-  const Usable usable(call.host().pool);
-  std::vector<Record> taken;
-  json::array outcomes;
-  json::array standings;
-  for (const json::value& line : *lines) {
-    Record record = record_from_json(line);
-    Choice& choice = record.tuning.choice;
-    choice.is_checked = false;
-    choice.plan.kernel.compiled.clear();
-    const auto twin = std::ranges::find_if(taken, [&](const Record& other) {
-      return other.line == record.line && other.environment == record.environment;
-    });
-    const auto present =
-        twin != taken.end() ? twin->tuning.choice : store.find(record.environment, canonical_bytes(record.problem));
-    const bool is_taken = !present || should_replace(*present, record, usable, store);
-    outcomes.emplace_back(!present ? "added" : (is_taken ? "replaced" : "kept"));
-    standings.emplace_back(
-        usable(record.environment, choice) ? "usable" : (usable.has(record.environment) ? "lapsed" : "foreign"));
-    if (is_taken) (twin != taken.end() ? *twin : taken.emplace_back()) = std::move(record);
-  }
-  store.put(taken);
-  call.host().pool.refresh_books();
-  call.reply({{"outcomes", outcomes}, {"standings", standings}});
-}
-
 }  // namespace
 
 std::vector<Command> tuning_commands() {
@@ -229,8 +171,7 @@ std::vector<Command> tuning_commands() {
           {"pin", {"key", "plan", "device"}, pin},
           {"ban", {"key", "plan", "device"}, ban},
           {"forget", {"key", "environment"}, forget},
-          {"weigh", {"calls"}, weigh},
-          {"import", {"records"}, import_records}};
+          {"weigh", {"calls"}, weigh}};
 }
 
 }  // namespace fkq

@@ -98,6 +98,8 @@ struct Choice {
   bool is_outdated = false;
 
   [[nodiscard]] bool searched() const { return effort != Tune::off; }
+  /// It cost a search or a person's decision.
+  [[nodiscard]] bool is_tuned() const { return searched() || is_pinned; }
   /// Whether a job that asks for `wanted` need not search.
   [[nodiscard]] bool satisfies(Tune wanted) const {
     return is_pinned || wanted == Tune::off || (effort >= wanted && !is_outdated);

@@ -26,6 +26,8 @@ DeclaredFamily declare(const fkq_family& family, const std::string& plugin) {
     fail(Code::unsupported, "a family's name must be lower-case letters, digits and underscores, and not \"rule\"");
   if (family.offer == nullptr || family.launch == nullptr)
     fail(Code::unsupported, "its family {} lacks offer or launch", family.name);
+  if ((family.flags & ~FKQ_TAKES_SPLIT) != 0)
+    fail(Code::unsupported, "its family {} has flags {:#x}, which this fkq does not know", family.name, family.flags);
   require_in_range(family, "op", family.op, FKQ_GEMM, FKQ_CONV);
   require_in_range(family, "device_kind", family.device_kind, FKQ_CPU, FKQ_CUDA);
   require_in_range(family, "a_dtype", family.a_dtype, FKQ_FP64, FKQ_INT8);

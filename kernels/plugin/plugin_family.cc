@@ -1,6 +1,7 @@
 #include "kernels/plugin/plugin_family.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/plugin/description.h"
 #include "kernels/problem/error.h"
@@ -65,6 +66,8 @@ class PluginKernel final : public Kernel {
  public:
   PluginKernel(const fkq_family& family, const fkq_device& device, const Problem& problem, Offer offer)
       : family_(family), device_(device), description_(problem), offer_(std::move(offer)) {
+    for (int role = 0; role < kRoleCount; ++role)
+      is_constant_[role] = problem.has(role) && problem.inputs[role]->constant;
     for (const Setting& setting : offer_.settings) settings_.push_back({setting.name.c_str(), setting.value});
   }
 
@@ -72,8 +75,16 @@ class PluginKernel final : public Kernel {
   [[nodiscard]] std::int64_t prepared_bytes() const override { return offer_.prepared_bytes; }
   void launch(Stream& stream, const Arguments& arguments) const override { run(family_.launch, stream, arguments); }
 
+  /// What it makes serves launches with other scalars and other tensors, so it must not see those.
   void prepare(Stream& stream, const Arguments& arguments) const override {
-    if (family_.prepare != nullptr) run(family_.prepare, stream, arguments);
+    if (family_.prepare == nullptr) return;
+    Arguments lasting = arguments;
+    for (int role = 0; role < kRoleCount; ++role) {
+      if (!is_constant_[role]) lasting.inputs[role] = nullptr;
+    }
+    lasting.outputs = {};
+    lasting.scalars = {NAN, NAN, NAN};
+    run(family_.prepare, stream, lasting);
   }
 
  private:
@@ -92,6 +103,7 @@ class PluginKernel final : public Kernel {
   Description description_;
   Offer offer_;
   std::vector<fkq_setting> settings_;
+  std::array<bool, kRoleCount> is_constant_{};
 };
 
 class PluginFamily final : public KernelFamily {

@@ -65,15 +65,23 @@ Operand unfold(Draft& draft, const Problem& conv) {
 }
 
 /// Something shaped like the output, as [groups, images, pixels, filters].
-Operand as_products(const Problem& conv, const Operand& operand) {
-  return permuted(merged(divided(operand, 1, conv.groups), 3, kSpatialRank).value(), {1, 0, 3, 2});
+std::optional<Operand> as_products(const Problem& conv, const Operand& operand) {
+  const auto products = merged(divided(operand, 1, conv.groups), 3, kSpatialRank);
+  return products ? std::optional(permuted(*products, {1, 0, 3, 2})) : std::nullopt;
 }
 
-Operand as_filters(const Problem& conv) {
-  const Operand w = channels_vary_fastest(conv) ? permuted(conv.b(), {0, 2, 3, 4, 1}) : conv.b();
-  Operand filters = permuted(divided(divided(merged(w, 1, kTermAxes).value(), 0, conv.groups), 1, 1), {0, 1, 3, 2});
+std::optional<Operand> as_filters(const Problem& conv) {
+  const auto w = merged(channels_vary_fastest(conv) ? permuted(conv.b(), {0, 2, 3, 4, 1}) : conv.b(), 1, kTermAxes);
+  if (!w) return std::nullopt;
+  Operand filters = permuted(divided(divided(*w, 0, conv.groups), 1, 1), {0, 1, 3, 2});
   filters.shape[1] = conv.out.size(0);
   return filters;
+}
+
+/// Only x is ever copied, so the others must have no gaps within a filter or an image.
+bool others_are_matrices(const Problem& conv) {
+  const auto fits = [&](Role role) { return !conv.has(role) || as_products(conv, *conv.inputs[role]); };
+  return as_filters(conv) && as_products(conv, conv.out) && fits(kAddend) && fits(kBias);
 }
 
 class Lower final : public Restatement {
@@ -83,7 +91,7 @@ class Lower final : public Restatement {
   }
 
   [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
-    if (problem.op != Op::conv || problem.is_packed()) return {};
+    if (problem.op != Op::conv || problem.is_packed() || !others_are_matrices(problem)) return {};
     if (!is_padded(problem) && windows_in_place(windows_of(problem, problem.a()))) return {"view"};
     const std::int64_t filters = problem.out.size(1) / problem.groups;
     const double terms = flops(problem) / 2 / static_cast<double>(filters);
@@ -99,8 +107,8 @@ class Lower final : public Restatement {
     gemm.padding = {};
     gemm.groups = 1;
     gemm.inputs[kA] = unfold(draft, conv);
-    gemm.inputs[kB] = as_filters(conv);
-    gemm.out = as_products(conv, conv.out);
+    gemm.inputs[kB] = as_filters(conv).value();
+    gemm.out = as_products(conv, conv.out).value();
     for (const Role role : {kAddend, kBias}) {
       if (conv.has(role)) gemm.inputs[role] = as_products(conv, *conv.inputs[role]);
     }

@@ -66,6 +66,8 @@ Check::Trial Check::make_trial(const Kernel& reference, Pattern pattern, std::ui
   if (pattern == Pattern::cancelling) {
     // Terms of size 1 must stay visible, whatever a transform's rounding does on the way.
     trial.typical_sum = std::max(trial.typical_sum, std::min(std::sqrt(static_cast<double>(problem_.depth())), 64.0));
+    // A kernel may take the sign for granted, as one does that applies relu to the bare sum.
+    if (problem_.scaled && seed % 2 == 0) trial.scalars.alpha = -1;
   } else if (problem_.scaled) {
     trial.scalars.alpha = (problem_.out.dtype == DType::int8 ? 40 : 2) / trial.typical_sum;
   }
@@ -84,8 +86,15 @@ void Check::fill_factors(const Problem& problem, const OperandSet& operands, con
   }
 }
 
+void Check::refill_others() const {
+  for (int role = kB + 1; role < kRoleCount; ++role) {
+    if (problem_.has(role)) operands_.refill(stream_, problem_, role);
+  }
+}
+
 double Check::run(const Kernel& kernel, const Trial& trial) const {
   fill_factors(problem_, operands_, trial);
+  refill_others();
   for (const GuardedBuffer& output : operands_.outputs()) output.poison(stream_);
   const GuardedBuffer workspace(stream_, kernel.workspace_bytes());
   const GuardedBuffer prepared(stream_, kernel.prepared_bytes());
@@ -95,6 +104,8 @@ double Check::run(const Kernel& kernel, const Trial& trial) const {
   arguments.scalars = trial.scalars;
   kernel.prepare(stream_, arguments);
   kernel.launch(stream_, arguments);
+  // The comparison reads them, and the kernel may have written over them.
+  refill_others();
 
   Comparison comparison{.formula = Formula(problem_, arguments.inputs, trial.scalars),
                         .sums = View(folding_.small.out, trial.sums.get()),
@@ -123,7 +134,7 @@ double Check::run(const Kernel& kernel, const Trial& trial) const {
       fail(Code::wrong_result, "it writes outside its workspace");
     }
   }
-  return largest_error / (trial.typical_sum * trial.scalars.alpha);
+  return largest_error / (trial.typical_sum * std::abs(trial.scalars.alpha));
 }
 
 double Check::require_right(const Kernel& kernel, const std::function<void()>& pause) const {

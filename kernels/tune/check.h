@@ -32,6 +32,7 @@ class Check {
 
   [[nodiscard]] Trial make_trial(const Kernel& reference, Pattern pattern, std::uint64_t seed) const;
   void fill_factors(const Problem& problem, const OperandSet& operands, const Trial& trial) const;
+  void refill_others() const;
   [[nodiscard]] double run(const Kernel& kernel, const Trial& trial) const;
 
   Stream& stream_;

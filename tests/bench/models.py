@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import HERE, Json, say
@@ -31,6 +32,9 @@ class Side:
         self.facts: Json = {}
         self.us: dict[str, list[float]] = {case: [] for case in cases}
 
+    def begin(self) -> None:
+        print("begin", file=self.process.stdin, flush=True)
+
     def await_ready(self) -> None:
         self.facts = self._answer()
 
@@ -50,12 +54,22 @@ class Side:
         sys.exit(f"the {self.kind} side exited with status {self.process.wait()}")
 
 
+def compile_in_turn(sides: list[Side]) -> None:
+    """Takes a model's sides, as pairs without and with cudnn.benchmark. Each finds most of its code in the cache."""
+    for wave in (sides[:1], sides[1:3], sides[3:]):
+        for side in wave:
+            side.begin()
+        for side in wave:
+            side.await_ready()
+
+
 def measure(programs: Path, scratch: Path, peers: list[str], compiled: Path | None) -> Json:
     package = HERE.parents[1] / "cli/python"
     environment = dict(os.environ, FKQ_BIN=str(programs), XDG_STATE_HOME=str(scratch), XDG_RUNTIME_DIR=str(scratch))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(package), os.environ.get("PYTHONPATH")]))
     environment.setdefault("FKQ_BENCH_LOCK", str(scratch / "gpu.lock"))
     environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch / "inductor"))
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(min(len(os.sched_getaffinity(0)), 16))
     keeping = ["--compiled", str(compiled)] if compiled else []
 
     with contextlib.ExitStack() as stack:
@@ -64,18 +78,23 @@ def measure(programs: Path, scratch: Path, peers: list[str], compiled: Path | No
             return stack.enter_context(contextlib.closing(Side(kind, cases, list(flags), environment)))
 
         say("preparing every side; torch.compile takes minutes")
-        first = start("fkq", CASES)
+        first, second = start("fkq", CASES), start("fkq", CASES)
         sides = [start("eager", CASES), start("eager", CASES, "--search")]
-        compilers = [start("compile", [case], *keeping) for case in CASES if "compile" in peers]
-        for side in compilers:
-            side.await_ready()
-            # It finds the other's compiled code in the cache.
-            sides.append(start("compile", side.cases, "--search", *keeping))
+        compilers = [
+            start("compile", [case], *flags, *keeping)
+            for case in (CASES if "compile" in peers else [])
+            for flags in ([], ["--search"])
+        ]
+        compilations = ThreadPoolExecutor().map(compile_in_turn, (compilers[:4], compilers[4:]))
+        for side in (first, *sides):
+            side.begin()
         first.await_ready()
         first.close()
-        sides.append(second := start("fkq", CASES))
+        second.begin()
+        sides.append(second)
         for side in sides:
             side.await_ready()
+        list(compilations)
 
         say("timing")
         sides += compilers

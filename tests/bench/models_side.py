@@ -1,4 +1,4 @@
-"""One side of models.py. It captures its cases as CUDA graphs, says so, and then times whichever a line names."""
+"""One side of models.py. When told to, it captures its cases as CUDA graphs. Then it times whichever a line names."""
 
 import argparse
 import contextlib
@@ -147,6 +147,15 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = arguments.search
     torch.set_grad_enabled(False)
+
+    if arguments.kind == "compile" and not arguments.search:
+        # Until its workers have started, Inductor compiles in threads, which take turns at the interpreter.
+        from torch._inductor.async_compile import AsyncCompile
+
+        AsyncCompile.wait_pool_ready()
+    for case in arguments.cases:
+        make_model(case.split("/")[0])
+    sys.stdin.readline()
 
     replays, cases = {}, {}
     for case in arguments.cases:

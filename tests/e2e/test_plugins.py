@@ -1,10 +1,11 @@
 """Plugins, good and bad, in real daemons."""
 
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import DEVICES, Daemon
+from conftest import DEVICES, ROOT, Daemon
 from plugin_builder import EXAMPLE, build_plugin
 
 JOB = {"op": "gemm", "a": [9, 20], "b": [20, 35]}
@@ -119,11 +120,73 @@ def test_a_kernel_that_writes_over_its_input_is_rejected(folder, serve):
     assert result["choice"] == "layout(along k) > troubled(number=0)", "it may spoil a copy"
 
 
+@pytest.mark.parametrize(
+    "macros",
+    [
+        {"ON_LAUNCH": "*at(bias, 0, 0) = 0"},
+        {"ON_LAUNCH": "fkq_call c = *call; c.alpha = c.alpha < 0 ? -c.alpha : c.alpha; call = &c"},
+    ],
+    ids=["clears the bias", "ignores the sign of alpha"],
+)
+def test_a_kernel_that_spoils_the_epilogue_is_rejected(folder, serve, macros):
+    build_plugin(folder / "troubled.so", **macros)
+    daemon = serve()
+    key = daemon.done(JOB | {"bias": [35], "alpha": -2, "tune": "now"})["key"]
+    assert "outputs are wrong" in candidates(daemon, key)[0]["rejected"]
+
+
+def test_prepare_sees_only_what_lasts(folder, serve):
+    a, b = (f'fkq_find_tensor(call->problem, "{name}")->data' for name in "ab")
+    build_plugin(folder / "troubled.so", ON_PREPARE=f"if (call->alpha == call->alpha || {a} || !{b}) crash()")
+    job = JOB | {"b": {"shape": JOB["b"], "constant": True}, "alpha": 2, "family": "troubled"}
+    assert serve().done(job)["choice"] == "troubled(number=0)"
+
+
+def test_a_plugin_that_keeps_hanging_is_set_aside_until_a_reload(folder, serve):
+    build_plugin(folder / "troubled.so", ON_LAUNCH="hang()")
+    daemon = serve(config="workers.hang_seconds = 1")
+    for rows in (1, 2, 3):
+        assert not skipped(daemon)
+        assert daemon.done(JOB | {"a": [rows + 4, 20], "tune": "now"})["source"] == "searched"
+    assert "hung on 3 problems" in skipped(daemon)["troubled.so"]
+    daemon.reload("")
+    assert not skipped(daemon)
+
+
+def test_a_changed_plugin_has_statics_of_its_own(folder, serve):
+    def build(version):
+        source = ROOT / "tests/e2e/plugins/inline_static.cc"
+        flags = ["-shared", "-fPIC", f"-DVERSION={version}", "-I", ROOT / "kernels/plugin/include"]
+        subprocess.run(["c++", *flags, source, "-o", folder / "inline.so"], check=True)
+        (folder / "inline.so").chmod(0o755)
+
+    build(1)
+    daemon = serve()
+    assert "this is version 1" in daemon.refusal(JOB | {"family": "versioned"})
+    build(2)
+    daemon.reload("")
+    assert "this is version 2" in daemon.refusal(JOB | {"family": "versioned"})
+
+
+def test_a_pin_holds_again_when_its_plugin_comes_back(folder, serve):
+    plugin = build_plugin(folder / "troubled.so")
+    daemon = serve()
+    daemon.ask("tunings", "pin", multiply(daemon, tune="now")["key"], "troubled(number=0)")
+    plugin.rename(folder / "away")
+    daemon.reload("")
+    assert multiply(daemon, tune="off")["source"] == "heuristic"
+    assert "has lapsed" in daemon.log.read_text()
+    (folder / "away").rename(plugin)
+    daemon.reload("")
+    assert multiply(daemon, tune="off")["source"] == "pinned"
+
+
 def test_unfit_libraries_are_skipped_with_a_message(folder, serve):
     build_plugin(folder / "a_good.so")
     build_plugin(folder / "namesake.so", KERNELS=2)
     build_plugin(folder / "usurper.so", NAME='"openblas"')
     build_plugin(folder / "future.so", NAME='"future"', ABI=99)
+    build_plugin(folder / "flagged.so", NAME='"flagged"', FLAGS=6)
     build_plugin(folder / "no_entry.so", fkq_plugin_entry="other_entry")
     build_plugin(folder / "odd_name.so", NAME='"a > b"')
     build_plugin(folder / "crashes.so", NAME='"crashes"', ON_LOAD="crash()")
@@ -137,6 +200,7 @@ def test_unfit_libraries_are_skipped_with_a_message(folder, serve):
         "namesake.so": "the name troubled is taken by a_good.so",
         "usurper.so": "the name openblas is taken by a built-in family",
         "future.so": "ABI version 99",
+        "flagged.so": "flags 0x6",
         "no_entry.so": "no fkq_plugin_entry",
         "odd_name.so": "lower-case letters",
         "crashes.so": "set aside",

@@ -107,6 +107,13 @@ def test_futures_pipeline_and_fail_alone():
         assert future.answer["shape"] == [33, 47]
 
 
+def test_a_callback_may_wait_for_another_job():
+    second = concurrent.futures.Future()
+    first = fkq.submit("gemm", A[:31], B, tune="now")
+    first.add_done_callback(lambda done: second.set_result(fkq.gemm(done.result(), B.T)))
+    assert_array_equal(second.result(timeout=60), A[:31] @ B @ B.T)
+
+
 def test_shared_memory_is_used_again():
     with fkq.Client() as client:
         for _ in range(3):

@@ -63,7 +63,7 @@ def test_list_filters_and_sorts(daemon, exported):
 
     problems = [record["problem"] for record in listed()]
     assert problems == sorted(problems)
-    assert keys(listed("gemm", "fp16")) == keys(listed("--key", exported[1]["key"][:7])) == keys(exported[1:2])
+    assert keys(listed("GEMM", "fp16")) == keys(listed("--key", exported[1]["key"][:7])) == keys(exported[1:2])
     assert [record["searched"] for record in listed("--source", "heuristic")] == [False]
     assert exported[2]["key"] in keys(listed("--family", exported[2]["plan"]["family"]))
     slowest_first = sorted((record["time_us"] for record in exported), reverse=True)
@@ -193,12 +193,31 @@ def test_an_imported_plan_that_is_wrong_runs_no_job(fresh, exported):
     assert "lower" not in result["choice"]
 
 
+def test_an_import_replaces_a_tuned_choice_only_after_the_check(fresh, exported):
+    mine = fresh.done(JOBS[1] | {"tune": "now"})
+    deeper = copy.deepcopy(exported[1]) | {"effort": "exhaustive"}
+    wrong = deeper | {"plan": deeper["plan"] | {"restatements": [{"family": "lower", "variant": "unfold"}]}}
+    run = fresh.run("tunings", "import", write("wrong.jsonl", [wrong]))
+    assert (run.returncode, "does not replace the choice" in run.stderr) == (1, True)
+    result = fresh.done(JOBS[1] | {"tune": "now"})
+    assert (result["source"], result["choice"]) == ("stored", mine["choice"])
+    assert fresh.ask("tunings", "import", write("deeper.jsonl", [deeper]))[0]["replaced"] == 1
+    assert fresh.done(JOBS[1] | {"tune": "exhaustive"})["source"] == "stored"
+
+
+def test_a_record_that_is_not_taken_still_brings_its_bans(stocked, exported):
+    bans = [{"plan": plan, "workspace": 0, "rejected": "by hand"} for plan in ("beads", exported[0]["choice"])]
+    assert stocked.ask("tunings", "import", write("bans.jsonl", [exported[0] | {"bans": bans}]))[0]["kept"] == 1
+    assert stocked.ask("tunings", "show", exported[0]["key"])[0]["bans"] == bans[:1]
+
+
 def test_other_environments_and_versions_are_kept_and_never_used(fresh, exported):
     lapsed = exported[1] | {"versions": dict.fromkeys(exported[1]["versions"], 999)}
     said = fresh.run("tunings", "import", write("old.jsonl", [elsewhere(exported[0], "cudnn 8.9"), lapsed])).stdout
     assert re.search(r"1 for another environment: .*cudnn 8\.9.*\n +1 lapsed.*\n.*fkq tune --stale", said)
     assert len(fresh.ask("tunings", "list", "--source", "unused")) == 2
     assert [result["source"] for result in fresh.submit(*JOBS[:2])] == ["heuristic"] * 2
+    assert len(fresh.ask("tunings", "list", "--source", "unused")) == 2
     assert [record["in_use"] for record in fresh.ask("tunings", "show", exported[0]["key"])] == [True, False]
     assert fresh.ask("tunings", "forget", exported[0]["key"], "--environment", "8.9")[0]["forgotten"] == 1
 

@@ -341,6 +341,20 @@ def test_an_interrupt_ends_the_program_and_keeps_its_shapes(program):
     assert process.returncode == 1
 
 
+def test_a_useless_log_costs_no_other(program):
+    run = fkq(
+        *program[:2],
+        "sh",
+        "-c",
+        'echo noise >"${CUBLASLT_LOG_FILE%/*}/other.log"; exec "$@"',
+        "-",
+        *program[2:],
+        "once",
+    )
+    assert jobs_in(run) == [LINEAR]
+    assert "skipped 1: log of a process" in run.stderr
+
+
 @pytest.mark.usefixtures("program")
 def test_a_silent_or_missing_program_is_reported():
     assert "nothing was logged" in fkq("shapes", "--", "true").stderr

@@ -67,6 +67,45 @@ def test_channels_last_in_gives_channels_last_out(channels):
         assert got.is_contiguous(memory_format=torch.contiguous_format if given is x else torch.channels_last)
 
 
+def test_a_convolution_takes_views_with_gaps():
+    x, w, residual = values(2, 4, 8, 8), values(6, 4, 5, 5)[..., :3, :3], values(2, 6, 9, 9)[..., :6, :6]
+    for tune in ("off", "now"):
+        assert_equal(fkq.conv(x, w, residual=residual, tune=tune), exact(F.conv2d, x, w) + residual)
+
+
+def test_autograd_notices_that_out_was_written():
+    a, out, scale = values(8, 8), values(8, 8), values(8, 8).requires_grad_()
+    loss = (scale * out).sum()
+    fkq.gemm(a, a, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_that_pytorch_would_not_see_is_refused():
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def square(a):
+        return fkq.gemm(a, a)
+
+    def differentiate(a):
+        with forward_ad.dual_level():
+            square(forward_ad.make_dual(a, a))
+
+    square(a := values(8, 8))
+    for record in (make_fx(square), lambda a: torch.jit.trace(square, a), differentiate):
+        with pytest.raises(fkq.Error, match="cannot see"):
+            record(a)
+
+
+def test_a_thread_builds_plans_after_the_main_one_has_ended(tmp_path):
+    work = "lambda: (threading.main_thread().join(), print(int(fkq.gemm(torch.ones(1, 3), torch.ones(3, 1)))))"
+    script = f"import threading, torch, fkq; threading.Thread(target={work}).start()"
+    run = subprocess.run([sys.executable, "-c", script], env=environment(tmp_path), capture_output=True, text=True)
+    assert run.stdout == "3\n", run.stderr
+
+
 def test_out_may_be_an_input():
     a, b, out = values(32, 32), values(32, 32), values(32, 32)
     expected = exact(torch.matmul, a, b)
@@ -255,6 +294,17 @@ def writes_through_a_view(self, x):
     return y
 
 
+def writes_to_a_copy(self, x):
+    y = self.a(x)
+    return y.permute(0, 2, 3, 1).contiguous().relu_().sum(), y.sum()
+
+
+def scales_through_an_alias(self, x):
+    y = alias = self.a(x)
+    alias *= x.amax().clamp(min=5) / 5
+    return y
+
+
 def broadcasts(self, x):
     return self.a(x) + x.mean((2, 3), keepdim=True)
 
@@ -280,6 +330,8 @@ def reads_the_weights(self, x):
         adds_into_the_other,
         adds_through_an_alias,
         writes_through_a_view,
+        writes_to_a_copy,
+        scales_through_an_alias,
         broadcasts,
         scales_the_residual,
         branches_on_values,
@@ -287,7 +339,54 @@ def reads_the_weights(self, x):
     ],
 )
 def test_what_cannot_be_fused_is_not(forward):
-    assert fusions(optimized(model_of(forward, a=conv()), images())) == [(False, None)]
+    model = model_of(forward, a=conv())
+    fast = optimized(model, images())
+    assert fusions(fast) == [(False, None)]
+    assert_same(fast, model, images() * 4)
+
+
+def test_an_activation_that_was_altered_keeps_its_meaning():
+    model = model_of(lambda self, x: self.g(self.b(self.f(self.a(x)))), a=conv(), f=nn.ReLU6(), b=conv(), g=nn.ReLU())
+    model.f.max_val, model.g.forward = 0.5, torch.abs
+    assert fusions(optimized(model, images())) == [(False, "relux"), (False, None)]
+
+
+def test_the_example_leaves_no_mark_on_a_model_with_state():
+    def forward(self, x):
+        self.steps += 1
+        self.seen.append(x)
+        return self.a(x) * len(self.seen) + self.total.add_(1) + self.steps
+
+    model, x = model_of(forward, a=conv()), images()
+    model.steps, model.seen = 0, []
+    model.register_buffer("total", torch.zeros(1, device=DEVICE, dtype=DTYPE))
+    fast = optimized(model, x)
+    assert_same(fast, model, x)
+    assert (fast.steps, len(fast.seen)) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda one: setattr(one, "factor", 3),
+        lambda one: one.n.load_state_dict({"running_mean": torch.zeros(8)}, strict=False),
+        lambda one: one.a.register_forward_hook(lambda module, given, out: -out),
+    ],
+)
+def test_a_trace_is_dropped_when_the_model_changes(change):
+    model, x = model_of(lambda self, x: self.n(self.a(x)) * self.factor, a=conv(), n=nn.BatchNorm2d(8)), images()
+    model.factor = 2
+    fast = copy.deepcopy(optimized(model, x))
+    change(model), change(fast)
+    with pytest.warns(UserWarning, match="has changed"):
+        assert_same(fast, model, x)
+
+
+def test_a_branch_on_the_type_is_not_frozen():
+    model = model_of(lambda self, x: self.a(x.to(DTYPE) * (2 if x.dtype is torch.int8 else 1)), a=conv())
+    fast = optimized(model, images())
+    assert fast.traced is not None
+    assert_same(fast, model, images().to(torch.int8))
 
 
 def test_a_shared_layer_gets_each_of_its_norms():
@@ -320,10 +419,11 @@ def test_optional_arguments_and_hooks_keep_working():
         (lambda: nn.Sequential(nn.Conv3d(4, 8, 2), nn.BatchNorm3d(8)), (2, 4, 5, 5, 5), 1),
         (lambda: conv(padding_mode="reflect"), (2, 8, 6, 6), 0),
         (lambda: conv(), (8, 6, 6), 0),
+        (lambda: nn.utils.weight_norm(conv()), (2, 8, 6, 6), 0),
         (lambda: nn.TransformerEncoderLayer(16, 2, 32), (5, 2, 16), 2),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:.*weight_norm")
 def test_other_layers_work(make, shape, count):
     model = model_of(lambda self, x: self.a(x), a=make())
     assert len(optimized(model, images(*shape)).report) == count

@@ -36,6 +36,14 @@ class Future(concurrent.futures.Future[T]):
             raise Error("no_daemon", "this job was submitted before a fork, so only the parent gets its result")
         return super().result(timeout)
 
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:
+        """It gets a thread of its own, so that it may wait for other answers."""
+
+        def call_aside(done: concurrent.futures.Future[T]) -> None:
+            threading.Thread(target=fn, args=(done,), name="fkq callback").start()
+
+        super().add_done_callback(fn if self.done() else call_aside)
+
 
 @dataclass
 class _Request:

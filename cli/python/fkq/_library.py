@@ -157,11 +157,14 @@ def build_plan(device: str, job: Json) -> Plan:
     with _lock:
         if device not in _contexts:
             _contexts[device] = _open(device)
-    # Python would notice Ctrl-C only once the call has returned, and a search takes seconds.
-    builder = concurrent.futures.ThreadPoolExecutor(1, "fkq builder")
-    building = builder.submit(Plan, _contexts[device], to_line(job))
-    builder.shutdown(wait=False)
-    plan = building.result()
+    if threading.current_thread() is threading.main_thread() and threading.main_thread().is_alive():
+        # Python would notice Ctrl-C only once the call has returned, and a search takes seconds.
+        builder = concurrent.futures.ThreadPoolExecutor(1, "fkq builder")
+        building = builder.submit(Plan, _contexts[device], to_line(job))
+        builder.shutdown(wait=False)
+        plan = building.result()
+    else:
+        plan = Plan(_contexts[device], to_line(job))
     if note := plan.description.get("note"):
         warnings.warn(note, ChoiceWarning, stacklevel=2)
     return plan

@@ -60,6 +60,9 @@ class Framework(abc.ABC):
         """At least `size` bytes for one launch on `stream`."""
         return self.empty(like, "bytes", (size,), (1,))
 
+    def mark_written(self, tensor: Any) -> None:  # noqa: B027
+        """Follows a launch into a caller's tensor, for a framework that keeps track."""
+
     def settle(self, tensor: Any) -> None:  # noqa: B027
         """Follows a launch, for a framework that would not wait for the stream by itself."""
 
@@ -225,6 +228,8 @@ def _run_into(call: Call, tensors: list[Any], addresses: list[int], scalars: Sca
         taken.append(extent)
     if is_direct and framework.is_writable:
         call.run(tensors, addresses, scalars, outs)
+        for part in outs:
+            framework.mark_written(part)
     else:
         results = call.run(tensors, addresses, scalars)
         for part, result in zip(outs, results if call.is_split else [results], strict=True):

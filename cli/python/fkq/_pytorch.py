@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ._errors import Error, refusal
 from ._jobs import DTYPES, job_dtype
@@ -13,12 +14,21 @@ from ._views import View
 _TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}
 _KEPT_WORKSPACE_BYTES = 4 << 20
 _is_grad_enabled = torch.is_grad_enabled
+_is_jit_tracing = torch._C._is_tracing
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 
 
 def refuse_gradient(role: str, tensor: Any) -> None:
     if tensor.requires_grad and _is_grad_enabled():
         raise refusal(f"{role} needs a gradient, and fkq has no backward pass: use torch.no_grad(), or detach it")
+
+
+def is_recorded(tensor: Any) -> bool:
+    """Whether PyTorch is making a trace or a forward derivative, from which a launch of fkq's would be missing."""
+    if _count_dispatch_modes() and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+        return True
+    return _is_jit_tracing() or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
 
 
 class PyTorch(Framework):
@@ -37,6 +47,8 @@ class PyTorch(Framework):
 
     def view(self, role: str, tensor: Any) -> View:
         refuse_gradient(role, tensor)
+        if is_recorded(tensor):
+            raise refusal(f"{role} is being traced or has a forward derivative, and PyTorch cannot see what fkq does")
         is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             raise refusal(f"{role} is not plain values in memory: it is sparse, nested, lazily negated or wrapped")
@@ -44,7 +56,9 @@ class PyTorch(Framework):
 
     def signature(self, tensor: Any) -> tuple[Hashable, int]:
         address = tensor.data_ptr()
-        is_refused = (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg() or not address
+        is_refused = (
+            (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg() or not address or is_recorded(tensor)
+        )
         return (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15, is_refused), address
 
     address = staticmethod(torch.Tensor.data_ptr)
@@ -63,6 +77,9 @@ class PyTorch(Framework):
         if place not in self._workspaces:
             self._workspaces.setdefault(place, super().workspace(like, _KEPT_WORKSPACE_BYTES, stream))
         return self._workspaces[place]
+
+    def mark_written(self, tensor: Any) -> None:
+        torch.autograd.graph.increment_version(tensor)
 
     def stream(self, tensor: Any) -> int:
         index = tensor.get_device()

@@ -150,5 +150,5 @@ class Session:
     def _remember(self, future: Future[Any]) -> None:
         # The future itself would keep its output alive.
         done: Future[None] = Future()
-        future.add_done_callback(lambda _: done.set_result(None))
+        concurrent.futures.Future.add_done_callback(future, lambda _: done.set_result(None))
         self._recent.append(done)

@@ -24,6 +24,12 @@
 #ifndef ON_OFFER
 #define ON_OFFER
 #endif
+#ifndef FLAGS
+#define FLAGS FKQ_TAKES_SPLIT
+#endif
+#ifndef ON_PREPARE
+#define ON_PREPARE
+#endif
 #ifndef ON_LAUNCH
 #define ON_LAUNCH
 #endif
@@ -60,6 +66,11 @@ static float* at(const fkq_tensor* tensor, int64_t row, int64_t column) {
   return (float*)tensor->data + row * tensor->strides[0] + column * tensor->strides[1];
 }
 
+static const char* prepare(const fkq_call* call) {
+  ON_PREPARE;
+  return NULL;
+}
+
 static const char* launch(const fkq_call* call) {
   const fkq_tensor* a = fkq_find_tensor(call->problem, "a");
   const fkq_tensor* b = fkq_find_tensor(call->problem, "b");
@@ -81,7 +92,8 @@ static const char* launch(const fkq_call* call) {
 }
 
 const fkq_plugin* fkq_plugin_entry(void) {
-  static const fkq_family kFamily = {NAME, "for tests", FKQ_GEMM, DEVICE, FKQ_ANY_LAYOUT, FKQ_FP32, FKQ_FP32, FKQ_TAKES_SPLIT, offer, NULL, launch};
+  static const fkq_family kFamily = {NAME,     "for tests", FKQ_GEMM, DEVICE,  FKQ_ANY_LAYOUT, FKQ_FP32,
+                                     FKQ_FP32, FLAGS,       offer,    prepare, launch};
   static const fkq_plugin kPlugin = {ABI, 1, &kFamily};
   return &kPlugin;
 }

@@ -10,18 +10,18 @@ from torch.nn import functional
 
 from .._jobs import Json
 from ._layers import fused, is_replaceable
-from ._tracing import Facts
+from ._tracing import Facts, add_in_place, observe, trace
 
 _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _IDENTITIES = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
-_ADDITIONS = (operator.add, operator.iadd, torch.add, "add", "add_")
+_ADDITIONS = (operator.add, add_in_place, torch.add, "add", "add_")
 # By a module's type, a function, or a method's name.
 _ACTIVATIONS = {
     spelling: name
     for name, spellings in {
         "relu": (nn.ReLU, functional.relu, torch.relu, torch.relu_, "relu", "relu_"),
-        "relu6": (nn.ReLU6, functional.relu6),
-        "relux": (nn.Hardtanh, functional.hardtanh, functional.hardtanh_),
+        "relu6": (functional.relu6,),
+        "relux": (nn.ReLU6, nn.Hardtanh, functional.hardtanh, functional.hardtanh_),
         "sigmoid": (nn.Sigmoid, torch.sigmoid, "sigmoid", "sigmoid_"),
         "tanh": (nn.Tanh, torch.tanh, "tanh", "tanh_"),
         "silu": (nn.SiLU, functional.silu),
@@ -33,7 +33,29 @@ _ACTIVATIONS = {
 _LAYOUT_READERS = ("as_strided", "as_strided_", "stride", "is_contiguous", "view_as", "view_as_complex", "data_ptr")
 
 
-class Fuser:
+def fuse(model: nn.Module, arguments: tuple[Any, ...], channels_last: bool | None) -> fx.GraphModule | None:
+    """The model's rewritten graph, or None if it has no faithful one."""
+    if not (found := trace(model, arguments)):
+        return None
+    fuser = _Fuser(*found)
+    if channels_last is None:
+        # Tensor cores want the channels last. With few layers, the copies at both ends would cost more.
+        is_half = arguments[0].is_cuda and any(one.element_size() == 2 for one in model.parameters())
+        channels_last = is_half and fuser.count_convolutions() > 2
+    channels_last = channels_last and fuser.tolerates_other_layouts()
+    fuser.rewrite(channels_last)
+    return fuse(model, arguments, False) if channels_last and not _is_sound(found[0], arguments) else found[0]
+
+
+def _is_sound(traced: fx.GraphModule, arguments: tuple[Any, ...]) -> bool:
+    """In the new layout a copy may have become a view, and code that the trace does not see into may fail."""
+    try:
+        return _Fuser(traced, observe(traced, arguments)[1]).tolerates_other_layouts()
+    except RuntimeError:
+        return False
+
+
+class _Fuser:
     def __init__(self, traced: fx.GraphModule, facts: dict[fx.Node, Facts]) -> None:
         self._traced, self._facts = traced, facts
 
@@ -94,7 +116,10 @@ class Fuser:
         """The only user of the chain's value. Layers that do nothing at inference join the chain on the way."""
         while len(chain[-1].users) == 1:
             [user] = chain[-1].users
-            if type(self._module(user)) not in _IDENTITIES:
+            module = self._module(user)
+            if module is not None and "forward" in vars(module):
+                return None
+            if type(module) not in _IDENTITIES:
                 return user if user in self._facts else None
             chain.append(user)
         return None

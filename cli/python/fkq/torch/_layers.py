@@ -13,7 +13,7 @@ from torch.nn import functional
 from .._errors import refusal
 from .._jobs import ROLES, Json
 from .._local import Call, views_of
-from .._pytorch import PYTORCH, refuse_gradient
+from .._pytorch import PYTORCH, is_recorded, refuse_gradient
 from .._views import Spelling, channels_to_first, channels_to_last, spell
 
 # Each may overwrite its argument.
@@ -130,7 +130,13 @@ class Layer(nn.Module):
     def _is_plain(self, x: Tensor, residual: Tensor | None) -> bool:
         """Whether a job would do just what PyTorch does, without promoting."""
         weight = self.weight
-        if type(x) is not Tensor or x.is_nested or x.layout != torch.strided or x.dtype not in _DTYPES:
+        if (
+            is_recorded(x)
+            or type(x) is not Tensor
+            or x.is_nested
+            or x.layout != torch.strided
+            or x.dtype not in _DTYPES
+        ):
             return False
         if x.dtype != weight.dtype or x.device != weight.device or torch.is_autocast_enabled(x.device.type):
             return False

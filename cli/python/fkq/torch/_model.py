@@ -1,8 +1,8 @@
 """optimize and jobs."""
 
 import contextlib
-import copy
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,10 +14,11 @@ from .._jobs import Json, Tune, to_line
 from .._library import build_plan
 from .._local import Call
 from .._pytorch import PYTORCH, refuse_gradient
-from ._fusing import Fuser
+from ._fusing import fuse
 from ._layers import Layer, convert, is_replaceable, visitor
 from ._race import race as race_times
-from ._tracing import cloned, tensors_in, trace
+from ._state import Snapshot, copy_of, state_kept
+from ._tracing import cloned, tensors_in
 
 Visit = Callable[[Layer, Tensor, Tensor | None], None]
 
@@ -43,6 +44,14 @@ def _positional(model: nn.Module, arguments: tuple[Any, ...], keywords: Json) ->
     return None if bound.kwargs else bound.args
 
 
+def _kinds(arguments: tuple[Any, ...] | None) -> list[Any]:
+    """What a model's code may have branched on, unseen by a trace."""
+    return [
+        isinstance(one, Tensor) and (one.dtype, one.device, torch.is_autocast_enabled(one.device.type))
+        for one in arguments or ()
+    ]
+
+
 class Optimized(nn.Module):
     """What `optimize` returns. Attributes that it lacks are those of its copy of the model.
 
@@ -52,31 +61,23 @@ class Optimized(nn.Module):
 
     def __init__(self, model: nn.Module, example: Any, channels_last: bool | None) -> None:
         super().__init__()
-        self.model = copy.deepcopy(model).eval().requires_grad_(False)
+        self.model = copy_of(model).eval().requires_grad_(False)
         self.report: list[Json] = []
-        self.traced: fx.GraphModule | None = None
         arguments = _positional(self.model, *_arguments(example))
-        self._count = len(arguments or ())
-        if arguments and (found := trace(self.model, arguments)):
-            fuser = Fuser(*found)
-            if channels_last is None:
-                # Tensor cores want the channels last. With few layers, the copies at both ends would cost more.
-                is_half = arguments[0].is_cuda and any(one.element_size() == 2 for one in self.model.parameters())
-                channels_last = is_half and fuser.count_convolutions() > 2
-            fuser.rewrite(channels_last and fuser.tolerates_other_layouts())
-            self.traced = found[0]
+        self.traced: fx.GraphModule | None = fuse(self.model, arguments, channels_last) if arguments else None
+        self._kinds = _kinds(arguments)
         # These are the layers of a model that was not traced, and those inside PyTorch's own modules.
         for module in filter(is_replaceable, self.modules()):
             convert(module)
         self.eval()
+        self._as_traced = Snapshot(self.model)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         for tensor in tensors_in((arguments, keywords)):
             refuse_gradient("the input", tensor)
-        if self.traced is not None:
-            given = _positional(self.model, arguments, keywords)
-            if given and len(given) == self._count and all(isinstance(one, Tensor) for one in given):
-                return self.traced(given)
+        self._drop_stale_trace()
+        if self.traced is not None and _kinds(given := _positional(self.model, arguments, keywords)) == self._kinds:
+            return self.traced(given)
         return self.model(*arguments, **keywords)
 
     def train(self, mode: bool = True) -> "Optimized":
@@ -121,10 +122,32 @@ class Optimized(nn.Module):
         arguments, keywords = _arguments(example)
         token = visitor.set(visit)
         try:
-            with _without_gradients():
+            with _without_gradients(), state_kept(self.model):
                 self(*cloned(arguments), **cloned(keywords))
         finally:
             visitor.reset(token)
+
+    def _drop_stale_trace(self) -> None:
+        if self.traced is not None and self._as_traced.has_changed():
+            self.traced = None
+            warnings.warn(
+                "the model has changed since it was optimized, so it runs unfused: optimize it again", stacklevel=2
+            )
+
+    def __getstate__(self) -> Json:
+        self._drop_stale_trace()
+        return dict(self.__dict__, _as_traced=None)
+
+    def __setstate__(self, state: Json) -> None:
+        super().__setstate__(state)
+        self._as_traced = Snapshot(self.model)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in ("model", "report", "traced", "training") or name.startswith("_")
+        if is_own or hasattr(type(self), name) or not hasattr(self.model, name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.model, name, value)
 
     def __getattr__(self, name: str) -> Any:
         try:

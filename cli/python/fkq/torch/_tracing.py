@@ -1,13 +1,15 @@
 """A model as a graph, with what each node was seen to do."""
 
-import copy
-import itertools
+import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+
+from ._state import Snapshot, copy_of
 
 
 @dataclass
@@ -62,6 +64,39 @@ class _Observer(fx.Interpreter):
         return value
 
 
+def observe(traced: fx.GraphModule, arguments: tuple[Any, ...]) -> tuple[Any, dict[fx.Node, Facts]]:
+    """The graph's output, and what each node did."""
+    observer = _Observer(traced)
+    return observer.run(cloned(arguments)), observer.facts
+
+
+def add_in_place(target: Any, other: Any) -> Any:
+    return operator.iadd(target, other)
+
+
+def in_place(target: Any, other: Any, name: str) -> Any:
+    return getattr(operator, name)(target, other)
+
+
+class _Proxy(fx.Proxy):
+    """fx records `a += b` as `a + b`, which leaves the other names of a tensor with its old values."""
+
+    def __iadd__(self, other: Any) -> Any:
+        return self.tracer.create_proxy("call_function", add_in_place, (self, other), {})
+
+    def _in_place(self, name: str, other: Any) -> Any:
+        return self.tracer.create_proxy("call_function", in_place, (self, other, name), {})
+
+
+for _name in ("isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor", "ilshift", "irshift"):
+    setattr(_Proxy, f"__{_name}__", functools.partialmethod(_Proxy._in_place, _name))
+
+
+class _Tracer(fx.Tracer):
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+
 class _Positional(nn.Module):
     """Calls the model with a fixed number of arguments, so that the others keep their defaults in a trace."""
 
@@ -94,17 +129,16 @@ def trace(model: nn.Module, arguments: tuple[Any, ...]) -> tuple[fx.GraphModule,
     if has_hooks or not all(isinstance(argument, Tensor) for argument in arguments):
         return None
     # Tracing leaves proxies wherever the model keeps a value, and runs whatever updates its buffers.
-    shared = {id(parameter): parameter for parameter in model.parameters()}
-    scratch = _Positional(copy.deepcopy(model, shared))
+    scratch = _Positional(copy_of(model, shares_weights=True))
     scratch.count = len(arguments)
-    state = [(tensor, tensor._version) for tensor in itertools.chain(scratch.parameters(), scratch.buffers())]
+    before = Snapshot(scratch)
     expected = scratch(cloned(arguments))
-    if any(tensor._version != was for tensor, was in state):
+    if before.has_changed():
         return None
     try:
-        traced = fx.symbolic_trace(scratch)
-        observer = _Observer(traced)
-        return (traced, observer.facts) if _agree(observer.run(cloned(arguments)), expected) else None
+        traced = fx.GraphModule(scratch, _Tracer().trace(scratch))
+        output, facts = observe(traced, arguments)
+        return (traced, facts) if _agree(output, expected) else None
     except Exception:
         # A model's own code can fail on proxies in any way.
         return None

@@ -2,7 +2,8 @@
  * nothing of fkq's. docs/plugins.md is the guide.
  *
  * Whatever fkq passes is valid during that call alone. Calls may come from several threads at once. Within one
- * FKQ_PLUGIN_ABI, layouts stay as they are, and problems may gain tensors and attributes. */
+ * FKQ_PLUGIN_ABI, layouts stay as they are, and problems may gain tensors and attributes. Offer nothing for a problem
+ * with an operand that you do not know: a kernel that ignores one fails the check. */
 #ifndef FKQ_PLUGIN_H
 #define FKQ_PLUGIN_H
 
@@ -36,7 +37,7 @@ enum fkq_layout {
 };
 
 typedef struct fkq_tensor {
-  /* On the device. Null in `offer`. */
+  /* On the device. Null in `offer`, and in `prepare` unless the tensor is constant. */
   void* data;
   int32_t dtype;
   int32_t rank;
@@ -126,6 +127,7 @@ typedef struct fkq_call {
    * wrote. */
   void* workspace;
   void* prepared;
+  /* These three change from launch to launch, so they are NaN in `prepare`. */
   double alpha;
   double beta;
   /* The upper bound of relux. */
@@ -149,7 +151,7 @@ typedef struct fkq_family {
   /* Adds the kernels that solve the problem, the most promising first, or none. It must always add the same ones. */
   void (*offer)(const fkq_problem* problem, const fkq_device* device, fkq_offers* offers);
   /* These return null, or a message that outlives the call. They enqueue work on the stream, and neither allocate nor
-   * wait, so that they can be captured into a graph. `prepare` may be null; it reads constant tensors alone. */
+   * wait, so that they can be captured into a graph. They write to no input. `prepare` may be null. */
   const char* (*prepare)(const fkq_call* call);
   const char* (*launch)(const fkq_call* call);
 } fkq_family;

@@ -1,0 +1,134 @@
+// The command that merges other hosts' choices into the store.
+#include "daemon/service/commands.h"
+#include "daemon/service/usable.h"
+#include "kernels/problem/key.h"
+
+namespace fkq {
+namespace {
+
+/// It runs on the event loop, so that no search's result can come between its reading and its writing.
+constexpr std::size_t kMostImported = 200;
+
+/// One command's records. It lives until the last check has ended.
+class Import : public std::enable_shared_from_this<Import> {
+ public:
+  explicit Import(const Call& call)
+      : pool_(call.host().pool), store_(call.host().state.tunings()), reply_(call.request.reply), usable_(pool_) {}
+
+  void run(std::vector<Record> records) {
+    for (Record& record : records) sort_in(std::move(record));
+    store_.put(taken_);
+    pool_.refresh_books();
+    reply_.weigh(1);
+    check_next();
+  }
+
+ private:
+  /// It would displace a tuned choice that works here, so it must pass the check first.
+  struct Challenger {
+    Record record;
+    std::size_t number = 0;
+  };
+
+  /// A choice that can be used here goes before one that has lapsed. A plan that is banned here replaces nothing.
+  [[nodiscard]] bool should_replace(const Choice& present, const Record& offered) const {
+    const Choice& choice = offered.tuning.choice;
+    const auto forbids_it = [&](const Candidate& banned) { return forbids(banned, choice.plan); };
+    if (std::ranges::any_of(store_.bans(offered.environment, canonical_bytes(offered.problem)), forbids_it))
+      return false;
+    const bool is_usable = usable_(offered.environment, choice);
+    return is_usable == usable_(offered.environment, present) ? choice.outranks(present) : is_usable;
+  }
+
+  void sort_in(Record record) {
+    Choice& choice = record.tuning.choice;
+    choice.is_checked = false;
+    choice.plan.kernel.compiled.clear();
+    const bool is_usable = usable_(record.environment, choice);
+    standings_.emplace_back(is_usable ? "usable" : (usable_.has(record.environment) ? "lapsed" : "foreign"));
+    const auto twin = std::ranges::find_if(taken_, [&](const Record& other) {
+      return other.line == record.line && other.environment == record.environment;
+    });
+    const auto present =
+        twin != taken_.end() ? twin->tuning.choice : store_.find(record.environment, canonical_bytes(record.problem));
+    outcomes_.emplace_back("kept");
+    if (present && !should_replace(*present, record)) return adopt_bans(record, *present);
+    if (present && present->is_checked && present->is_tuned() && usable_(record.environment, *present))
+      return challengers_.push_back({std::move(record), outcomes_.size() - 1});
+    outcomes_.back() = present ? "replaced" : "added";
+    if (twin == taken_.end()) return taken_.push_back(std::move(record));
+    adopt_bans(*twin, choice);
+    *twin = std::move(record);
+  }
+
+  /// A record that loses still brings its bans, except one of the winner.
+  void adopt_bans(const Record& loser, const Choice& winner) const {
+    const std::string bytes = canonical_bytes(loser.problem);
+    for (const Candidate& ban : loser.bans) {
+      const bool is_new = std::ranges::count(store_.bans(loser.environment, bytes), ban.plan, &Candidate::plan) == 0;
+      if (is_new && !forbids(ban, winner.plan)) store_.ban(loser.environment, bytes, ban);
+    }
+  }
+
+  void check_next() {
+    while (!challengers_.empty()) {
+      const Record& record = challengers_.front().record;
+      for (DeviceService& device : pool_.devices()) {
+        if (!device.takes_jobs() || device.context().book->environment() != record.environment) continue;
+        return device.try_plan(record.problem, record.tuning.choice.plan,
+                               [self = shared_from_this()](const Searched& searched) {
+                                 self->settle(searched);
+                                 self->check_next();
+                               });
+      }
+      settle({Failure{Code::denied, "its device takes no work now, and so cannot check it"}});
+    }
+    reply_.send({{"outcomes", outcomes_}, {"standings", standings_}, {"refusals", refusals_}});
+  }
+
+  void settle(const Searched& searched) {
+    Challenger challenger = std::move(challengers_.front());
+    challengers_.pop_front();
+    Record& record = challenger.record;
+    try {
+      if (const auto* failure = std::get_if<Failure>(&searched.outcome)) throw Error(failure->code, failure->message);
+      const auto& checked = std::get<Tuning>(searched.outcome);
+      if (const std::string why = why_hint_failed(checked); !why.empty()) throw Error(Code::wrong_result, why);
+      record.tuning.choice.plan = checked.choice.plan;
+      record.tuning.choice.is_checked = true;
+      const auto present = store_.find(record.environment, canonical_bytes(record.problem));
+      if (present && !should_replace(*present, record)) return adopt_bans(record, *present);
+      store_.put(record);
+      pool_.refresh_books();
+      outcomes_[challenger.number] = "replaced";
+    } catch (const std::exception& error) {
+      refusals_.emplace_back(fmt::format("{} does not replace the choice for {}: {}",
+                                         describe(record.tuning.choice.plan), key_of(record.problem), error.what()));
+    }
+  }
+
+  DevicePool& pool_;
+  TuningStore& store_;
+  Reply reply_;
+  Usable usable_;
+  std::vector<Record> taken_;
+  std::list<Challenger> challengers_;
+  json::array outcomes_;
+  json::array standings_;
+  json::array refusals_;
+};
+
+void import_records(const Call& call) {
+  call.require_admin("import choices");
+  const json::array* const lines = call.value("records").if_array();
+  if (lines == nullptr || lines->size() > kMostImported) refuse("records must be a list of {} at most", kMostImported);
+  std::vector<Record> records;
+  std::ranges::transform(*lines, std::back_inserter(records), record_from_json);
+  std::make_shared<Import>(call)->run(std::move(records));
+}
+
+}  // namespace
+
+std::vector<Command> import_commands() { return {{"import", {"records"}, import_records}}; }
+
+}  // namespace fkq
