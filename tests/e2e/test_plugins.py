@@ -123,7 +123,7 @@ def test_a_kernel_that_writes_over_its_input_is_rejected(folder, serve):
 @pytest.mark.parametrize(
     "macros",
     [
-        {"ON_LAUNCH": "*at(bias, 0, 0) = 0"},
+        {"ON_LAUNCH": "if (bias) *at(bias, 0, 0) = 0"},
         {"ON_LAUNCH": "fkq_call c = *call; c.alpha = c.alpha < 0 ? -c.alpha : c.alpha; call = &c"},
     ],
     ids=["clears the bias", "ignores the sign of alpha"],
