@@ -73,6 +73,14 @@ def test_a_convolution_takes_views_with_gaps():
         assert_equal(fkq.conv(x, w, residual=residual, tune=tune), exact(F.conv2d, x, w) + residual)
 
 
+def test_a_repeated_call_reads_and_writes_new_tensors():
+    pairs = [(values(5, 16), values(16, 8)) for _ in range(3)]
+    with torch.inference_mode():
+        products = [fkq.gemm(a, b) for a, b in pairs]
+    for (a, b), product in zip(pairs, products, strict=True):
+        assert_equal(product, exact(torch.matmul, a, b))
+
+
 def test_autograd_notices_that_out_was_written():
     a, out, scale = values(8, 8), values(8, 8), values(8, 8).requires_grad_()
     loss = (scale * out).sum()
@@ -144,9 +152,10 @@ def test_a_call_follows_the_current_stream():
 def test_threads_and_streams_keep_their_workspaces_apart():
     def work(stream):
         with torch.cuda.stream(stream):
-            a, b = values(65, 67), values(67, 69)
-            products = [fkq.gemm(a, b, family="cublaslt", activation="relu6") for _ in range(200)]
-            assert_equal(torch.stack(products), exact(torch.matmul, a, b).clamp(0, 6).expand(200, -1, -1))
+            # The library needs b in a's type, and that copy goes to the workspace.
+            a, b = values(64, 64), values(64, 64).to(torch.int8)
+            products = [fkq.gemm(a, b, family="cublaslt") for _ in range(200)]
+            assert_equal(torch.stack(products), exact(torch.matmul, a, b).expand(200, -1, -1))
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [torch.cuda.Stream(), torch.cuda.Stream()] * 2))

@@ -73,6 +73,7 @@ class ArrayApi(Framework):
     """It tells of no stream, so jobs take the default one and are waited for."""
 
     is_writable = False
+    needs_settling = True
 
     def __init__(self, kind: type) -> None:
         self.name = kind.__module__.partition(".")[0]
@@ -156,6 +157,7 @@ class ArrayApi(Framework):
 
 class CuPy(ArrayApi):
     is_writable = True
+    needs_settling = False
 
     def view(self, role: str, tensor: Any) -> View:
         # Its DLPack export divides a negative stride as an unsigned number.
@@ -171,9 +173,6 @@ class CuPy(ArrayApi):
     def is_capturing(self, tensor: Any) -> bool:
         stream = self._namespace(tensor).cuda.get_current_stream(tensor.device.id)
         return bool(stream.ptr and stream.is_capturing())
-
-    def settle(self, tensor: Any) -> None:
-        pass
 
     def _namespace(self, tensor: Any) -> Any:
         return sys.modules["cupy"]

@@ -25,6 +25,8 @@ _MOST_PARTS = 64
 _ARGUMENTS = "10P3d"
 _SCALARS_OFFSET = struct.calcsize("10P")
 _OUTPUTS_OFFSET = struct.calcsize(_ARGUMENTS)
+# The same with zeros for all but a, b and one output.
+_pack_simple = struct.Struct("2P32xP48xP").pack_into
 
 
 class _Failure(ctypes.Structure):
@@ -99,9 +101,9 @@ def _open(device: str) -> ctypes.c_void_p:
 class Plan:
     """A checked way to run one problem. Any thread may launch it."""
 
-    def __init__(self, context: ctypes.c_void_p, line: str) -> None:
-        library, handle = _library(), ctypes.c_void_p()
-        _check(library.fkq_build(context, line.encode(), None, ctypes.byref(handle)))
+    def __init__(self, device: str, line: str) -> None:
+        library, handle, self.device = _library(), ctypes.c_void_p(), device
+        _check(library.fkq_build(_contexts[device], line.encode(), None, ctypes.byref(handle)))
         finalizer: Any = weakref.finalize(self, library.fkq_release, handle)
         # At exit the CUDA runtime may have gone first.
         finalizer.atexit = False
@@ -126,8 +128,7 @@ class Plan:
         try:
             block, address = slot = _idle_blocks.pop()
         except IndexError:
-            block = ctypes.create_string_buffer(_OUTPUTS_OFFSET + 8 * _MOST_PARTS)
-            block, address = slot = block, ctypes.addressof(block)
+            block, address = slot = _new_block()
         self._pack(
             block,
             0,
@@ -143,6 +144,23 @@ class Plan:
         _idle_blocks.append(slot)
         if failure:
             _check(failure)
+
+    def launch_simple(self, a: int, b: int, out: int, stream: int) -> None:
+        """`launch` for a plan that takes nothing else."""
+        try:
+            block, address = slot = _idle_blocks.pop()
+        except IndexError:
+            block, address = slot = _new_block()
+        _pack_simple(block, 0, a, b, address + _OUTPUTS_OFFSET, out)
+        failure = self._launch(self._handle, address, stream)
+        _idle_blocks.append(slot)
+        if failure:
+            _check(failure)
+
+
+def _new_block() -> tuple[ctypes.Array[ctypes.c_char], int]:
+    block = ctypes.create_string_buffer(_OUTPUTS_OFFSET + 8 * _MOST_PARTS)
+    return block, ctypes.addressof(block)
 
 
 # A launch takes a block of arguments for itself, since other threads run meanwhile.
@@ -160,11 +178,11 @@ def build_plan(device: str, job: Json) -> Plan:
     if threading.current_thread() is threading.main_thread() and threading.main_thread().is_alive():
         # Python would notice Ctrl-C only once the call has returned, and a search takes seconds.
         builder = concurrent.futures.ThreadPoolExecutor(1, "fkq builder")
-        building = builder.submit(Plan, _contexts[device], to_line(job))
+        building = builder.submit(Plan, device, to_line(job))
         builder.shutdown(wait=False)
         plan = building.result()
     else:
-        plan = Plan(_contexts[device], to_line(job))
+        plan = Plan(device, to_line(job))
     if note := plan.description.get("note"):
         warnings.warn(note, ChoiceWarning, stacklevel=2)
     return plan

@@ -1,7 +1,7 @@
 """Jobs on a framework's own tensors, which run in this process."""
 
 import abc
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Framework(abc.ABC):
     name: str
     # Whether a caller's tensor may be written behind the framework's back.
     is_writable = True
+    # Whether it would not wait for the stream by itself.
+    needs_settling = False
 
     @abc.abstractmethod
     def owns(self, tensor: object) -> bool: ...
@@ -56,6 +58,12 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def is_capturing(self, tensor: Any) -> bool: ...
 
+    def allocator(
+        self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], device: str
+    ) -> Callable[[Any], Any]:
+        """`empty` for one form, as a function of `like`."""
+        return lambda like: self.empty(like, dtype, shape, strides)
+
     def workspace(self, like: Any, size: int, stream: int) -> Any:
         """At least `size` bytes for one launch on `stream`."""
         return self.empty(like, "bytes", (size,), (1,))
@@ -64,7 +72,7 @@ class Framework(abc.ABC):
         """Follows a launch into a caller's tensor, for a framework that keeps track."""
 
     def settle(self, tensor: Any) -> None:  # noqa: B027
-        """Follows a launch, for a framework that would not wait for the stream by itself."""
+        """Follows a launch, if `needs_settling`."""
 
 
 # A CUDA graph may refer to what a plan owns, and nothing tells when the graph has ended.
@@ -84,6 +92,17 @@ class Call:
             if spelling.moves_channels:
                 view = view.permuted(channels_to_first(len(shape)))
             self.outputs.append((view.dtype, view.shape, view.strides))
+        self._allocators = [framework.allocator(*output, plan.device) for output in self.outputs]
+        self.is_simple = not (self.copies or self.is_split or plan.workspace_bytes or framework.needs_settling)
+
+    def run_simple(self, first: Any, a: int, b: int) -> Any:
+        """`run` for two factors alone, if `is_simple`. A small job's time is the host's, so each step counts."""
+        framework = self.framework
+        out, stream = self._allocators[0](first), framework.stream(first)
+        if stream and self.plan not in _captured and framework.is_capturing(first):
+            _captured.add(self.plan)
+        self.plan.launch_simple(a, b, framework.address(out), stream)
+        return out
 
     def run(
         self,
@@ -100,7 +119,7 @@ class Call:
             tensors[place] = framework.copy(tensors[place])
             addresses[place] = framework.address(tensors[place])
         if outs is None:
-            outs = [framework.empty(first, *output) for output in self.outputs]
+            outs = [allocate(first) for allocate in self._allocators]
         workspace, stream = 0, framework.stream(first)
         if plan.workspace_bytes:
             scratch = framework.workspace(first, plan.workspace_bytes + 255, stream)
@@ -108,7 +127,8 @@ class Call:
         if stream and plan not in _captured and framework.is_capturing(first):
             _captured.add(plan)
         plan.launch(addresses, list(map(framework.address, outs)), stream, workspace, prepared, scalars, only_prepare)
-        framework.settle(first)
+        if framework.needs_settling:
+            framework.settle(first)
         return outs if self.is_split else outs[0]
 
 
@@ -158,12 +178,20 @@ _calls: dict[Hashable, Call] = {}
 
 def run(framework: Framework, operation: str, first: Any, second: Any, keys: Mapping[str, Any]) -> Any:
     """Every call comes through here, so a known signature costs one look-up."""
-    tensors, addresses = [first, second, None, None, None, None], [0] * 6
+    try:
+        of_first, a = framework.signature(first)
+        of_second, b = framework.signature(second)
+    except (AttributeError, RuntimeError, Error):
+        # It finds what is wrong, and says so better.
+        describe(framework, operation, first, second, keys)
+        raise
+    signature: tuple[Hashable, ...] = (operation, of_first, of_second)
+    if not keys and (call := _calls.get(signature)) and call.is_simple:
+        return call.run_simple(first, a, b)
+
+    tensors, addresses = [first, second, None, None, None, None], [a, b, 0, 0, 0, 0]
     scalars = None
     try:
-        of_first, addresses[0] = framework.signature(first)
-        of_second, addresses[1] = framework.signature(second)
-        signature: tuple[Hashable, ...] = (operation, of_first, of_second)
         for key, value in keys.items():
             if value is None or key == "out":
                 continue
@@ -178,7 +206,6 @@ def run(framework: Framework, operation: str, first: Any, second: Any, keys: Map
                 value = _hashable(value)
             signature += (key, value)
     except (AttributeError, RuntimeError, Error):
-        # It finds what is wrong, and says so better.
         describe(framework, operation, first, second, keys)
         raise
 

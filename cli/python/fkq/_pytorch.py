@@ -1,6 +1,6 @@
 """PyTorch's tensors. DLPack would serve, but costs more than a small launch does."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -68,6 +68,16 @@ class PyTorch(Framework):
 
     def empty(self, like: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return like.new_empty_strided(shape, strides, dtype=_TORCH_DTYPES[dtype])
+
+    def allocator(
+        self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], device: str
+    ) -> Callable[[Any], Any]:
+        """Inductor's way takes half the time, but knows only the current device."""
+        kind, torch_dtype = device.partition(":")[0], _TORCH_DTYPES[dtype]
+        quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{kind}", None)
+        if quick and (kind == "cpu" or torch.cuda.device_count() == 1):
+            return lambda like: quick(shape, strides, torch_dtype)
+        return lambda like: like.new_empty_strided(shape, strides, dtype=torch_dtype)
 
     def workspace(self, like: Any, size: int, stream: int) -> Any:
         """Launches on a stream follow each other, so the small ones share one. A graph may be replayed on any."""
