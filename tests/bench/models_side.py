@@ -63,6 +63,17 @@ def make_model(name: str) -> tuple[Any, Any, Any]:
         return model.eval(), images, model(images.float())
 
 
+def start_compilers(waits: bool) -> None:
+    """Without this, Inductor compiles its thousand candidates one after the other."""
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+
+    # Its workers use PyTorch's ptxas. With Triton's own, this process would find none of their code in the cache.
+    _set_triton_ptxas_path()
+    if waits:
+        AsyncCompile.wait_pool_ready()
+
+
 def compiled(model: Any, images: Any, kept: Path | None) -> Any:
     from torch._inductor.runtime.benchmarking import benchmarker
 
@@ -148,11 +159,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = arguments.search
     torch.set_grad_enabled(False)
 
-    if arguments.kind == "compile" and not arguments.search:
-        # Until its workers have started, Inductor compiles in threads, which take turns at the interpreter.
-        from torch._inductor.async_compile import AsyncCompile
-
-        AsyncCompile.wait_pool_ready()
+    if arguments.kind == "compile":
+        start_compilers(waits=not arguments.search)
     for case in arguments.cases:
         make_model(case.split("/")[0])
     sys.stdin.readline()
