@@ -7,6 +7,7 @@
 #include "cli/logs/formats.h"
 #include "cli/workload/job_shapes.h"
 #include "kernels/problem/key.h"
+#include "kernels/problem/names.h"
 
 namespace fkq {
 namespace {
@@ -15,6 +16,22 @@ namespace {
 constexpr std::size_t kMostProblemsFromLogs = 100'000;
 constexpr std::string_view kNeither =
     "it is neither a job file nor a log of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer";
+
+/// cuDNN hands a channels-last convolution with 1x1 filters to cuBLASLt, which logs it as this product.
+std::optional<std::string> key_of_echo(const Problem& conv) {
+  if (conv.op != Op::conv || conv.groups > 1 || conv.depth() != conv.a().size(1) || !conv.a().runs_along(1))
+    return std::nullopt;
+  const std::int64_t pixels = product(conv.a().shape) / conv.depth();
+  const std::int64_t filters = conv.out.size(1);
+  if (pixels * filters != product(conv.out.shape)) return std::nullopt;
+  const json::object gemm = {{"op", "gemm"},
+                             {"dtype", name_of(conv.a().dtype)},
+                             {"a", json::array{pixels, conv.depth()}},
+                             {"b", json::array{filters, conv.depth()}},
+                             {"trans_b", true},
+                             {"allow_tf32", conv.allow_tf32}};
+  return key_of(parse_job(gemm).work.problem);
+}
 
 class WorkloadReader {
  public:
@@ -36,13 +53,25 @@ class WorkloadReader {
     ++workload_.skipped["log of a process in which no call could be read"];
   }
 
-  Workload finish() { return std::move(workload_); }
+  Workload finish() {
+    for (const auto& [key, calls] : echoes_) {
+      const auto place = places_.find(key);
+      // With fewer calls than that, the product is the program's own.
+      if (place == places_.end() || logged_calls_[place->second] < calls) continue;
+      workload_.items[place->second].calls -= static_cast<double>(calls);
+      workload_.skipped["product that cuDNN runs for a convolution"] += calls;
+    }
+    std::erase_if(workload_.items, [&](const WorkItem& item) { return item.calls == 0 && echoes_.contains(item.key); });
+    return std::move(workload_);
+  }
 
  private:
-  void add(Job job, std::string key, double calls) {
+  std::size_t add(Job job, std::string key, double calls) {
     const auto [place, is_new] = places_.emplace(key, workload_.items.size());
     if (is_new) workload_.items.push_back({std::move(job), std::move(key)});
     workload_.items[place->second].calls += calls;
+    logged_calls_.resize(workload_.items.size());
+    return place->second;
   }
 
   void add_logged(const json::object& line, std::int64_t calls) {
@@ -51,7 +80,9 @@ class WorkloadReader {
     std::string key = key_of(job.work.problem);
     if (places_.size() >= kMostProblemsFromLogs && !places_.contains(key))
       leave_out(fmt::format("beyond the first {} problems", kMostProblemsFromLogs));
-    add(std::move(job), std::move(key), static_cast<double>(calls));
+    if (const auto echo = key_of_echo(job.work.problem)) echoes_[*echo] += calls;
+    const std::size_t place = add(std::move(job), std::move(key), static_cast<double>(calls));
+    logged_calls_[place] += calls;
   }
 
   static std::vector<JobEntry> entries_of(std::optional<std::string>& text) {
@@ -83,6 +114,10 @@ class WorkloadReader {
   JobShapes shapes_;
   Workload workload_;
   std::unordered_map<std::string, std::size_t> places_;
+  /// By place.
+  std::vector<std::int64_t> logged_calls_;
+  /// The calls of logged convolutions, by `key_of_echo`.
+  std::unordered_map<std::string, std::int64_t> echoes_;
 };
 
 }  // namespace

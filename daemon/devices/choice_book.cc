@@ -1,5 +1,7 @@
 #include "daemon/devices/choice_book.h"
 
+#include <algorithm>
+
 #include <spdlog/spdlog.h>
 
 #include "kernels/problem/key.h"
@@ -8,6 +10,7 @@ namespace fkq {
 namespace {
 
 constexpr std::size_t kCachedChoices = 4096;
+constexpr std::size_t kMostVeterans = 4;
 
 }  // namespace
 
@@ -85,6 +88,21 @@ void ChoiceBook::set_families(std::vector<FamilyInfo> families) {
 void ChoiceBook::distrust(const std::string& bytes) {
   ++revision_;
   cache_.put(bytes, nullptr);
+}
+
+std::vector<Plan> ChoiceBook::veterans(const std::string& bytes) const try {
+  const TuningStore::Page page = store_.list({.key = key_of(bytes),
+                                              .environment = environment_.model,
+                                              .standing = Standing::searched,
+                                              .sort = SortBy::age,
+                                              .most = kMostVeterans});
+  std::vector<Plan> plans(page.records.size());
+  std::ranges::transform(page.records, plans.begin(),
+                         [](const json::value& one) { return choice_from_json(one).plan; });
+  return plans;
+} catch (const std::exception& error) {
+  spdlog::error("the earlier choices for {} are unreadable: {}", key_of(bytes), error.what());
+  return {};
 }
 
 std::vector<Candidate> ChoiceBook::bans(const std::string& bytes) const try {

@@ -30,6 +30,8 @@ class ChoiceBook {
   /// Rises whenever `find` may give another answer.
   [[nodiscard]] std::uint64_t revision() const { return revision_; }
 
+  /// The latest searched plans of a problem on this model of device, with any libraries.
+  [[nodiscard]] std::vector<Plan> veterans(const std::string& bytes) const;
   /// The candidates that no search of this problem may run.
   [[nodiscard]] std::vector<Candidate> bans(const std::string& bytes) const;
   void ban(const std::string& bytes, const Candidate& candidate);

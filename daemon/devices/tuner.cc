@@ -137,6 +137,7 @@ void Tuner::advance(const Traffic& traffic) {
       if (std::ranges::count(task.request.banned, ban.plan, &Candidate::plan) == 0)
         task.request.banned.push_back(std::move(ban));
     }
+    if (task.request.effort != Tune::off) task.request.veterans = device_.book->veterans(task.bytes);
     start(next);
     return;
   }

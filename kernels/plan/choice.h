@@ -122,6 +122,8 @@ struct SearchRequest {
   std::vector<Candidate> banned;
   /// How many of the processes that hold the device are fkq's.
   int own_processes = 1;
+  /// Plans that have won before, such as with other libraries. A search races them, however short its time.
+  std::vector<Plan> veterans;
 };
 
 struct Tuning {

@@ -108,6 +108,7 @@ class Search {
     if (choice.searched()) {
       screen(by_rule);
       explore();
+      race_veterans();
       refine();
       Entry* const library = race_library_default();
       winner = &decide(by_rule, library, choice);
@@ -216,15 +217,20 @@ class Search {
     return entry.built ? &entry : nullptr;
   }
 
+  [[nodiscard]] const Route* route_of(const Plan& plan) const {
+    const auto route = std::ranges::find_if(routes_, [&](const Route& one) {
+      return one.plan.restatements == plan.restatements && one.plan.kernel.family == plan.kernel.family;
+    });
+    return route != routes_.end() ? &*route : nullptr;
+  }
+
   /// Only the hint's kernel is taken on trust: the rest must be one of this problem's routes.
   Entry* admit_hint(const Plan& hint) {
-    const auto route = std::ranges::find_if(routes_, [&](const Route& one) {
-      return one.plan.restatements == hint.restatements && one.plan.kernel.family == hint.kernel.family;
-    });
-    if (route == routes_.end()) return add_entry(nullptr, hint, "it does not apply to this problem"), nullptr;
+    const Route* const route = route_of(hint);
+    if (route == nullptr) return add_entry(nullptr, hint, "it does not apply to this problem"), nullptr;
     Plan plan = route->with(hint.kernel.settings);
     plan.kernel.compiled = hint.kernel.compiled;
-    return admit(&*route, std::move(plan));
+    return admit(route, std::move(plan));
   }
 
   Entry& pick_by_rule() {
@@ -301,6 +307,12 @@ class Search {
       for (Settings& settings : proposals) {
         if (has_time() && best_us(route) < budget_.hopeless_time * best_us()) race(*route, std::move(settings));
       }
+    }
+  }
+
+  void race_veterans() {
+    for (const Plan& plan : request_.veterans) {
+      if (const Route* route = route_of(plan)) race(*route, plan.kernel.settings);
     }
   }
 

@@ -1,5 +1,6 @@
 """Plugins, good and bad, in real daemons."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -166,6 +167,24 @@ def test_a_changed_plugin_has_statics_of_its_own(folder, serve):
     build(2)
     daemon.reload("")
     assert "this is version 2" in daemon.refusal(JOB | {"family": "versioned"})
+
+
+def test_a_search_races_the_winner_from_other_libraries(folder, serve):
+    build_plugin(folder / "troubled.so", KERNELS=5000)
+    daemon = serve()
+    job = {"op": "gemm", "a": [200, 200], "b": [200, 200], "tune": "now"}
+    key = daemon.done(job)["key"]
+    late = "troubled(number=4999)"
+    assert late not in [one["plan"] for one in candidates(daemon, key)]
+    [record] = daemon.ask("tunings", "export")
+    record["environment"]["libraries"] = "older"
+    record["plan"] = {"restatements": [], "family": "troubled", "settings": {"number": 4999}, "finish": ""}
+    daemon.ask("tunings", "forget", key)
+    Path("older.jsonl").write_text(json.dumps(record))
+    daemon.ask("tunings", "import", "older.jsonl")
+    daemon.done(job)
+    evidence = daemon.ask("tunings", "show", key)[0]["candidates"]
+    assert [one["time_us"] > 0 for one in evidence if one["plan"] == late] == [True]
 
 
 def test_a_pin_holds_again_when_its_plugin_comes_back(folder, serve):

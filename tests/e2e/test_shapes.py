@@ -341,6 +341,15 @@ def test_an_interrupt_ends_the_program_and_keeps_its_shapes(program):
     assert process.returncode == 1
 
 
+@pytest.mark.parametrize(("products", "left"), [(2, []), (3, [1]), (1, [1])])
+def test_a_convolution_that_cudnn_hands_to_cublaslt_counts_once(products, left):
+    conv = MIOPEN + "convfp16 -n 2 -c 8 -H 3 -W 3 -k 16 -y 1 -x 1 -F 1 --in_layout NHWC\n"
+    product = matmul("rows=8 cols=16 ld=8", "rows=8 cols=18 ld=8", "rows=16 cols=18 ld=16", "transa=OP_T", kind="R_16F")
+    jobs, remarks = shapes(conv * 2 + (product + "\n") * products)
+    assert [job["calls"] for job in jobs if job["op"] == "gemm"] == left
+    assert ("skipped 2: product that cuDNN runs" in remarks) == (products > 1)
+
+
 def test_a_useless_log_costs_no_other(program):
     run = fkq(
         *program[:2],
