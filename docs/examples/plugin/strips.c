@@ -5,7 +5,8 @@ static void offer(const fkq_problem* problem, const fkq_device* device, fkq_offe
   (void)device;
   const fkq_tensor* out = fkq_find_tensor(problem, "out");
   /* Only a, b and out, and no activation. Given more, fkq asks again about the bare product. */
-  const int is_bare = problem->operand_count == 3 && strcmp(fkq_find_attribute(problem, "activation")->text, "identity") == 0;
+  const int is_bare =
+      problem->operand_count == 3 && strcmp(fkq_find_attribute(problem, "activation")->text, "identity") == 0;
   if (!is_bare || out->rank != 2 || out->dtype != FKQ_FP32) return;
   for (int64_t width = 16; width <= 256; width *= 4) {
     const fkq_setting setting = {"width", width};
