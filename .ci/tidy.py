@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run clang-tidy on every source of a build folder, skipping those that passed before and have not changed."""
+"""tidy.py FOLDER PROGRAM runs a clang-tidy on a build folder's sources, except those that passed and are unchanged."""
 
 import hashlib
 import json
@@ -16,7 +16,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fkq/tidy"
-TIDY = "clang-tidy-19"
 # clang 19's CUDA wrapper includes headers that CUDA 13 no longer has. Empty ones do.
 RETIRED_CUDA_HEADERS = ("texture_fetch_functions.h",)
 
@@ -40,16 +39,18 @@ def flags_for(entry: dict[str, str], stand_ins: str) -> list[str]:
         return flags
     toolkit = Path(shutil.which(words[0]) or words[0]).resolve().parent.parent
     cuda = ["-xcuda", "--cuda-host-only", "-nocudalib", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
+    # clang 19 does not define this.
+    cuda += ["-U__CUDA_ARCH_LIST__", "-D__CUDA_ARCH_LIST__=900"]
     return [*flags, *cuda, f"-isystem{toolkit}/include/cccl", f"-idirafter{stand_ins}"]
 
 
-def passes(entry: dict[str, str], settings: str, stand_ins: str) -> bool:
+def passes(tidy: str, entry: dict[str, str], settings: str, stand_ins: str) -> bool:
     source, flags = Path(entry["file"]), flags_for(entry, stand_ins)
     texts = [settings, *flags, *(path.read_text() for path in sorted(included_by(source)))]
     digest = hashlib.sha256("\0".join(texts).replace(str(ROOT), "").replace(stand_ins, "").encode()).hexdigest()
     if (PASSED / digest).exists():
         return True
-    run = subprocess.run([TIDY, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+    run = subprocess.run([tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         print(run.stdout or run.stderr, flush=True)
         return False
@@ -58,13 +59,14 @@ def passes(entry: dict[str, str], settings: str, stand_ins: str) -> bool:
 
 
 def main() -> int:
-    entries = json.loads(Path(sys.argv[1], "compile_commands.json").read_text())
-    settings = subprocess.check_output([TIDY, "--version"], text=True) + (ROOT / ".clang-tidy").read_text()
+    folder, tidy = sys.argv[1:]
+    entries = json.loads(Path(folder, "compile_commands.json").read_text())
+    settings = subprocess.check_output([tidy, "--version"], text=True) + (ROOT / ".clang-tidy").read_text()
     PASSED.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as stand_ins, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for header in RETIRED_CUDA_HEADERS:
             Path(stand_ins, header).touch()
-        results = list(pool.map(lambda entry: passes(entry, settings, stand_ins), entries))
+        results = list(pool.map(lambda entry: passes(tidy, entry, settings, stand_ins), entries))
     print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")
     return not all(results)
 

@@ -38,8 +38,8 @@ const fkq_error* change_choices(fkq_context* context, const std::function<void(C
   return guarded([&] { required(context, "context")->context->change_choices(change); });
 }
 
-const fkq_error* run(const fkq_plan* plan, fkq::Context::Phase phase, const fkq_arguments* arguments, void* stream) {
-  return guarded([&] { required(plan, "plan")->run(phase, *required(arguments, "arguments"), stream); });
+const fkq_error* run(const fkq_plan* plan, bool launches, const fkq_arguments* arguments, void* stream) {
+  return guarded([&] { required(plan, "plan")->run(launches, *required(arguments, "arguments"), stream); });
 }
 
 }  // namespace
@@ -90,9 +90,9 @@ size_t fkq_workspace_bytes(const fkq_plan* plan) { return plan->kernel().workspa
 size_t fkq_prepared_bytes(const fkq_plan* plan) { return plan->kernel().prepared_bytes(); }
 
 const fkq_error* fkq_prepare(const fkq_plan* plan, const fkq_arguments* arguments, void* stream) {
-  return run(plan, &fkq::Kernel::prepare, arguments, stream);
+  return run(plan, /*launches=*/false, arguments, stream);
 }
 
 const fkq_error* fkq_launch(const fkq_plan* plan, const fkq_arguments* arguments, void* stream) {
-  return run(plan, &fkq::Kernel::launch, arguments, stream);
+  return run(plan, /*launches=*/true, arguments, stream);
 }

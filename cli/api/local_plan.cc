@@ -63,10 +63,9 @@ LocalPlan::LocalPlan(std::shared_ptr<Context> context, const char* job_text, con
   for (const OutputPart& part : output_parts(problem)) output_bytes_.push_back(part.operand.bytes());
 }
 
-void LocalPlan::run(Context::Phase phase, const fkq_arguments& given, void* native_stream) const {
+void LocalPlan::run(bool launches, const fkq_arguments& given, void* native_stream) const {
   static constexpr std::array<void*, kMostParts> kNowhere{};
   const Problem& problem = work_.problem;
-  const bool launches = phase == &Kernel::launch;
   Arguments arguments{{given.a, given.b, given.c, given.bias, given.scale_a, given.scale_b},
                       {given.out != nullptr ? given.out : kNowhere.data(), output_bytes_.size()},
                       given.workspace,
@@ -87,7 +86,7 @@ void LocalPlan::run(Context::Phase phase, const fkq_arguments& given, void* nati
     if (!(scalars->clip >= 0)) refuse("clip is {}, but cannot be negative", scalars->clip);
     arguments.scalars = {scalars->alpha, problem.op == Op::gemm ? scalars->beta : 1, scalars->clip};
   }
-  context_->run(*kernel_, phase, arguments, native_stream);
+  context_->run(*kernel_, launches ? &Kernel::launch : &Kernel::prepare, arguments, native_stream);
 }
 
 }  // namespace fkq

@@ -14,7 +14,8 @@ class LocalPlan {
   [[nodiscard]] const Kernel& kernel() const { return *kernel_; }
   [[nodiscard]] const std::string& description() const { return description_; }
   /// Refuses pointers that the plan was not checked for.
-  void run(Context::Phase phase, const fkq_arguments& given, void* native_stream) const;
+  /// Unless it `launches`, it prepares.
+  void run(bool launches, const fkq_arguments& given, void* native_stream) const;
 
  private:
   std::shared_ptr<Context> context_;

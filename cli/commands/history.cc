@@ -65,8 +65,7 @@ class PageStack {
 
   void print() const {
     fmt::print("{}", top_);
-    for (auto page = waiting_.rbegin(); page != waiting_.rend(); ++page)
-      fmt::print("{}", file_.read_at(page->first, page->second));
+    for (const auto& [start, bytes] : std::views::reverse(waiting_)) fmt::print("{}", file_.read_at(start, bytes));
   }
 
  private:

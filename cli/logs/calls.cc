@@ -9,12 +9,12 @@ constexpr std::size_t kMostReasons = 40;
 
 }  // namespace
 
-void Calls::add(std::string_view call, Translate translate) {
+void Calls::add(std::string_view call, Translate translate, Logger logger) {
   if (const auto known = by_text_.find(call); known != by_text_.end()) {
     ++known->second->count;
     return;
   }
-  Counted& fresh = counted_.emplace_back(Counted{std::string(call), translate, 1});
+  Counted& fresh = counted_.emplace_back(Counted{std::string(call), translate, 1, logger});
   by_text_.emplace(fresh.call, &fresh);
   bytes_ += call.size() + 2 * sizeof(Counted);
   if (bytes_ > kMostBytes) flush();
@@ -26,9 +26,9 @@ void Calls::skip(std::string_view reason, std::int64_t calls) {
 }
 
 void Calls::flush() {
-  for (const auto& [call, translate, count] : counted_) {
+  for (const auto& [call, translate, count, logger] : counted_) {
     try {
-      on_job_(translate(call), count);
+      on_job_(translate(call), count, logger);
     } catch (const Error& error) {
       skip((error.code() == Code::invalid_job ? "not a valid job: " : "") + std::string(error.what()), count);
     }

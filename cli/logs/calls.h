@@ -26,17 +26,20 @@ inline constexpr std::string_view kUnreadable = "unreadable: a part is missing";
 /// How many calls were left out, by reason.
 using Skipped = std::map<std::string, std::int64_t>;
 
+/// cuDNN calls cuBLASLt, so these two can log the same work.
+enum class Logger : std::uint8_t { other, cudnn, cublaslt };
+
 class Calls {
  public:
   /// Makes a job on generated tensors, or calls `leave_out`.
   using Translate = json::object (*)(std::string_view call);
   /// Gets the jobs in the order of their first calls, some more than once. If it fails, those calls are skipped.
-  using OnJob = std::function<void(const json::object& job, std::int64_t calls)>;
+  using OnJob = std::function<void(const json::object& job, std::int64_t calls, Logger logger)>;
 
   Calls(OnJob on_job, Skipped& skipped) : on_job_(std::move(on_job)), skipped_(skipped) {}
 
   /// `call` should lack whatever differs between like calls, such as times and addresses.
-  void add(std::string_view call, Translate translate);
+  void add(std::string_view call, Translate translate, Logger logger = Logger::other);
   void skip(std::string_view reason, std::int64_t calls = 1);
   /// Hands over all that was added.
   void flush();
@@ -46,6 +49,7 @@ class Calls {
     std::string call;
     Translate translate = nullptr;
     std::int64_t count = 0;
+    Logger logger = Logger::other;
   };
 
   OnJob on_job_;

@@ -152,7 +152,7 @@ class CublasltFormat final : public LogFormat {
     } else if (is_matmul && contains(traced, "[cublasLt]")) {
       calls.skip("lines of two processes written over each other");
     } else if (is_matmul) {
-      calls.add(without_addresses(after(traced, "]")), translate);
+      calls.add(without_addresses(after(traced, "]")), translate, Logger::cublaslt);
     }
     return true;
   }

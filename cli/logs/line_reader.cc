@@ -45,7 +45,7 @@ LineReader::LineReader(const std::string& path)
             "cannot open it"),
       is_regular_(path != "-" && file_.is_regular()),
       buffer_(kBufferBytes, '\0'),
-      unread_(buffer_.data(), 0) {
+      unread_(std::string_view(buffer_).substr(0, 0)) {
   if (file_.is_regular()) unpack_with(packer_of(file_.read_at(0, std::min<std::int64_t>(file_.size(), 8))));
   while (unread_.size() < kOpeningBytes && fill()) continue;
   if (const std::string_view packer = packer_of(unread_); !packer.empty())

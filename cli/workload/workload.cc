@@ -41,7 +41,9 @@ class WorkloadReader {
     const std::string name = path == "-" ? "stdin" : path;
     try {
       LineReader lines(path);
-      Calls calls([this](const json::object& job, std::int64_t count) { add_logged(job, count); }, workload_.skipped);
+      Calls calls(
+          [this](const json::object& job, std::int64_t count, Logger logger) { add_logged(job, count, logger); },
+          workload_.skipped);
       if (read_log(lines, calls)) return;
       read_job_file(lines.whole_text(), name, lines.is_regular() ? std::filesystem::path(path).parent_path() : "");
     } catch (const Error& error) {
@@ -55,10 +57,9 @@ class WorkloadReader {
 
   Workload finish() {
     for (const auto& [key, calls] : echoes_) {
-      const auto place = places_.find(key);
       // With fewer calls than that, the product is the program's own.
-      if (place == places_.end() || logged_calls_[place->second] < calls) continue;
-      workload_.items[place->second].calls -= static_cast<double>(calls);
+      if (cublaslt_calls_[key] < calls) continue;
+      workload_.items[places_.at(key)].calls -= static_cast<double>(calls);
       workload_.skipped["product that cuDNN runs for a convolution"] += calls;
     }
     std::erase_if(workload_.items, [&](const WorkItem& item) { return item.calls == 0 && echoes_.contains(item.key); });
@@ -66,23 +67,22 @@ class WorkloadReader {
   }
 
  private:
-  std::size_t add(Job job, std::string key, double calls) {
+  void add(Job job, std::string key, double calls) {
     const auto [place, is_new] = places_.emplace(key, workload_.items.size());
     if (is_new) workload_.items.push_back({std::move(job), std::move(key)});
     workload_.items[place->second].calls += calls;
-    logged_calls_.resize(workload_.items.size());
-    return place->second;
   }
 
-  void add_logged(const json::object& line, std::int64_t calls) {
+  void add_logged(const json::object& line, std::int64_t calls, Logger logger) {
     Job job = parse_job(line);
     if (job.work.problem.is_empty()) leave_out("nothing to compute");
     std::string key = key_of(job.work.problem);
     if (places_.size() >= kMostProblemsFromLogs && !places_.contains(key))
       leave_out(fmt::format("beyond the first {} problems", kMostProblemsFromLogs));
-    if (const auto echo = key_of_echo(job.work.problem)) echoes_[*echo] += calls;
-    const std::size_t place = add(std::move(job), std::move(key), static_cast<double>(calls));
-    logged_calls_[place] += calls;
+    if (logger == Logger::cublaslt) cublaslt_calls_[key] += calls;
+    if (const auto echo = logger == Logger::cudnn ? key_of_echo(job.work.problem) : std::nullopt)
+      echoes_[*echo] += calls;
+    add(std::move(job), std::move(key), static_cast<double>(calls));
   }
 
   static std::vector<JobEntry> entries_of(std::optional<std::string>& text) {
@@ -114,9 +114,9 @@ class WorkloadReader {
   JobShapes shapes_;
   Workload workload_;
   std::unordered_map<std::string, std::size_t> places_;
-  /// By place.
-  std::vector<std::int64_t> logged_calls_;
-  /// The calls of logged convolutions, by `key_of_echo`.
+  /// By key.
+  std::unordered_map<std::string, std::int64_t> cublaslt_calls_;
+  /// The calls of cuDNN's convolutions, by `key_of_echo`.
   std::unordered_map<std::string, std::int64_t> echoes_;
 };
 

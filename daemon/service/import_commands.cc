@@ -30,14 +30,16 @@ class Import : public std::enable_shared_from_this<Import> {
     std::size_t number = 0;
   };
 
-  /// A choice that can be used here goes before one that has lapsed. A plan that is banned here replaces nothing.
+  /// A choice that can be used here goes before one that has lapsed, unless only that one was tuned. A plan that is
+  /// banned here replaces nothing.
   [[nodiscard]] bool should_replace(const Choice& present, const Record& offered) const {
     const Choice& choice = offered.tuning.choice;
     const auto forbids_it = [&](const Candidate& banned) { return forbids(banned, choice.plan); };
     if (std::ranges::any_of(store_.bans(offered.environment, canonical_bytes(offered.problem)), forbids_it))
       return false;
     const bool is_usable = usable_(offered.environment, choice);
-    return is_usable == usable_(offered.environment, present) ? choice.outranks(present) : is_usable;
+    if (is_usable == usable_(offered.environment, present)) return choice.outranks(present);
+    return is_usable && (choice.is_tuned() || !present.is_tuned());
   }
 
   void sort_in(Record record) {
@@ -52,25 +54,27 @@ class Import : public std::enable_shared_from_this<Import> {
     const auto present =
         twin != taken_.end() ? twin->tuning.choice : store_.find(record.environment, canonical_bytes(record.problem));
     outcomes_.emplace_back("kept");
-    if (present && !should_replace(*present, record)) return adopt_bans(record, *present);
+    if (!record.bans.empty()) banning_.push_back(record);
+    if (present && !should_replace(*present, record)) return;
     if (present && present->is_checked && present->is_tuned() && usable_(record.environment, *present))
       return challengers_.push_back({std::move(record), outcomes_.size() - 1});
     outcomes_.back() = present ? "replaced" : "added";
-    if (twin == taken_.end()) return taken_.push_back(std::move(record));
-    adopt_bans(*twin, choice);
-    *twin = std::move(record);
+    (twin != taken_.end() ? *twin : taken_.emplace_back()) = std::move(record);
   }
 
-  /// A record that loses still brings its bans, except one of the winner.
-  void adopt_bans(const Record& loser, const Choice& winner) const {
-    const std::string bytes = canonical_bytes(loser.problem);
-    for (const Candidate& ban : loser.bans) {
-      const bool is_new = std::ranges::count(store_.bans(loser.environment, bytes), ban.plan, &Candidate::plan) == 0;
-      if (is_new && !forbids(ban, winner.plan)) store_.ban(loser.environment, bytes, ban);
+  /// A record that has lost still brings its bans, except one of the plan that has won.
+  void adopt_bans() const {
+    for (const Record& record : banning_) {
+      const std::string bytes = canonical_bytes(record.problem);
+      const auto winner = store_.find(record.environment, bytes);
+      for (const Candidate& ban : record.bans) {
+        const bool is_new = std::ranges::count(store_.bans(record.environment, bytes), ban.plan, &Candidate::plan) == 0;
+        if (is_new && winner && !forbids(ban, winner->plan)) store_.ban(record.environment, bytes, ban);
+      }
     }
   }
 
-  void check_next() {
+  void check_next() try {
     while (!challengers_.empty()) {
       const Record& record = challengers_.front().record;
       for (DeviceService& device : pool_.devices()) {
@@ -83,7 +87,10 @@ class Import : public std::enable_shared_from_this<Import> {
       }
       settle({Failure{Code::denied, "its device takes no work now, and so cannot check it"}});
     }
+    adopt_bans();
     reply_.send({{"outcomes", outcomes_}, {"standings", standings_}, {"refusals", refusals_}});
+  } catch (const std::exception& error) {
+    reply_.fail(Failure::of(error));
   }
 
   void settle(const Searched& searched) {
@@ -97,7 +104,7 @@ class Import : public std::enable_shared_from_this<Import> {
       record.tuning.choice.plan = checked.choice.plan;
       record.tuning.choice.is_checked = true;
       const auto present = store_.find(record.environment, canonical_bytes(record.problem));
-      if (present && !should_replace(*present, record)) return adopt_bans(record, *present);
+      if (present && !should_replace(*present, record)) return;
       store_.put(record);
       pool_.refresh_books();
       outcomes_[challenger.number] = "replaced";
@@ -112,6 +119,7 @@ class Import : public std::enable_shared_from_this<Import> {
   Reply reply_;
   Usable usable_;
   std::vector<Record> taken_;
+  std::vector<Record> banning_;
   std::list<Challenger> challengers_;
   json::array outcomes_;
   json::array standings_;

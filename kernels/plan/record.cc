@@ -63,7 +63,8 @@ Record record_from_json(const json::value& value) try {
                 {choice_from_json(value)}};
   if (const std::string key = key_of(record.problem); key != string_at(value, "key"))
     fail(Code::bad_file, "its key is {}, but that of its job is {}", mention(value.at("key")), key);
-  if (const Choice& choice = record.tuning.choice; choice.searched() && !(choice.time_us > 0 && choice.default_us > 0))
+  if (const Choice& choice = record.tuning.choice;
+      choice.searched() && std::min(choice.time_us, choice.default_us) <= 0)
     fail(Code::bad_file, "its times are {} and {}, but must be positive", choice.time_us, choice.default_us);
   if (const auto* candidates = object.if_contains("candidates"))
     record.tuning.evidence = candidates_from_json(*candidates);

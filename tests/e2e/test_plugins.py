@@ -190,11 +190,14 @@ def test_a_search_races_the_winner_from_other_libraries(folder, serve):
 def test_a_pin_holds_again_when_its_plugin_comes_back(folder, serve):
     plugin = build_plugin(folder / "troubled.so")
     daemon = serve()
+    multiply(daemon, tune="off")
+    Path("by_rule.jsonl").write_text(daemon.run("tunings", "export").stdout)
     daemon.ask("tunings", "pin", multiply(daemon, tune="now")["key"], "troubled(number=0)")
     plugin.rename(folder / "away")
     daemon.reload("")
     assert multiply(daemon, tune="off")["source"] == "heuristic"
     assert "has lapsed" in daemon.log.read_text()
+    assert daemon.ask("tunings", "import", "by_rule.jsonl")[0]["kept"] == 1
     (folder / "away").rename(plugin)
     daemon.reload("")
     assert multiply(daemon, tune="off")["source"] == "pinned"

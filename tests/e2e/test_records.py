@@ -211,6 +211,20 @@ def test_a_record_that_is_not_taken_still_brings_its_bans(stocked, exported):
     assert stocked.ask("tunings", "show", exported[0]["key"])[0]["bans"] == bans[:1]
 
 
+def test_bans_are_judged_against_the_last_winner(fresh):
+    job = gemm([40, 64], [64, 24])
+    mine = fresh.done(job | {"tune": "now"})
+    [record] = fresh.ask("tunings", "export")
+    older = record | {"chosen_at": 1, "bans": [{"plan": mine["choice"], "workspace": 0, "rejected": "by hand"}]}
+    family = "direct" if mine["choice"] != "direct" else "openblas"
+    pin = record | {"pinned": True, "plan": {"restatements": [], "family": family, "settings": {}, "finish": ""}}
+    fresh.ask("tunings", "import", write("both.jsonl", [older, pin]))
+    once = fresh.ask("tunings", "export")
+    assert (once[0]["choice"], once[0]["bans"]) == (family, older["bans"])
+    fresh.ask("tunings", "import", "both.jsonl")
+    assert fresh.ask("tunings", "export") == once
+
+
 def test_other_environments_and_versions_are_kept_and_never_used(fresh, exported):
     lapsed = exported[1] | {"versions": dict.fromkeys(exported[1]["versions"], 999)}
     said = fresh.run("tunings", "import", write("old.jsonl", [elsewhere(exported[0], "cudnn 8.9"), lapsed])).stdout

@@ -343,11 +343,19 @@ def test_an_interrupt_ends_the_program_and_keeps_its_shapes(program):
 
 @pytest.mark.parametrize(("products", "left"), [(2, []), (3, [1]), (1, [1])])
 def test_a_convolution_that_cudnn_hands_to_cublaslt_counts_once(products, left):
-    conv = MIOPEN + "convfp16 -n 2 -c 8 -H 3 -W 3 -k 16 -y 1 -x 1 -F 1 --in_layout NHWC\n"
+    operation = (
+        "CONVOLUTION_FORWARD",
+        tensor("xDesc", 1, [2, 8, 3, 3], [72, 1, 24, 8]),
+        tensor("wDesc", 2, [16, 8, 1, 1], [8, 1, 8, 8]),
+        part("convDesc", upperPadA=[0, 0], lowerPadA=[0, 0], strideA=[1, 1], dilationA=[1, 1]),
+        tensor("yDesc", 3, [2, 16, 3, 3], [144, 1, 48, 16]),
+    )
+    conv = execution(operation) + "\n\n"
     product = matmul("rows=8 cols=16 ld=8", "rows=8 cols=18 ld=8", "rows=16 cols=18 ld=16", "transa=OP_T", kind="R_16F")
     jobs, remarks = shapes(conv * 2 + (product + "\n") * products)
     assert [job["calls"] for job in jobs if job["op"] == "gemm"] == left
     assert ("skipped 2: product that cuDNN runs" in remarks) == (products > 1)
+    assert len(shapes(conv + "GemmTunableOp_Half_TN,tn_16_18_8_ld_8_8_16\n")[0]) == 2
 
 
 def test_a_useless_log_costs_no_other(program):

@@ -6,6 +6,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+import types
 
 import pytest
 from conftest import DEVICES, ROOT
@@ -372,6 +373,45 @@ def test_the_example_leaves_no_mark_on_a_model_with_state():
     fast = optimized(model, x)
     assert_same(fast, model, x)
     assert (fast.steps, len(fast.seen)) == (2, 2)
+
+
+def accumulates(self, x):
+    total = torch.zeros(2, 8, 6, 6, device=DEVICE, dtype=DTYPE)
+    total += self.a(x)
+    return total
+
+
+def remembers(self, x):
+    y, last = self.a(x), self.state.last
+    self.state.last = y
+    return y if last is None else y + last
+
+
+def caches(self, x):
+    self.state.cache["seen"].append(x)
+    return self.a(x) * len(self.state.cache["seen"])
+
+
+@pytest.mark.parametrize("forward", [accumulates, remembers, caches])
+def test_calls_share_just_what_they_did_in_the_model(forward):
+    model = model_of(forward, a=conv())
+    model.state = types.SimpleNamespace(last=None, cache={"seen": []})
+    fast = optimized(model, images())
+    for _ in range(3):
+        assert_same(fast, model, images())
+
+
+def test_a_model_that_changes_its_parameters_is_refused():
+    model = model_of(lambda self, x: self.a(x) + self.a.bias.add_(1).sum(), a=conv())
+    with pytest.raises(fkq.Error, match="its own parameters"):
+        optimized(model, images())
+
+
+def test_a_copy_made_in_inference_mode_runs():
+    model, x = residual_network(), images(2, 3, 12, 12)
+    fast = optimized(model, x)
+    with torch.inference_mode():
+        assert_same(copy.deepcopy(fast), model, x)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ FKQ_DEVICE T* advanced(T* pointer, int count) {
 template <int kBytes>
 FKQ_DEVICE auto load_unless(const void* from, unsigned obstacles) {
   std::conditional_t<kBytes == 8, std::uint64_t, unsigned> bits = 0;
-  if constexpr (kBytes == 2) {
+  if constexpr (kBytes == 2) {  // NOLINT(bugprone-branch-clone): it does not compare assembly.
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }"
                  : "+r"(bits)
                  : "l"(from), "r"(obstacles));

@@ -131,7 +131,7 @@ DEVICE unsigned widen(unsigned weights, int pair) {
 /// Adds the product of 16 x 16 weights and 16 x 8 activations, each spread over the warp, to `sums`.
 template <int kDType>
 DEVICE void multiply_add(float (&sums)[4], const uint4& weights, const uint2& activations) {
-  if constexpr (kDType == FKQ_FP16) {
+  if constexpr (kDType == FKQ_FP16) {  // NOLINT(bugprone-branch-clone): it does not compare assembly.
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(activations.x), "r"(activations.y));

@@ -138,7 +138,13 @@ class Layer(nn.Module):
             or x.dtype not in _DTYPES
         ):
             return False
-        if x.dtype != weight.dtype or x.device != weight.device or torch.is_autocast_enabled(x.device.type):
+        # Nothing would tell that such a weight has changed.
+        if (
+            weight.is_inference()
+            or x.dtype != weight.dtype
+            or x.device != weight.device
+            or torch.is_autocast_enabled(x.device.type)
+        ):
             return False
         if (self.operation == "conv" and x.dim() != weight.dim()) or self.only_rank not in (None, x.dim()):
             return False

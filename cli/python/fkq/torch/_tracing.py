@@ -123,6 +123,10 @@ def _agree(got: Any, expected: Any) -> bool:
     return bool(got == expected)
 
 
+def _memory_of(value: Any) -> set[int]:
+    return {one.untyped_storage().data_ptr() for one in tensors_in(value) if one.layout == torch.strided} - {0}
+
+
 def trace(model: nn.Module, arguments: tuple[Any, ...]) -> tuple[fx.GraphModule, dict[fx.Node, Facts]] | None:
     """A graph that takes the arguments as one tuple, or None unless it does just what the model does with these."""
     has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
@@ -137,8 +141,11 @@ def trace(model: nn.Module, arguments: tuple[Any, ...]) -> tuple[fx.GraphModule,
         return None
     try:
         traced = fx.GraphModule(scratch, _Tracer().trace(scratch))
+        # A tensor that the model makes without its arguments is now a constant, which all calls would share.
+        constants = Snapshot(traced)
         output, facts = observe(traced, arguments)
-        return (traced, facts) if _agree(output, expected) else None
+        is_shared = constants.has_changed() or _memory_of(output) & _memory_of(constants.tensors)
+        return (traced, facts) if _agree(output, expected) and not is_shared else None
     except Exception:
         # A model's own code can fail on proxies in any way.
         return None
