@@ -2,6 +2,8 @@ fkq_library(fkq_files files fkq_protocol)
 fkq_library(fkq_client client fkq_protocol)
 fkq_library(fkq_doctor doctor fkq_client ${CMAKE_DL_LIBS})
 fkq_library(fkq_logs logs fkq_protocol)
+# Each format's file has the same private names.
+set_target_properties(fkq_logs PROPERTIES UNITY_BUILD OFF)
 fkq_library(fkq_workload workload fkq_client fkq_files fkq_logs)
 fkq_library(fkq_commands commands fkq_client fkq_doctor fkq_files fkq_workload)
 add_subdirectory(report)

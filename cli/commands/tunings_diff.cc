@@ -137,7 +137,7 @@ class Diff {
   const Side& before_;
   const Side& after_;
   const DiffOptions& options_;
-  Comparison comparison_;
+  Differences comparison_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace {
 /// In the order of `DType`.
 constexpr std::array<std::string_view, 8> kTypeNames = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "I8", "I32"};
 constexpr std::int64_t kLengthBytes = 8;
-constexpr std::int64_t kLongestHeader = 100'000'000;
+constexpr std::int64_t kLongestJson = 100'000'000;
 
 struct Header {
   json::object tensors;
@@ -20,7 +20,7 @@ struct Header {
 Header read_header(const File& file) {
   std::int64_t length = 0;
   file.read_at(0, &length, kLengthBytes);
-  if (length < 2 || length > kLongestHeader) fail(Code::bad_file, "its safetensors header is damaged");
+  if (length < 2 || length > kLongestJson) fail(Code::bad_file, "its safetensors header is damaged");
   json::value header = parse_json(file.read_at(kLengthBytes, length));
   if (!header.is_object()) fail(Code::bad_file, "its safetensors header is damaged");
   header.get_object().erase("__metadata__");
@@ -66,7 +66,7 @@ StoredTensor read_safetensors(const File& file, const std::string& name) {
 }
 
 std::string find_shard(const File& index, const std::string& name) {
-  const json::value contents = parse_json(index.read_at(0, std::min(index.size(), kLongestHeader)));
+  const json::value contents = parse_json(index.read_at(0, std::min(index.size(), kLongestJson)));
   const auto* shards = contents.is_object() ? contents.get_object().if_contains("weight_map") : nullptr;
   if (shards == nullptr || !shards->is_object())
     fail(Code::bad_file, "it has no weight_map, so it is no checkpoint's index");

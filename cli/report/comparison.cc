@@ -60,8 +60,8 @@ Measured Measured::of(const Record& record) {
           .calls = record.calls};
 }
 
-Comparison compare(const Measurements& before, const Measurements& after, double threshold) {
-  Comparison result;
+Differences compare(const Measurements& before, const Measurements& after, double threshold) {
+  Differences result;
   for (const auto& [key, earlier] : before) {
     if (!earlier.time_us) continue;
     const Measured* const later = find_searched(after, key);

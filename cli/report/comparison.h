@@ -55,7 +55,7 @@ struct Totals {
   std::int64_t problems = 0;
 };
 
-struct Comparison {
+struct Differences {
   /// The largest loss first.
   std::vector<Change> changes;
   /// The keys that were searched on one side only.
@@ -67,6 +67,6 @@ struct Comparison {
 };
 
 /// `threshold` is a fraction. A problem's calls are those of `after`, else those of `before`, else 1.
-Comparison compare(const Measurements& before, const Measurements& after, double threshold);
+Differences compare(const Measurements& before, const Measurements& after, double threshold);
 
 }  // namespace fkq

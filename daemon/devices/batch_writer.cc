@@ -3,8 +3,6 @@
 namespace fkq {
 namespace {
 
-using Kind = Place::Kind;
-
 /// Without outputs. `add(job, role)` gives each input's place.
 template <class Add>
 Launch merged_launch(const Group& group, std::span<Ticket* const> jobs, const Add& add) {
@@ -31,14 +29,14 @@ void require_filled(const Operand& operand, const std::vector<Place>& places) {
 }  // namespace
 
 Place BatchWriter::with_descriptor(Place place, const Ticket& ticket) {
-  if (place.kind == Kind::file) files.push_back(ticket.files.at(std::exchange(place.id, batch.file_count++)));
+  if (place.kind == Place::Kind::file) files.push_back(ticket.files.at(std::exchange(place.id, batch.file_count++)));
   return place;
 }
 
 Place BatchWriter::source_of(const Ticket& ticket, int role) {
   Place place = ticket.recipe->inputs[role].place;
   if (place.is_held()) place.id = ticket.inputs[role]->copies.id();
-  if (place.kind == Kind::literal) {
+  if (place.kind == Place::Kind::literal) {
     place.id = batch.literals.size();
     batch.literals.push_back(std::get<Literal>(ticket.recipe->job.work.sources[role]));
   }
@@ -78,7 +76,7 @@ Launch rehearsal_for(const Group& group, int count, const Problem& merged) {
       group.kind == Group::Kind::wide ? group.jobs : std::vector(count, group.jobs.front());
   Id seed = 0;
   Launch launch = merged_launch(group, jobs, [&](const Ticket& job, int role) {
-    return Place{Kind::generated,
+    return Place{Place::Kind::generated,
                  job.recipe->problem().inputs[role]->dtype,
                  {},
                  ++seed,
@@ -87,7 +85,8 @@ Launch rehearsal_for(const Group& group, int count, const Problem& merged) {
   });
   launch.scalars = {.clip = 1};
   for (const Ticket* job : jobs)
-    launch.outputs.push_back({Kind::nowhere, merged.out.dtype, {}, 0, 0, job->recipe->outputs[0].place.elements});
+    launch.outputs.push_back(
+        {Place::Kind::nowhere, merged.out.dtype, {}, 0, 0, job->recipe->outputs[0].place.elements});
   for (int role = 0; role < kRoleCount; ++role) {
     if (merged.has(role)) require_filled(*merged.inputs[role], launch.inputs[role]);
   }

@@ -53,7 +53,7 @@ TEST(Diff, ASlowerDefaultCountsOnlyOnRequestAndNeverAgainstTheRulesPick) {
 }
 
 TEST(Diff, CallsWeighTheTotalsAndSetTheOrder) {
-  const Comparison result =
+  const Differences result =
       compare({{"never", called(timed(1), 0)}, {"often", called(timed(1, 2), 100)}, {"once", timed(50, 60)}},
               {{"never", timed(9)}, {"often", timed(2, 4)}, {"once", with_wrong_default(70)}}, 0.05);
   EXPECT_THAT(result.changes, ElementsAre(testing::Field(&Change::key, "often"), testing::Field(&Change::key, "once"),
@@ -64,8 +64,8 @@ TEST(Diff, CallsWeighTheTotalsAndSetTheOrder) {
 }
 
 TEST(Diff, AProblemThatOneSideHasNotSearchedIsListedAndNotCompared) {
-  const Comparison result = compare({{"a", timed(1)}, {"b", timed(1)}, {"c", {}}, {"e", {}}},
-                                    {{"b", {}}, {"c", timed(1)}, {"d", timed(1)}, {"e", {}}}, 0.05);
+  const Differences result = compare({{"a", timed(1)}, {"b", timed(1)}, {"c", {}}, {"e", {}}},
+                                     {{"b", {}}, {"c", timed(1)}, {"d", timed(1)}, {"e", {}}}, 0.05);
   EXPECT_TRUE(result.changes.empty());
   EXPECT_THAT(result.only_before, ElementsAre("a", "b"));
   EXPECT_THAT(result.only_after, ElementsAre("c", "d"));
