@@ -207,6 +207,9 @@ def test_the_watchdog_is_fed_when_idle_and_under_load(managed):
     for _ in range(3):
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as client:
             assert managed.notice(limit) == {"WATCHDOG": "1"}
+            # Notices that nobody reads would fill the socket, and stop the daemon.
+            while client.poll() is None:
+                assert managed.notice(limit) == {"WATCHDOG": "1"}
         assert client.returncode == 0
     managed.stop()
 
