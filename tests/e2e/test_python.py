@@ -94,6 +94,14 @@ def test_an_error_has_its_code_and_message(b, keys, code, message):
     assert_array_equal(fkq.gemm(A, B), A @ B)
 
 
+def test_a_mask_is_never_dropped():
+    masked = np.ma.masked_less(B, 0)
+    job = {"op": "gemm", "a": A, "b": masked}
+    for call in (lambda: fkq.gemm(A, masked), lambda: fkq.submit(job), lambda: fkq.put("b", masked)):
+        with pytest.raises(fkq.Error, match="b is a masked array"):
+            call()
+
+
 def test_futures_pipeline_and_fail_alone():
     a = A.copy()
     futures = []

@@ -87,6 +87,17 @@ def test_broadcast_tensors_give_the_right_answer():
     assert_array_equal(fkq.gemm(Foreign(repeated(A[0], (5, 64))), Foreign(B)).values, np.tile(A[0] @ B, (5, 1)))
 
 
+@pytest.mark.parametrize(("role", "shape"), [("c", (33, 47)), ("scale_a", (33,)), ("scale_b", (47,))])
+def test_a_broadcast_tensor_needs_the_right_shape(role, shape):
+    def key(shape):
+        term = Foreign(repeated(np.ones(1, np.float32), shape))
+        return fkq.tune("gemm", Foreign(A), Foreign(B.T), trans_b=True, tune="off", **{role: term})["key"]
+
+    assert key(shape) == key((1,) * len(shape))
+    with pytest.raises(fkq.Error, match=rf"{role}\b.*\b5\]"):
+        key((*shape[:-1], 5))
+
+
 def test_views_have_the_keys_of_the_plain_jobs(daemon):
     def key(operation, first, second, **keys):
         return fkq.tune(operation, Foreign(first), Foreign(second), tune="off", **keys)["key"]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ._connection import Future, require_success, usual_socket
 from ._errors import refusal
-from ._jobs import ROLES, ConvKeys, GemmKeys, Json, Operation, given_keys, job_dtype, operation_name
+from ._jobs import ROLES, ConvKeys, GemmKeys, Json, Operation, array_dtype, given_keys, operation_name
 from ._memory import Array, read_array, sealed_copy
 from ._remote import Resident as Resident
 from ._remote import Session
@@ -27,8 +27,6 @@ _clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 def _as_tensor(role: str, given: Any) -> Any:
     """In a job a list is a shape, but among arguments it is what NumPy would take it for."""
-    if isinstance(given, np.ma.MaskedArray):
-        raise refusal(f"{role} is a masked array, and a job knows no masks: fill it first")
     if isinstance(given, (np.ndarray, str, dict, Resident)):
         return given
     if isinstance(given, (list, tuple, int, float, np.generic)):
@@ -99,8 +97,8 @@ class Client:
 
     def put(self, name: str, values: Array, device: str | None = None) -> Resident:
         """Keeps a copy of the array on a device, until it is removed or the daemon stops."""
-        values = np.asarray(values)
-        command = {"command": "tensor_put", "name": name, "dtype": job_dtype(name, values.dtype), "shape": values.shape}
+        values = np.asanyarray(values)
+        command = {"command": "tensor_put", "name": name, "dtype": array_dtype(name, values), "shape": values.shape}
         file = sealed_copy(values)
 
         def finish(answer: Json) -> Resident:

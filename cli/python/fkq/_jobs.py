@@ -88,6 +88,13 @@ def job_dtype(role: str, dtype: object) -> str:
     return DTYPES[name]
 
 
+def array_dtype(role: str, values: Any) -> str:
+    """Refuses a NumPy array that a job cannot hold."""
+    if isinstance(values, np.ma.MaskedArray):
+        raise refusal(f"{role} is a masked array, and a job knows no masks: fill it first")
+    return job_dtype(role, values.dtype)
+
+
 def is_channels_last(layout: object) -> bool:
     return str(layout).lower().replace("-", "_") in ("nhwc", "ndhwc", "nwc", "nlc", "channels_last")
 

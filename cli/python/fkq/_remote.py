@@ -11,7 +11,7 @@ import numpy as np
 
 from ._connection import Connection, Future, require_success
 from ._errors import refusal
-from ._jobs import ROLES, Json, is_channels_last, job_dtype, to_line
+from ._jobs import ROLES, Json, array_dtype, is_channels_last, to_line
 from ._memory import Array, Region, Regions, new_file, read_array, stored_dtype, widened
 
 # Each holds up to three descriptors, of which a process often has only 1,024.
@@ -76,7 +76,7 @@ class Session:
         for role in roles:
             job[role] = _spelled(job[role])
         for role, values in arrays.items():
-            job[role] = {"file_dtype": job_dtype(role, values.dtype), "file_shape": values.shape}
+            job[role] = {"file_dtype": array_dtype(role, values), "file_shape": values.shape}
             offsets[role], size = size, size + -(-values.nbytes // _ALIGNMENT) * _ALIGNMENT
         line = to_line(job)
         output_bytes = self._output_bytes.get(line) if is_sized else None

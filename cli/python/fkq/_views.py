@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from ._jobs import ROLES, Json, is_channels_last
 
@@ -81,15 +82,21 @@ class Spelling:
     moves_channels: bool
 
 
-def _drop_broadcasts(views: dict[str, View]) -> None:
-    """A job broadcasts by itself: the factors' batch axes, c and the scales."""
+def _drop_broadcasts(views: dict[str, View], job: Json) -> None:
+    """A job broadcasts by itself: the factors' batch axes, c and the scales. A wrong size stays, to be refused."""
+    a, b = views["a"].shape, views["b"].shape
+    rows = (a[-1 if job.get("trans_a") else -2],) if len(a) > 1 else ()
+    columns = (b[-2 if job.get("trans_b") else -1],) if len(b) > 1 else ()
+    batches = [max(sizes) for sizes in zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1)]
+    shapes = {"c": (*reversed(batches), *rows, *columns), "scale_a": rows, "scale_b": columns}
     for role, other in (("a", views["b"]), ("b", None)):
         view, other = views[role], other or views["a"]
         shift = len(other.shape) - len(view.shape)
         batch = range(max(-shift, 0), len(view.shape) - 2)
         views[role] = view.without_repeats([axis for axis in batch if other.shape[axis + shift] == view.shape[axis]])
-    for role in views.keys() & {"c", "scale_a", "scale_b"}:
-        views[role] = views[role].without_repeats(range(len(views[role].shape)))
+    for role in views.keys() & shapes.keys():
+        axes = zip(reversed(list(enumerate(views[role].shape))), reversed(shapes[role]), strict=False)
+        views[role] = views[role].without_repeats([axis for (axis, size), wanted in axes if size == wanted])
 
 
 def _spell_transposes(views: dict[str, View], job: Json) -> None:
@@ -130,7 +137,7 @@ def spell(operation: str, given: dict[str, View], keys: Json, channels_last: boo
     """`channels_last` says how to store a convolution's output. By default it is stored as the input is."""
     job, views = {"op": operation} | keys, dict(given)
     if operation == "gemm":
-        _drop_broadcasts(views)
+        _drop_broadcasts(views, job)
     copies = [role for role, view in views.items() if not view.is_describable()]
     views |= {role: given[role].copied() for role in copies}
 
