@@ -17,19 +17,26 @@ constexpr std::size_t kMostProblemsFromLogs = 100'000;
 constexpr std::string_view kNeither =
     "it is neither a job file nor a log of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer";
 
-/// cuDNN hands a channels-last convolution with 1x1 filters to cuBLASLt, which logs it as this product.
+/// cuDNN may hand a convolution with 1x1 filters to cuBLASLt, which logs it as this product.
 std::optional<std::string> key_of_echo(const Problem& conv) {
-  if (conv.op != Op::conv || conv.groups > 1 || conv.depth() != conv.a().size(1) || !conv.a().runs_along(1))
-    return std::nullopt;
-  const std::int64_t pixels = product(conv.a().shape) / conv.depth();
+  if (conv.op != Op::conv || conv.groups > 1 || conv.depth() != conv.a().size(1)) return std::nullopt;
+  const std::int64_t channels = conv.depth();
+  const std::int64_t pixels = product(conv.a().shape) / channels;
+  const std::int64_t images = conv.out.size(0);
   const std::int64_t filters = conv.out.size(1);
   if (pixels * filters != product(conv.out.shape)) return std::nullopt;
-  const json::object gemm = {{"op", "gemm"},
-                             {"dtype", name_of(conv.a().dtype)},
-                             {"a", json::array{pixels, conv.depth()}},
-                             {"b", json::array{filters, conv.depth()}},
-                             {"trans_b", true},
-                             {"allow_tf32", conv.allow_tf32}};
+  json::object gemm = {{"op", "gemm"}, {"dtype", name_of(conv.a().dtype)}, {"allow_tf32", conv.allow_tf32}};
+  if (conv.a().runs_along(1)) {
+    gemm["a"] = {pixels, channels};
+    gemm["b"] = {filters, channels};
+    gemm["trans_b"] = true;
+  } else if (images == 1) {
+    gemm["a"] = {filters, channels};
+    gemm["b"] = {channels, pixels};
+  } else {
+    gemm["a"] = {1, filters, channels};
+    gemm["b"] = {images, channels, pixels / images};
+  }
   return key_of(parse_job(gemm).work.problem);
 }
 

@@ -341,16 +341,30 @@ def test_an_interrupt_ends_the_program_and_keeps_its_shapes(program):
     assert process.returncode == 1
 
 
-@pytest.mark.parametrize(("products", "left"), [(2, []), (3, [1]), (1, [1])])
-def test_a_convolution_that_cudnn_hands_to_cublaslt_counts_once(products, left):
+def pointwise_convolution(images, x_strides, y_strides):
     operation = (
         "CONVOLUTION_FORWARD",
-        tensor("xDesc", 1, [2, 8, 3, 3], [72, 1, 24, 8]),
+        tensor("xDesc", 1, [images, 8, 3, 3], x_strides),
         tensor("wDesc", 2, [16, 8, 1, 1], [8, 1, 8, 8]),
         part("convDesc", upperPadA=[0, 0], lowerPadA=[0, 0], strideA=[1, 1], dilationA=[1, 1]),
-        tensor("yDesc", 3, [2, 16, 3, 3], [144, 1, 48, 16]),
+        tensor("yDesc", 3, [images, 16, 3, 3], y_strides),
     )
-    conv = execution(operation) + "\n\n"
+    return execution(operation) + "\n\n"
+
+
+@pytest.mark.parametrize("images", [1, 3])
+def test_a_channels_first_convolution_that_cublaslt_runs_counts_once(images):
+    conv = pointwise_convolution(images, [72, 9, 3, 1], [144, 9, 3, 1])
+    a, b, d = (f"batchCount={images} stridedBatchOffset={step}" for step in (72, 0, 144))
+    product = matmul(f"rows=9 cols=8 ld=9 {a}", f"rows=8 cols=16 ld=8 {b}", f"rows=9 cols=16 ld=9 {d}", kind="R_16F")
+    jobs, remarks = shapes(conv + product + "\n")
+    assert [job["op"] for job in jobs] == ["conv"]
+    assert "skipped 1: product that cuDNN runs" in remarks
+
+
+@pytest.mark.parametrize(("products", "left"), [(2, []), (3, [1]), (1, [1])])
+def test_a_convolution_that_cudnn_hands_to_cublaslt_counts_once(products, left):
+    conv = pointwise_convolution(2, [72, 1, 24, 8], [144, 1, 48, 16])
     product = matmul("rows=8 cols=16 ld=8", "rows=8 cols=18 ld=8", "rows=16 cols=18 ld=16", "transa=OP_T", kind="R_16F")
     jobs, remarks = shapes(conv * 2 + (product + "\n") * products)
     assert [job["calls"] for job in jobs if job["op"] == "gemm"] == left

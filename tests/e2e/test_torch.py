@@ -110,6 +110,27 @@ def test_out_may_be_an_input():
     assert_equal(fkq.gemm(a, b, out=a), expected)
 
 
+@pytest.mark.parametrize("role", ["a", "c"])
+def test_out_is_written_directly_only_where_it_meets_no_input(role, monkeypatch):
+    direct = []
+    monkeypatch.setattr(fkq._pytorch.PYTORCH, "mark_written", lambda tensor: direct.append(start))
+    for start in (0, 1, 32, 63, 64):
+        rows = values(96, 32)
+        tensors = {"a": values(32, 32), "b": values(32, 32), "c": values(32, 32)} | {role: rows[32:64]}
+        expected = exact(torch.addmm, tensors["c"], tensors["a"], tensors["b"])
+        assert_equal(fkq.gemm(**tensors, out=rows[start : start + 32]), expected)
+    assert direct == [0, 64]
+
+
+def test_an_out_that_does_not_fit_is_refused_after_one_that_does():
+    a = values(8, 8)
+    fkq.gemm(a, a, out=values(8, 8))
+    wrong = {"but the result is": values(8, 9), "needs a gradient": values(8, 8).requires_grad_(), "names 0": []}
+    for message, out in (wrong | {"is a ndarray": a.cpu().numpy(), "sparse": a.to_sparse()}).items():
+        with pytest.raises(fkq.Error, match=message):
+            fkq.gemm(a, a, out=out)
+
+
 def test_what_cannot_be_used_is_refused():
     a, weight = values(8, 8), nn.Parameter(values(8, 8))
     with torch.no_grad():

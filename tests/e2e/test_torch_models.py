@@ -321,6 +321,17 @@ def test_other_layers_work(make, shape, count):
     assert len(optimized(model.a, images(*shape)).report) == count
 
 
+def test_a_known_shape_goes_to_pytorch_where_a_job_would_differ():
+    model, x = model_of(lambda self, x: self.a(x), a=nn.Linear(16, 8)).a, images(4, 16)
+    fast = optimized(model, x)
+    with torch.no_grad():
+        with torch.autocast(DEVICE, torch.bfloat16):
+            assert fast(x).dtype == torch.bfloat16
+        torch.testing.assert_close(torch.vmap(fast)(x.expand(3, 4, 16)), torch.vmap(model)(x.expand(3, 4, 16)))
+        nested = torch.nested.nested_tensor([x, x[:2]], layout=torch.jagged)
+        torch.testing.assert_close(fast(nested).unbind(), model(nested).unbind())
+
+
 def test_changed_weights_are_not_served_stale():
     model, x = model_of(branches_on_values, a=conv()), images()
     with torch.inference_mode():

@@ -12,6 +12,7 @@ import numpy as np
 from . import _dlpack, _local
 from ._client import default_client
 from ._errors import refusal
+from ._framework import Framework
 from ._jobs import ConvKeys, GemmKeys, Json, Operation, given_keys, operation_name
 from ._library import build_plan
 
@@ -19,11 +20,11 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class _Frameworks(dict[type, _local.Framework | None]):
+class _Frameworks(dict[type, Framework | None]):
     """By a tensor's type. None stands for the daemon."""
 
-    def __missing__(self, kind: type) -> _local.Framework | None:
-        framework: _local.Framework | None = None
+    def __missing__(self, kind: type) -> Framework | None:
+        framework: Framework | None = None
         if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
             from ._pytorch import PYTORCH
 

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from ._errors import Error, refusal
+from ._framework import Framework
 from ._jobs import LONG_DTYPES
-from ._local import Framework
 from ._views import FULL_ALIGNMENT, View, dense_strides
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13

@@ -10,7 +10,7 @@ import struct
 import threading
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._errors import ChoiceWarning, Error
@@ -117,7 +117,7 @@ class Plan:
     def launch(
         self,
         inputs: Sequence[int],
-        outputs: Sequence[int],
+        outputs: Iterable[int],
         stream: int,
         workspace: int = 0,
         prepared: int = 0,

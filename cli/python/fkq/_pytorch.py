@@ -7,8 +7,8 @@ import torch
 from torch.autograd import forward_ad
 
 from ._errors import Error, refusal
+from ._framework import Framework
 from ._jobs import DTYPES, job_dtype
-from ._local import Framework
 from ._views import View
 
 _TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}

@@ -50,6 +50,12 @@ class View:
         """For a view whose axes are batch, channels and space. Axes of size 1 count, as they do in PyTorch."""
         return len(self.shape) > 2 and 0 < self.strides[1] <= self.strides[-1] and self.strides[1] < self.strides[2]
 
+    def reach(self) -> tuple[int, int]:
+        """Where the bytes that it may touch start and end, counted from its address."""
+        size = {"fp64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2}.get(self.dtype, 1)
+        steps = [(count - 1) * stride * size for count, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + size
+
     def permuted(self, axes: Sequence[int]) -> "View":
         shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._errors import refusal
+from .._framework import views_of
 from .._jobs import ROLES, Json
-from .._local import Call, views_of
+from .._launching import Call
 from .._pytorch import PYTORCH, is_recorded, refuse_gradient
 from .._views import Spelling, channels_to_first, channels_to_last, spell
 
@@ -27,6 +28,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": lambda y: functional.gelu(y, approximate="tanh"),
 }
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_has_autocast = torch._C._is_any_autocast_enabled
 
 # While set, it is shown each call that fkq could run, before the layer runs it.
 visitor: ContextVar[Callable[["Layer", Tensor, Tensor | None], None] | None] = ContextVar("visitor", default=None)
@@ -51,7 +53,12 @@ class Binding:
     call: Call
     prepared: Tensor
     # Held so that no other weights can come to have their addresses.
-    weights: list[Tensor]
+    weight: Tensor
+    bias: Tensor | None
+
+    def run(self, x: Tensor, residual: Tensor | None, addresses: list[int], only_prepare: bool = False) -> Tensor:
+        tensors = [x, self.weight, residual, self.bias, None, None]
+        return self.call.run(tensors, addresses, None, None, self.prepared.data_ptr(), only_prepare)
 
 
 class Layer(nn.Module):
@@ -67,22 +74,15 @@ class Layer(nn.Module):
     bindings: dict[Hashable, Binding | None]
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        refuse_gradient("the input", input)
-        if not self._is_plain(input, residual):
-            return self.run_pytorch(input, residual)
-        visit = visitor.get()
-        if visit and (residual is None or residual.shape == super().forward(input).shape):
+        if (visit := visitor.get()) and self._is_plain(input, residual) and self._fits(input, residual):
             visit(self, input, residual)
-        if binding := self.bindings.get(self.signature(input, residual)):
-            return self.run_fkq(binding, input, residual)
+        signature, addresses = self.signature(input, residual)
+        if binding := self.bindings.get(signature):
+            return binding.run(input, residual, addresses)
+        refuse_gradient("the input", input)
         y = self.run_pytorch(input, residual)
         # Whoever runs this layer, the next one must meet the same problem.
-        return with_channels_last(y) if self.channels_last else y
-
-    def run_fkq(self, binding: Binding, x: Tensor, residual: Tensor | None, only_prepare: bool = False) -> Tensor:
-        tensors = [x, self.weight, residual, self.bias, None, None]
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        return binding.call.run(tensors, addresses, prepared=binding.prepared.data_ptr(), only_prepare=only_prepare)
+        return with_channels_last(y) if self.channels_last and self._is_plain(input, residual) else y
 
     def run_pytorch(self, x: Tensor, residual: Tensor | None) -> Tensor:
         if self.only_rank not in (None, x.dim()):
@@ -94,10 +94,27 @@ class Layer(nn.Module):
             return y.clamp_(0, self.activation["clip"])
         return _ACTIVATIONS[self.activation["activation"]](y) if self.activation else y
 
-    def signature(self, x: Tensor, residual: Tensor | None) -> Hashable:
-        """Weights that have changed or moved match no binding, so nothing stale is used."""
-        weights = tuple((one.data_ptr(), one._version) for one in (self.weight, self.bias) if one is not None)
-        return PYTORCH.signature(x)[0], None if residual is None else PYTORCH.signature(residual)[0], weights
+    def signature(self, x: Tensor, residual: Tensor | None) -> tuple[Hashable, list[int]]:
+        """All that can change between calls, and the tensors' addresses by role. Only plain calls get bindings.
+
+        Weights that have changed or moved match none, so nothing stale is used.
+        """
+        if type(x) is not Tensor or (_has_autocast() and torch.is_autocast_enabled(x.device.type)):
+            return None, []
+        if residual is not None and type(residual) is not Tensor:
+            return None, []
+        try:
+            # As attributes they would cost a microsecond each.
+            weight, bias = self._parameters["weight"], self._parameters["bias"]
+            of_x, x_at = PYTORCH.signature(x)
+            of_residual, residual_at = (None, 0) if residual is None else PYTORCH.signature(residual)
+            of_bias, bias_at = (None, 0) if bias is None else (bias._version, bias.data_ptr())
+            of_weight, weight_at = weight._version, weight.data_ptr()
+        except (KeyError, RuntimeError):
+            # A tensor has no plain memory, or nothing would tell that a weight has changed.
+            return None, []
+        signature = (of_x, of_residual, of_weight, weight_at, of_bias, bias_at)
+        return signature, [x_at, weight_at, residual_at, bias_at, 0, 0]
 
     def describe(self, x: Tensor, residual: Tensor | None) -> tuple[str, Spelling]:
         """The device and the job of a call."""
@@ -117,8 +134,8 @@ class Layer(nn.Module):
     def bind(self, call: Call, x: Tensor, residual: Tensor | None) -> Binding:
         size = call.plan.prepared_bytes
         prepared = torch.empty(size and size + 255, dtype=torch.uint8, device=x.device)
-        binding = Binding(call, prepared, [one.detach() for one in (self.weight, self.bias) if one is not None])
-        self.run_fkq(binding, x, residual, only_prepare=True)
+        binding = Binding(call, prepared, self.weight.detach(), None if self.bias is None else self.bias.detach())
+        binding.run(x, residual, self.signature(x, residual)[1], only_prepare=True)
         return binding
 
     def extra_repr(self) -> str:
@@ -130,25 +147,17 @@ class Layer(nn.Module):
     def _is_plain(self, x: Tensor, residual: Tensor | None) -> bool:
         """Whether a job would do just what PyTorch does, without promoting."""
         weight = self.weight
-        if (
-            is_recorded(x)
-            or type(x) is not Tensor
-            or x.is_nested
-            or x.layout != torch.strided
-            or x.dtype not in _DTYPES
-        ):
+        if self.signature(x, residual)[0] is None or is_recorded(x):
             return False
-        # Nothing would tell that such a weight has changed.
-        if (
-            weight.is_inference()
-            or x.dtype != weight.dtype
-            or x.device != weight.device
-            or torch.is_autocast_enabled(x.device.type)
-        ):
+        if x.dtype not in _DTYPES or x.dtype != weight.dtype or x.device != weight.device:
             return False
         if (self.operation == "conv" and x.dim() != weight.dim()) or self.only_rank not in (None, x.dim()):
             return False
-        return residual is None or (type(residual) is Tensor and residual.dtype == x.dtype)
+        return residual is None or residual.dtype == x.dtype
+
+    def _fits(self, x: Tensor, residual: Tensor | None) -> bool:
+        """A job does not broadcast its residual, nor its output to one."""
+        return residual is None or residual.shape == super().forward(x).shape
 
     def _keys(self) -> Json:
         if self.operation == "gemm":

@@ -11,8 +11,8 @@ from torch import Tensor, fx, nn
 
 from .._errors import Error
 from .._jobs import Json, Tune, to_line
+from .._launching import Call
 from .._library import build_plan
-from .._local import Call
 from .._pytorch import PYTORCH, refuse_gradient
 from ._fusing import fuse
 from ._layers import Layer, convert, is_replaceable, visitor
@@ -94,7 +94,8 @@ class Optimized(nn.Module):
             if PYTORCH.is_capturing(x):
                 raise Error("unsupported", "a model cannot be optimized while a CUDA graph is captured")
             # A graph that was captured earlier may read what a binding holds, so none is replaced.
-            if layer.signature(x, residual) in layer.bindings:
+            signature, addresses = layer.signature(x, residual)
+            if signature in layer.bindings:
                 return
             device, spelling = layer.describe(x, residual)
             problem = (device, to_line(spelling.job))
@@ -104,13 +105,13 @@ class Optimized(nn.Module):
                 row |= {"job": spelling.job, "used": True}
                 if race:
                     binding = layer.bind(call, x, residual)
-                    runs = [lambda: layer.run_fkq(binding, x, residual), lambda: layer.run_pytorch(x, residual)]
+                    runs = [lambda: binding.run(x, residual, [*addresses]), lambda: layer.run_pytorch(x, residual)]
                     row["fkq_us"], row["pytorch_us"] = race_times(runs, x.device)
                     row["used"] = row["fkq_us"] < row["pytorch_us"]
                 self.report.append(row)
                 calls[problem] = call if row["used"] else None
             winner = calls[problem]
-            layer.bindings[layer.signature(x, residual)] = layer.bind(winner, x, residual) if winner else None
+            layer.bindings[signature] = layer.bind(winner, x, residual) if winner else None
 
         self._visit(example, settle)
         # The weights are prepared on this stream, and the model may run on any.
