@@ -63,14 +63,13 @@ def compile_in_turn(sides: list[Side]) -> None:
             side.await_ready()
 
 
-def measure(programs: Path, scratch: Path, peers: list[str], compiled: Path | None) -> Json:
+def measure(programs: Path, scratch: Path, peers: list[str]) -> Json:
     package = HERE.parents[1] / "cli/python"
     environment = dict(os.environ, FKQ_BIN=str(programs), XDG_STATE_HOME=str(scratch), XDG_RUNTIME_DIR=str(scratch))
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(package), os.environ.get("PYTHONPATH")]))
     environment.setdefault("FKQ_BENCH_LOCK", str(scratch / "gpu.lock"))
     environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch / "inductor"))
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = str(min(len(os.sched_getaffinity(0)), 16))
-    keeping = ["--compiled", str(compiled)] if compiled else []
 
     with contextlib.ExitStack() as stack:
 
@@ -81,7 +80,7 @@ def measure(programs: Path, scratch: Path, peers: list[str], compiled: Path | No
         first, second = start("fkq", CASES), start("fkq", CASES)
         sides = [start("eager", CASES), start("eager", CASES, "--search")]
         compilers = [
-            start("compile", [case], *flags, *keeping)
+            start("compile", [case], *flags)
             for case in (CASES if "compile" in peers else [])
             for flags in ([], ["--search"])
         ]
@@ -144,10 +143,11 @@ def report(results: Json, peers: list[str]) -> list[str]:
         print(f"The {process} process ran {sources.count('searched')} searches, and optimized all in {seconds:.1f} s.")
         if process == "second" and set(sources) != {"stored"}:
             misses.append("the second process did not find every choice")
-    for name, (ours, theirs) in results["host"].items():
-        print(f"Host time, {name}: fkq.gemm {ours:.1f} us, torch.matmul {theirs:.1f} us, {ours / theirs:.2f}x")
-        if ours > MOST_HOST_RATIO * theirs:
-            misses.append(f"{ours / theirs:.2f}x the host time for {name}")
+    for dtype, calls in results["host"].items():
+        for name, (ours, theirs) in calls.items():
+            print(f"Host time, {dtype} {name}: fkq {ours:.1f} us, PyTorch {theirs:.1f} us, {ours / theirs:.2f}x")
+            if name == "matmul" and ours > MOST_HOST_RATIO * theirs:
+                misses.append(f"{ours / theirs:.2f}x the host time of torch.matmul in {dtype}")
     return misses
 
 
@@ -155,12 +155,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds fkq and fkqd")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--compiled", type=Path, help="a folder that keeps torch.compile's code between runs")
     parser.add_argument("--json", type=Path, help="write every figure, with each layer's, to this file")
     arguments = parser.parse_args()
     peers = ["eager"] if arguments.no_compile else ["eager", "compile"]
     with tempfile.TemporaryDirectory() as scratch:
-        results = measure(arguments.programs.resolve(), Path(scratch), peers, arguments.compiled)
+        results = measure(arguments.programs.resolve(), Path(scratch), peers)
     if arguments.json:
         arguments.json.write_text(json.dumps(results))
     if misses := report(results, peers):

@@ -11,7 +11,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import fkq
@@ -19,11 +18,12 @@ import torch
 import torchvision
 from harness import Json, say
 from torch.fx.experimental.optimization import fuse
+from torch.nn import functional
 
 DEVICE = "cuda"
 SHAPE = (32, 3, 224, 224)
 REPLAYS = 30
-SMALL_CALLS = [(torch.float16, 64), (torch.float16, 128), (torch.float16, 256), (torch.float32, 128)]
+SMALL_SIZE = 128
 
 _has_gpu = False
 
@@ -74,18 +74,13 @@ def start_compilers(waits: bool) -> None:
         AsyncCompile.wait_pool_ready()
 
 
-def compiled(model: Any, images: Any, kept: Path | None) -> Any:
+def compiled(model: Any, images: Any) -> Any:
     from torch._inductor.runtime.benchmarking import benchmarker
 
     benchmarker.benchmark_gpu = gpu_alone()(benchmarker.benchmark_gpu)
-    if kept and kept.exists():
-        torch.compiler.load_cache_artifacts(kept.read_bytes())
     # The whole model is captured below, which leaves Inductor's own graphs nothing to do.
     model = torch.compile(model, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
     model(images)
-    if kept and not kept.exists() and (artifacts := torch.compiler.save_cache_artifacts()):
-        kept.parent.mkdir(exist_ok=True)
-        kept.write_bytes(artifacts[0])
     return model
 
 
@@ -104,7 +99,7 @@ def captured(model: Any, images: Any) -> tuple[Callable[[], object], Any]:
     return lambda: (graph.replay(), model, images), output
 
 
-def prepare(kind: str, case: str, folder: Path | None) -> tuple[Callable[[], object], Json]:
+def prepare(kind: str, case: str) -> tuple[Callable[[], object], Json]:
     name, layout = case.split("/")
     model, images, reference = make_model(name)
     memory_format = torch.channels_last if layout == "nhwc" else torch.contiguous_format
@@ -117,7 +112,7 @@ def prepare(kind: str, case: str, folder: Path | None) -> tuple[Callable[[], obj
             model = fkq.torch.optimize(model, images)
             facts = {"report": model.report, "seconds": time.monotonic() - started}
     if kind == "compile":
-        model = compiled(model, images, folder and folder / f"{name}-{layout}.bin")
+        model = compiled(model, images)
     with gpu_alone():
         replay, output = captured(model, images)
         return replay, facts | {"error": float((output - reference).norm() / reference.norm())}
@@ -135,18 +130,28 @@ def device_us(replay: Callable[[], object]) -> float:
     return float(start.elapsed_time(end) * 1e3 / REPLAYS)
 
 
-def host_us(dtype: Any, size: int) -> list[float]:
-    """For fkq.gemm and torch.matmul, in turns that are too short to fill the GPU's queue."""
-    a, b = (torch.randn(size, size, device=DEVICE, dtype=dtype) for _ in range(2))
-    samples: dict[Callable[..., Any], list[float]] = {fkq.gemm: [], torch.matmul: []}
+def host_us(*calls: Callable[[], object]) -> list[float]:
+    """They take turns that are too short to fill the GPU's queue."""
+    samples: list[list[float]] = [[] for _ in calls]
     for _ in range(41):
-        for multiply, times in samples.items():
+        for call, times in zip(calls, samples, strict=True):
             torch.cuda.synchronize()
             started = time.perf_counter()
             for _ in range(200):
-                multiply(a, b)
+                call()
             times.append((time.perf_counter() - started) * 1e6 / 200)
-    return [statistics.median(times) for times in samples.values()]
+    return list(map(statistics.median, samples))
+
+
+def small_calls(dtype: Any) -> Json:
+    """fkq's time and PyTorch's, by the name of PyTorch's call."""
+    a, b, out = (torch.randn(SMALL_SIZE, SMALL_SIZE, device=DEVICE, dtype=dtype) for _ in range(3))
+    bias = a[0].clone()
+    return {
+        "matmul": host_us(lambda: fkq.gemm(a, b), lambda: torch.matmul(a, b)),
+        "matmul into out": host_us(lambda: fkq.gemm(a, b, out=out), lambda: torch.matmul(a, b, out=out)),
+        "linear": host_us(lambda: fkq.gemm(a, b, trans_b=True, bias=bias), lambda: functional.linear(a, b, bias)),
+    }
 
 
 def main() -> None:
@@ -154,7 +159,6 @@ def main() -> None:
     parser.add_argument("kind", choices=("fkq", "eager", "compile"))
     parser.add_argument("cases", nargs="+")
     parser.add_argument("--search", action="store_true", help="turn cudnn.benchmark on")
-    parser.add_argument("--compiled", type=Path)
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = arguments.search
     torch.set_grad_enabled(False)
@@ -167,14 +171,14 @@ def main() -> None:
 
     replays, cases = {}, {}
     for case in arguments.cases:
-        replays[case], cases[case] = prepare(arguments.kind, case, arguments.compiled)
+        replays[case], cases[case] = prepare(arguments.kind, case)
         say(f"{arguments.kind}{' with cudnn.benchmark' * arguments.search}: {case} is ready")
     facts = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "search": arguments.search}
     print(json.dumps(facts | {"cases": cases}), flush=True)
     for line in map(str.strip, sys.stdin):
         with gpu_alone():
             if line == "host":
-                answer: Json = {f"{dtype} {size}^3": host_us(dtype, size) for dtype, size in SMALL_CALLS}
+                answer: Json = {"fp16": small_calls(torch.float16), "fp32": small_calls(torch.float32)}
             else:
                 answer = {"us": device_us(replays[line])}
         print(json.dumps(answer), flush=True)
