@@ -100,6 +100,8 @@ def test_a_mask_is_never_dropped():
     for call in (lambda: fkq.gemm(A, masked), lambda: fkq.submit(job), lambda: fkq.put("b", masked)):
         with pytest.raises(fkq.Error, match="b is a masked array"):
             call()
+    with pytest.raises(fkq.Error, match="out is a masked array"):
+        fkq.gemm(A, B, out=np.ma.masked_less(A @ B, 0))
 
 
 def test_futures_pipeline_and_fail_alone():

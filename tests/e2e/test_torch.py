@@ -91,7 +91,12 @@ def test_a_call_that_pytorch_would_not_see_is_refused():
             square(forward_ad.make_dual(a, a))
 
     square(a := values(8, 8))
-    for record in (make_fx(square), lambda a: torch.jit.trace(square, a), differentiate):
+    for record in (
+        make_fx(square),
+        make_fx(square, pre_dispatch=True),
+        lambda a: torch.jit.trace(square, a),
+        differentiate,
+    ):
         with pytest.raises(fkq.Error, match="cannot see"):
             record(a)
 
@@ -122,13 +127,30 @@ def test_out_is_written_directly_only_where_it_meets_no_input(role, monkeypatch)
     assert direct == [0, 64]
 
 
-def test_an_out_that_does_not_fit_is_refused_after_one_that_does():
-    a = values(8, 8)
-    fkq.gemm(a, a, out=values(8, 8))
-    wrong = {"but the result is": values(8, 9), "needs a gradient": values(8, 8).requires_grad_(), "names 0": []}
-    for message, out in (wrong | {"is a ndarray": a.cpu().numpy(), "sparse": a.to_sparse()}).items():
+@pytest.mark.parametrize("role", ["b", "c", "out"])
+@pytest.mark.parametrize("size", [0, 8])
+def test_a_tensor_is_refused_even_after_a_good_one_of_its_shape(role, size):
+    class Wrapped(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise NotImplementedError
+
+    tensors = {name: values(size, size) for name in ("a", "b", "c", "out")}
+    fkq.gemm(**tensors)
+    good = tensors[role]
+    wrong = {
+        "needs a gradient": good.clone().requires_grad_(),
+        "is a ndarray": good.cpu().numpy(),
+        "sparse": good.to_sparse(),
+        "wrapped": torch.Tensor._make_subclass(Wrapped, good),
+        "meta": torch.empty(size + 1, size, device="meta", dtype=DTYPE)[1:],
+    }
+    for message, tensor in wrong.items():
         with pytest.raises(fkq.Error, match=message):
-            fkq.gemm(a, a, out=out)
+            fkq.gemm(**tensors | {role: tensor})
+    for message, out in (("but the result is", values(8, 9)), ("names 0", [])):
+        with pytest.raises(fkq.Error, match=message):
+            fkq.gemm(**tensors | {"out": out})
 
 
 def test_what_cannot_be_used_is_refused():

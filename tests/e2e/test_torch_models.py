@@ -332,6 +332,23 @@ def test_a_known_shape_goes_to_pytorch_where_a_job_would_differ():
         torch.testing.assert_close(fast(nested).unbind(), model(nested).unbind())
 
 
+@pytest.mark.filterwarnings("ignore:the model has changed")
+def test_a_weight_that_is_another_view_of_the_same_memory_is_another_weight():
+    x, weight = images(4, 8), images(8, 8)
+    fast = optimized(nn.Linear(8, 8).to(DEVICE, DTYPE), x)
+    fast.model.weight = nn.Parameter(weight, requires_grad=False)
+    fast.adapt(x, "off", race=False)
+    fast.model.weight = nn.Parameter(weight.T, requires_grad=False)
+    assert_same(fast, lambda x: F.linear(x, weight.T, fast.bias), x)
+
+
+def test_weights_that_come_to_need_gradients_get_them():
+    x = images(4, 8)
+    fast = optimized(nn.Linear(8, 8).to(DEVICE, DTYPE), x).requires_grad_()
+    fast(x).sum().backward()
+    assert any(one.grad is not None for one in fast.parameters())
+
+
 def test_changed_weights_are_not_served_stale():
     model, x = model_of(branches_on_values, a=conv()), images()
     with torch.inference_mode():

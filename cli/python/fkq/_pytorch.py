@@ -16,6 +16,8 @@ _KEPT_WORKSPACE_BYTES = 4 << 20
 _is_grad_enabled = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 
 
@@ -27,6 +29,8 @@ def refuse_gradient(role: str, tensor: Any) -> None:
 def is_recorded(tensor: Any) -> bool:
     """Whether PyTorch is making a trace or a forward derivative, from which a launch of fkq's would be missing."""
     if _count_dispatch_modes() and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+        return True
+    if _has_function_mode() and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
         return True
     return _is_jit_tracing() or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
 
@@ -49,7 +53,7 @@ class PyTorch(Framework):
         refuse_gradient(role, tensor)
         if is_recorded(tensor):
             raise refusal(f"{role} is being traced or has a forward derivative, and PyTorch cannot see what fkq does")
-        is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        is_wrapper = type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
         if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             raise refusal(f"{role} is not plain values in memory: it is sparse, nested, lazily negated or wrapped")
         return View(job_dtype(role, tensor.dtype), tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
@@ -57,9 +61,13 @@ class PyTorch(Framework):
     def signature(self, tensor: Any) -> tuple[Hashable, int]:
         address = tensor.data_ptr()
         is_refused = (
-            (tensor.requires_grad and _is_grad_enabled()) or tensor.is_neg() or not address or is_recorded(tensor)
+            (tensor.requires_grad and _is_grad_enabled())
+            or tensor.is_neg()
+            or type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
+            or is_recorded(tensor)
         )
-        return (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15, is_refused), address
+        placement = address & 15 if address else None
+        return (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, placement, is_refused), address
 
     address = staticmethod(torch.Tensor.data_ptr)
 

@@ -140,6 +140,8 @@ class Session:
         for one in outs:
             if not (one is None or isinstance(one, (np.ndarray, str, Resident))):
                 raise refusal(f'out is a {type(one).__name__}, but must be a NumPy array or a name such as "@y"')
+            if isinstance(one, np.ndarray):
+                array_dtype("out", one)
         return outs
 
     def _note_size(self, line: str, size: int) -> None:

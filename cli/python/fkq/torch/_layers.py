@@ -52,9 +52,10 @@ class Binding:
 
     call: Call
     prepared: Tensor
-    # Held so that no other weights can come to have their addresses.
+    # These are held so that no other weights can come to have their identities or their addresses.
     weight: Tensor
     bias: Tensor | None
+    memory: list[Tensor]
 
     def run(self, x: Tensor, residual: Tensor | None, addresses: list[int], only_prepare: bool = False) -> Tensor:
         tensors = [x, self.weight, residual, self.bias, None, None]
@@ -108,10 +109,12 @@ class Layer(nn.Module):
             weight, bias = self._parameters["weight"], self._parameters["bias"]
             of_x, x_at = PYTORCH.signature(x)
             of_residual, residual_at = (None, 0) if residual is None else PYTORCH.signature(residual)
-            of_bias, bias_at = (None, 0) if bias is None else (bias._version, bias.data_ptr())
-            of_weight, weight_at = weight._version, weight.data_ptr()
+            of_bias, bias_at = (None, 0) if bias is None else ((id(bias), bias._version), bias.data_ptr())
+            of_weight, weight_at = (id(weight), weight._version), weight.data_ptr()
         except (KeyError, RuntimeError):
             # A tensor has no plain memory, or nothing would tell that a weight has changed.
+            return None, []
+        if (weight.requires_grad or (bias is not None and bias.requires_grad)) and torch.is_grad_enabled():
             return None, []
         signature = (of_x, of_residual, of_weight, weight_at, of_bias, bias_at)
         return signature, [x_at, weight_at, residual_at, bias_at, 0, 0]
@@ -134,7 +137,8 @@ class Layer(nn.Module):
     def bind(self, call: Call, x: Tensor, residual: Tensor | None) -> Binding:
         size = call.plan.prepared_bytes
         prepared = torch.empty(size and size + 255, dtype=torch.uint8, device=x.device)
-        binding = Binding(call, prepared, self.weight.detach(), None if self.bias is None else self.bias.detach())
+        memory = [one.detach() for one in (self.weight, self.bias) if one is not None]
+        binding = Binding(call, prepared, self.weight, self.bias, memory)
         binding.run(x, residual, self.signature(x, residual)[1], only_prepare=True)
         return binding
 
