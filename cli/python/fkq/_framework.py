@@ -31,7 +31,7 @@ class Framework(abc.ABC):
 
     @abc.abstractmethod
     def signature(self, tensor: Any) -> tuple[Hashable, int]:
-        """All that `view` and `device` would tell but the address, cheaply; and the address."""
+        """All that `view` and `device` would tell of the tensor itself but its address, cheaply; and the address."""
 
     @abc.abstractmethod
     def address(self, tensor: Any) -> int: ...
@@ -50,6 +50,10 @@ class Framework(abc.ABC):
 
     @abc.abstractmethod
     def is_capturing(self, tensor: Any) -> bool: ...
+
+    def is_recording(self) -> bool:
+        """Whether it is making a trace, so that `view` refuses every tensor."""
+        return False
 
     def allocator(
         self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], device: str

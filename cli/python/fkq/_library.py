@@ -18,6 +18,8 @@ from ._jobs import Json, to_line
 from ._places import installed, load_nvidia_libraries
 
 Scalars = tuple[float, float, float]
+# Memory for the arguments of a launch, its address, and the same as ctypes passes it quickest.
+_Block = tuple[ctypes.Array[ctypes.c_char], int, ctypes.c_void_p]
 
 _MOST_PLANS = 4096
 _MOST_PARTS = 64
@@ -126,9 +128,9 @@ class Plan:
     ) -> None:
         """`inputs` has all six addresses. `workspace` and `prepared` are rounded up to 256 bytes."""
         try:
-            block, address = slot = _idle_blocks.pop()
+            block, address, pointer = slot = _idle_blocks.pop()
         except IndexError:
-            block, address = slot = _new_block()
+            block, address, pointer = slot = _new_block()
         self._pack(
             block,
             0,
@@ -140,7 +142,7 @@ class Plan:
             *(scalars or (1.0, 1.0, 0.0)),
             *outputs,
         )
-        failure = (self._prepare if only_prepare else self._launch)(self._handle, address, stream)
+        failure = (self._prepare if only_prepare else self._launch)(self._handle, pointer, stream)
         _idle_blocks.append(slot)
         if failure:
             _check(failure)
@@ -148,23 +150,23 @@ class Plan:
     def launch_simple(self, a: int, b: int, out: int, stream: int) -> None:
         """`launch` for a plan that takes nothing else."""
         try:
-            block, address = slot = _idle_blocks.pop()
+            block, address, pointer = slot = _idle_blocks.pop()
         except IndexError:
-            block, address = slot = _new_block()
+            block, address, pointer = slot = _new_block()
         _pack_simple(block, 0, a, b, address + _OUTPUTS_OFFSET, out)
-        failure = self._launch(self._handle, address, stream)
+        failure = self._launch(self._handle, pointer, stream)
         _idle_blocks.append(slot)
         if failure:
             _check(failure)
 
 
-def _new_block() -> tuple[ctypes.Array[ctypes.c_char], int]:
+def _new_block() -> _Block:
     block = ctypes.create_string_buffer(_OUTPUTS_OFFSET + 8 * _MOST_PARTS)
-    return block, ctypes.addressof(block)
+    return block, ctypes.addressof(block), ctypes.c_void_p(ctypes.addressof(block))
 
 
 # A launch takes a block of arguments for itself, since other threads run meanwhile.
-_idle_blocks: list[tuple[ctypes.Array[ctypes.c_char], int]] = []
+_idle_blocks: list[_Block] = []
 _contexts: dict[str, ctypes.c_void_p] = {}
 _plans: dict[tuple[str, str], Plan] = {}
 _lock = threading.Lock()

@@ -61,7 +61,7 @@ def run(framework: Framework, operation: str, first: Any, second: Any, keys: Map
         # It finds what is wrong, and says so better.
         describe(framework, operation, first, second, keys)
         raise
-    signature: tuple[Hashable, ...] = (operation, of_first, of_second)
+    signature: tuple[Hashable, ...] = (operation, of_first, of_second, framework.is_recording())
     if not keys and (call := _calls.get(signature)) and call.is_simple:
         return call.run_simple(first, a, b)
 

@@ -26,13 +26,17 @@ def refuse_gradient(role: str, tensor: Any) -> None:
         raise refusal(f"{role} needs a gradient, and fkq has no backward pass: use torch.no_grad(), or detach it")
 
 
-def is_recorded(tensor: Any) -> bool:
-    """Whether PyTorch is making a trace or a forward derivative, from which a launch of fkq's would be missing."""
+def is_recording() -> bool:
+    """Whether PyTorch is making a trace, from which a launch of fkq's would be missing."""
     if _count_dispatch_modes() and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
         return True
     if _has_function_mode() and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
         return True
-    return _is_jit_tracing() or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
+    return bool(_is_jit_tracing())
+
+
+def has_derivative(tensor: Any) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 class PyTorch(Framework):
@@ -51,7 +55,7 @@ class PyTorch(Framework):
 
     def view(self, role: str, tensor: Any) -> View:
         refuse_gradient(role, tensor)
-        if is_recorded(tensor):
+        if is_recording() or has_derivative(tensor):
             raise refusal(f"{role} is being traced or has a forward derivative, and PyTorch cannot see what fkq does")
         is_wrapper = type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
         if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
@@ -64,12 +68,13 @@ class PyTorch(Framework):
             (tensor.requires_grad and _is_grad_enabled())
             or tensor.is_neg()
             or type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
-            or is_recorded(tensor)
+            or (forward_ad._current_level >= 0 and has_derivative(tensor))
         )
         placement = address & 15 if address else None
         return (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, placement, is_refused), address
 
     address = staticmethod(torch.Tensor.data_ptr)
+    is_recording = staticmethod(is_recording)
 
     def copy(self, tensor: Any) -> Any:
         return tensor.clone(memory_format=torch.contiguous_format)

@@ -14,7 +14,7 @@ from .._errors import refusal
 from .._framework import views_of
 from .._jobs import ROLES, Json
 from .._launching import Call
-from .._pytorch import PYTORCH, is_recorded, refuse_gradient
+from .._pytorch import PYTORCH, has_derivative, is_recording, refuse_gradient
 from .._views import Spelling, channels_to_first, channels_to_last, spell
 
 # Each may overwrite its argument.
@@ -100,7 +100,7 @@ class Layer(nn.Module):
 
         Weights that have changed or moved match none, so nothing stale is used.
         """
-        if type(x) is not Tensor or (_has_autocast() and torch.is_autocast_enabled(x.device.type)):
+        if type(x) is not Tensor or is_recording() or (_has_autocast() and torch.is_autocast_enabled(x.device.type)):
             return None, []
         if residual is not None and type(residual) is not Tensor:
             return None, []
@@ -151,7 +151,7 @@ class Layer(nn.Module):
     def _is_plain(self, x: Tensor, residual: Tensor | None) -> bool:
         """Whether a job would do just what PyTorch does, without promoting."""
         weight = self.weight
-        if self.signature(x, residual)[0] is None or is_recorded(x):
+        if self.signature(x, residual)[0] is None or has_derivative(x):
             return False
         if x.dtype not in _DTYPES or x.dtype != weight.dtype or x.device != weight.device:
             return False
