@@ -85,8 +85,10 @@ bool TuningFilter::has_standing(const Glance& choice, Standing standing) {
     case Standing::imported:
       return choice.field("checked") == "false";
     default:
-      const auto [known, is_new] = is_in_use_.try_emplace(
-          std::string(choice.field("environment")).append(choice.versions()).append(choice.plugin()));
+      const auto [known, is_new] = is_in_use_.try_emplace(std::string(choice.field("environment"))
+                                                              .append(choice.versions())
+                                                              .append(choice.plugin())
+                                                              .append(choice.field("lapsed")));
       if (is_new) known->second = query_.is_in_use(choice.environment(), choice_from_json(parse_json(choice.text())));
       return known->second == (standing == Standing::in_use);
   }

@@ -18,7 +18,8 @@ void Choices::read_export(const std::filesystem::path& path) {
     if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
     try {
-      read.emplace(key_of(record_from_json(parse_json(line, number)).problem), line);
+      const Record record = record_from_json(parse_json(line, number));
+      read.emplace(key_of(record.problem), to_text(to_export(record)));
     } catch (const Error& error) {
       fail(Code::bad_file, "{}, line {}: {}", path.string(), number, error.what());
     }

@@ -32,7 +32,8 @@ std::unique_ptr<Device> open_device(std::string_view text) {
 
 /// What the records of one problem come to on one device.
 struct Selection {
-  std::optional<Choice> best;
+  /// The highest in rank first.
+  std::vector<Choice> choices;
   std::vector<Candidate> bans;
   /// About one that is of no use here.
   std::string objection;
@@ -52,6 +53,10 @@ Selection select(const std::vector<Record>& records, const Device& device) {
     }
     std::ranges::copy(record.bans, std::back_inserter(selection.bans));
     if (!choice.is_pinned && (!choice.searched() || !choice.may_serve(record.problem))) continue;
+    if (choice.is_rejected) {
+      selection.objection = fmt::format("the choice for {} is not used: {}", key, choice.why_unused);
+      continue;
+    }
     if (!choice.is_current(device.registry().families())) {
       const std::string& plugin = choice.plan.kernel.plugin;
       selection.has_lapsed = true;
@@ -61,9 +66,11 @@ Selection select(const std::vector<Record>& records, const Device& device) {
     }
     // Compiled code is taken from no file.
     choice.plan.kernel.compiled.clear();
-    choice.is_outdated = choice.has_missed_a_plugin(record.problem, device.registry().families());
-    if (!selection.best || choice.outranks(*selection.best)) selection.best = std::move(choice);
+    choice.is_outdated =
+        choice.is_incomplete || choice.has_missed_a_plugin(record.problem, device.registry().families());
+    selection.choices.push_back(std::move(choice));
   }
+  std::ranges::stable_sort(selection.choices, &Choice::outranks);
   return selection;
 }
 
@@ -104,24 +111,35 @@ Context::Built Context::choose(const Job& job, const std::optional<Record>& give
   const Selection stored = select(found.records, device_);
   const Tune effort = job.tune >= Tune::now && !problem.deterministic ? job.tune : Tune::off;
   Built built;
-  if (!stored.best && !found.trouble.empty()) built.notes.push_back(found.trouble);
-  if (!stored.best && effort == Tune::off && !stored.objection.empty()) built.notes.push_back(stored.objection);
+  if (!found.trouble.empty()) built.notes.push_back(found.trouble);
+  if (stored.choices.empty() && effort == Tune::off && !stored.objection.empty())
+    built.notes.push_back(stored.objection);
 
   SearchRequest request{.problem = problem, .banned = stored.bans};
-  if (stored.best && stored.best->satisfies(effort)) {
-    request.hint = stored.best->plan;
+  // Each is checked here, whichever check it has passed before.
+  std::vector<std::string> failed_plans;
+  for (const Choice& choice : stored.choices) {
+    if (!choice.satisfies(effort) || std::ranges::count(failed_plans, describe(choice.plan)) > 0) continue;
+    request.hint = choice.plan;
     const Tuning checked = search(device_, *builder_, request);
     const std::string why = why_hint_failed(checked);
-    built.choice = why.empty() ? *stored.best : checked.choice;
-    built.choice.plan = checked.choice.plan;
-    if (why.empty()) return built.source = built.choice.is_pinned ? Origin::pinned : Origin::stored, std::move(built);
-    built.notes.push_back(fmt::format("{} is not used: {}", describe(*request.hint), why));
-    if (effort == Tune::off) return built;
-    request.hint.reset();
-  } else if (const Problem twin = plain_twin(problem); effort == Tune::off && twin != problem && !given) {
-    if (const auto choice = select(choices_.find(twin).records, device_).best) request.hint = choice->plan;
+    if (why.empty()) {
+      built.choice = choice;
+      built.choice.plan = checked.choice.plan;
+      built.source = choice.is_pinned ? Origin::pinned : Origin::stored;
+      return built;
+    }
+    built.choice = checked.choice;
+    failed_plans.push_back(describe(choice.plan));
+    built.notes.push_back(fmt::format("{} is not used: {}", failed_plans.back(), why));
   }
+  if (!failed_plans.empty() && effort == Tune::off) return built;
 
+  request.hint.reset();
+  if (const Problem twin = plain_twin(problem); effort == Tune::off && twin != problem && !given) {
+    const Selection of_twin = select(choices_.find(twin).records, device_);
+    if (!of_twin.choices.empty()) request.hint = of_twin.choices.front().plan;
+  }
   request.effort = effort;
   const Tuning tuning = search(device_, *builder_, request);
   built.choice = tuning.choice;

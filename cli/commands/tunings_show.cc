@@ -14,10 +14,14 @@ void print_line(std::string_view label, const std::string& text) { fmt::print("{
 
 std::string source_of(const json::value& record, const Choice& choice) {
   std::string text = standing_of(record);
-  if (record.at("in_use") == false) {
-    text += ": it is for another environment, or for another version of a family";
-  } else if (!choice.is_checked) {
+  if (!choice.why_unused.empty()) {
+    text += choice.is_rejected ? ": it failed the check" : ": it failed, and will be tried again";
+  } else if (record.at("in_use") == false) {
+    text += ": it is for another environment, or a family or plugin that it uses is missing or has changed";
+  } else if (choice.needs_check()) {
     text += ": it will be checked here when a job first needs it";
+  } else if (choice.is_incomplete) {
+    text += ": a candidate could not be tried, so it will be searched again";
   } else if (choice.noisy) {
     text += ": the device was throttled or shared while it was timed";
   }
@@ -72,6 +76,7 @@ void print_record(const json::value& record) {
   print_line("choice", describe(choice.plan));
   if (!choice.plan.kernel.plugin.empty()) print_line("plugin", choice.plan.kernel.plugin);
   print_line("source", source_of(record, choice));
+  if (!choice.why_unused.empty()) print_line("not used", choice.why_unused);
   if (record.as_object().contains("calls")) print_line("calls", cell(record, "calls"));
   if (choice.searched()) print_line("time", time_of(choice));
   if (const auto& library = choice.library) {

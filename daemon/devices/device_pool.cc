@@ -77,7 +77,7 @@ void DevicePool::on_hello(DeviceService& device, const Hello& hello) {
     for (int index = 1; index < hello.devices; ++index) add({device.context().name.kind, index});
   }
   auto book = std::ranges::find(books_, hello.environment, &ChoiceBook::environment);
-  if (book == books_.end()) book = books_.emplace(books_.end(), store_, hello.environment, hello.families);
+  if (book == books_.end()) book = books_.emplace(books_.end(), loop_, store_, hello.environment, hello.families);
   const bool is_news = device.context().book != &*book;
   device.open(*book, hello);
   if (is_news) spdlog::info("{} is {}", device.label(), describe(hello.environment));

@@ -88,6 +88,12 @@ void DeviceService::use_plugins(const std::vector<Plugin>& plugins) {
   advance_soon();
 }
 
+void DeviceService::on_reloaded() {
+  device_.book->retry_now();
+  exit_timer_.cancel();
+  advance_soon();
+}
+
 void DeviceService::try_plan(const Problem& problem, const std::optional<Plan>& plan, Tuner::Tried then) {
   tuner_.try_plan(problem, plan, std::move(then));
   advance_soon();
@@ -169,6 +175,7 @@ void DeviceService::admit(const TicketPtr& ticket) {
     if (!ticket->is_patient) fail(Code::device_fault, "{} keeps failing: {}", label(), worker_.trouble());
     held_.emplace(ticket->serial, ticket);
   } else if (!ticket->recipe || has_plan(ticket)) {
+    if (ticket->footprint && !ticket->footprint->is_clear()) return;
     Value* const missing = dispatcher_.missing_input(*ticket);
     missing != nullptr ? await(ticket, *missing) : dispatcher_.queue().push(ticket);
   }
@@ -212,7 +219,7 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
   const Failure& failure = *ran.failure;
   ticket->runs_apart = true;
   if (failure.code == Code::out_of_memory && ticket->kind != Kind::rehearsal) {
-    const bool has_waited = ticket->short_of_memory_since.has_value();
+    const bool has_waited = ticket->waited_for_memory.count() > 0;
     if (!has_waited && !std::exchange(ticket->runs_alone, true)) {
       wake(ticket);
     } else if (!has_waited && ticket->recipe && !std::exchange(ticket->needs_lean_plan, true)) {
@@ -221,9 +228,8 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
       wait_for_memory(ticket, failure);
     }
   } else if (ran.plan_is_stale && !std::exchange(ticket->was_replanned, true)) {
-    spdlog::warn("the plan for {} no longer builds: {}", ticket->recipe->key, failure.message);
     if (device_.book->find(ticket->recipe->problem(), ticket->recipe->bytes) == ticket->program->choice)
-      device_.book->distrust(ticket->recipe->bytes);
+      device_.book->suspend(ticket->recipe->problem(), "it does not build: " + failure.message);
     ticket->program = nullptr;
     wake(ticket);
   } else {
@@ -234,8 +240,7 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
 /// Nothing tells when another program frees memory, so the ticket tries again and again.
 void DeviceService::wait_for_memory(const TicketPtr& ticket, const Failure& failure) {
   if (ticket->is_finished) return;
-  if (!ticket->short_of_memory_since) ticket->short_of_memory_since = Clock::now();
-  const Clock::duration waited = Clock::now() - *ticket->short_of_memory_since;
+  const Clock::duration waited = ticket->waited_for_memory;
   if (waited >= device_.config.memory_wait || ticket->kind == Kind::rehearsal) {
     ticket->finish(State::failed, Failure{failure.code, fmt::format("{}, even after {} s", failure.message,
                                                                     device_.config.memory_wait.count())});
@@ -244,7 +249,9 @@ void DeviceService::wait_for_memory(const TicketPtr& ticket, const Failure& fail
   ticket->runs_alone = ticket->suspicion > 0;
   if (std::exchange(ticket->needs_lean_plan, false)) ticket->program = nullptr;
   Timer& timer = short_of_memory_.try_emplace(ticket->serial, device_.loop).first->second;
-  timer.set(std::clamp<Clock::duration>(waited / 2, kShortestMemoryPause, kLongestMemoryPause), [this, ticket] {
+  const auto pause = std::clamp<Clock::duration>(waited / 2, kShortestMemoryPause, kLongestMemoryPause);
+  ticket->waited_for_memory += pause;
+  timer.set(pause, [this, ticket] {
     short_of_memory_.erase(ticket->serial);
     wake(ticket);
   });

@@ -31,7 +31,7 @@ class DeviceService final : public Scheduler {
   /// Holds new jobs back, finishes the others, saves the values that only this device has, and ends its workers.
   void drain(ListValues list_values, Drained then);
   void resume();
-  void on_reloaded() { exit_timer_.cancel(), advance_soon(); }
+  void on_reloaded();
 
   [[nodiscard]] const DeviceContext& context() const { return device_; }
   [[nodiscard]] bool is_open() const { return device_.book != nullptr; }

@@ -112,7 +112,7 @@ void Flights::send(Flight flight) {
   const Ticket& first = *flight.tickets.front();
   first.recipe ? send_batch(flight) : send_transfer(flight);
   // Only a batch of one can be long.
-  flight.deadline = Clock::now() + device_.config.hang_limit;
+  flight.deadline = running_time_.now() + device_.config.hang_limit;
   if (flight.tickets.size() == 1 && !flight.is_express) {
     flight.deadline += time_allowed(device_.name, first.recipe ? flops(first.recipe->problem()) : 0,
                                     first.recipe ? first.recipe->total_bytes : first.inputs[0]->bytes);
@@ -124,9 +124,9 @@ void Flights::send(Flight flight) {
 }
 
 void Flights::watch_deadlines() {
-  deadline_timer_.set(std::chrono::milliseconds(500), [this] {
+  deadline_timer_.set(RunningTime::kTick, [this] {
     if (flights_.empty()) return;
-    if (Clock::now() < flights_.front().deadline) {
+    if (running_time_.advance(worker_.pid()) < flights_.front().deadline) {
       watch_deadlines();
     } else {
       worker_.kill("the worker overran its deadline");

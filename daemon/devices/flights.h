@@ -26,7 +26,7 @@ struct Flight {
   std::vector<Demand> demands;
   double microseconds = 0;
   std::vector<Part> parts;
-  Clock::time_point deadline;
+  RunningTime::Duration deadline{};
 };
 
 /// If a batch fails, its tickets run again in batches of their own. If the worker is lost, they run again with the
@@ -75,6 +75,7 @@ class Flights {
   std::list<Flight> flights_;
   Load load_;
   Counts counts_;
+  RunningTime running_time_;
   Timer deadline_timer_;
 };
 

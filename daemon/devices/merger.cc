@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kRememberedFamilies = 512;
 /// A check and a rehearsal cost about as much as this many launches would save.
 constexpr std::int64_t kWorthMerging = 64;
+/// After a rehearsal that was short of memory.
+constexpr std::int64_t kJobsBeforeRetry = 64 * kWorthMerging;
 
 std::string identity_of(const Group& group) {
   std::string identity = {static_cast<char>(group.kind), static_cast<char>(group.own.to_ulong())};
@@ -46,7 +48,9 @@ void Merger::rehearse(const std::shared_ptr<Family>& family, Variant& variant, c
         const bool has_passed = ended.state == State::done;
         variant.program = has_passed ? ended.program : nullptr;
         variant.microseconds = ended.device_us;
-        variant.is_rejected = !has_passed;
+        const bool lacked_memory = ended.failure && ended.failure->code == Code::out_of_memory;
+        variant.is_rejected = !has_passed && !lacked_memory;
+        if (lacked_memory) family->jobs_seen = -kJobsBeforeRetry;
         if (ended.failure) spdlog::info("{} will not serve merged jobs: {}", ended.recipe->key, ended.failure->message);
       });
   try {

@@ -67,7 +67,9 @@ void Tuner::request(const TicketPtr& ticket, Tune effort) {
   if (unchecked) {
     task.request.hint = unchecked->plan;
   } else if (const Problem twin = plain_twin(problem); effort == Tune::off) {
-    const auto choice = device_.book->find(twin, canonical_bytes(twin));
+    // A hint is checked anyway.
+    auto choice = device_.book->find(twin, canonical_bytes(twin));
+    if (!choice) choice = device_.book->find_unchecked(twin, canonical_bytes(twin), Tune::off);
     if (choice && choice->is_tuned()) task.request.hint = choice->plan;
   }
   pending_.push_back(std::move(task));
@@ -134,8 +136,10 @@ void Tuner::advance(const Traffic& traffic) {
     }
     if ((task.is_idle() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
     for (Candidate& ban : device_.book->bans(task.bytes)) {
-      if (std::ranges::count(task.request.banned, ban.plan, &Candidate::plan) == 0)
-        task.request.banned.push_back(std::move(ban));
+      const auto is_same = [&](const Candidate& known) {
+        return std::tie(known.plan, known.plugin, known.rejected) == std::tie(ban.plan, ban.plugin, ban.rejected);
+      };
+      if (std::ranges::none_of(task.request.banned, is_same)) task.request.banned.push_back(std::move(ban));
     }
     if (task.request.effort != Tune::off) task.request.veterans = device_.book->veterans(task.bytes);
     start(next);
@@ -156,12 +160,15 @@ void Tuner::instruct(const Instruction& instruction) {
   worker_->send(instruction);
   worker_->set_deadline(device_.config.hang_limit + time_allowed(device_.name, flops(problem), problem.bytes()));
   turn_began_ = Clock::now();
+  running_time_before_turn_ = worker_->running_time();
 }
 
 /// A turn that is not timed mostly takes the host's time, and shares the device.
 void Tuner::charge_for_turn(const Task& task) {
   constexpr double kMostUntimedUs = 500;
-  const double spent = std::chrono::duration<double, std::micro>(Clock::now() - turn_began_).count();
+  // Nobody is charged for a pause. Running time is exact only to two ticks.
+  const auto most = worker_->running_time() - running_time_before_turn_ + 2 * RunningTime::kTick;
+  const double spent = std::chrono::duration<double, std::micro>(std::min(Clock::now() - turn_began_, most)).count();
   if (task.waiters.empty()) return;
   device_.shares.charge(task.waiters.front()->uid, task.trying.is_timed ? spent : std::min(spent, kMostUntimedUs));
 }
@@ -234,55 +241,74 @@ void Tuner::on_report(Report report) {
 void Tuner::on_searched(const Searched& searched) {
   Task task = std::move(active_.back());
   active_.pop_back();
-  if (task.then) return task.then(searched);
-  if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) return conclude(task, *tuning);
-  const auto& failure = std::get<Failure>(searched.outcome);
-  if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true)) {
-    task.trying = {};
-    pending_.push_front(std::move(task));
-  } else {
-    give_up(task, failure);
+  if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) {
+    // A person may have banned the winner meanwhile.
+    if (device_.book->is_banned(task.bytes, tuning->choice.plan)) return start_again(std::move(task));
+    if (task.then) return task.then(searched);
+    return conclude(task, *tuning);
   }
+  const auto& failure = std::get<Failure>(searched.outcome);
+  if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true))
+    return start_again(std::move(task));
+  if (task.unchecked && failure.code == Code::unsupported && !task.has_skipped && still_unchecked(task))
+    device_.book->suspend(task.request.problem, failure.message);
+  give_up(task, failure);
 }
 
-void Tuner::conclude(const Task& task, const Tuning& tuning) {
+void Tuner::start_again(Task task) {
+  task.trying = {};
+  pending_.push_front(std::move(task));
+}
+
+/// The choice may have been forgotten or replaced during its check.
+ChoiceBook::ChoicePtr Tuner::still_unchecked(const Task& task) const {
+  auto present = device_.book->find_unchecked(task.request.problem, task.bytes, Tune::off);
+  return present && describe(present->plan) == describe(task.unchecked->plan) ? present : nullptr;
+}
+
+void Tuner::judge_unchecked(const Task& task, const Tuning& tuning) {
+  const auto present = still_unchecked(task);
+  if (!present) return;
   ChoiceBook& book = *device_.book;
   const Problem& problem = task.request.problem;
-  const Choice& choice = tuning.choice;
+  const Candidate& verdict = tuning.evidence.front();
+  if (verdict.rejected.empty()) return book.confirm(problem, *present, tuning.choice.plan);
+  const bool has_never_worked = !present->is_checked && !present->is_pinned;
+  if (verdict.is_wrong || is_for_fault(verdict) || has_never_worked) {
+    book.reject(problem, verdict.rejected);
+  } else {
+    book.suspend(problem, verdict.rejected);
+  }
+  book.put(problem, task.line, tuning);
+}
+
+void Tuner::conclude(const Task& task, Tuning tuning) {
+  const Problem& problem = task.request.problem;
+  Choice& choice = tuning.choice;
+  if (task.has_skipped && choice.searched()) choice.is_incomplete = true;
+  if (task.has_skipped && !choice.searched()) tuning.is_makeshift = true;
   if (choice.searched()) {
     ++searches_;
     spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes), describe(problem),
                  choice.time_us, describe(choice.plan));
   }
   if (task.is_private || tuning.is_makeshift) return hand_over(task, std::make_shared<const Choice>(choice), true);
-  if (!task.unchecked) return hand_over(task, book.put(problem, task.line, tuning), true);
+  if (!task.unchecked) return hand_over(task, device_.book->put(problem, task.line, tuning), true);
 
-  // It may have been forgotten or replaced meanwhile.
-  const auto present = book.find_unchecked(problem, task.bytes, Tune::off);
-  if (present && describe(present->plan) == describe(task.unchecked->plan)) {
-    if (const std::string why = why_hint_failed(tuning); why.empty()) {
-      book.confirm(problem, *present, choice.plan);
-    } else {
-      spdlog::warn("{} is not used for {}: {}", describe(present->plan), key_of(task.bytes), why);
-      book.distrust(task.bytes);
-      book.put(problem, task.line, tuning);
-    }
-  }
+  judge_unchecked(task, tuning);
   // Each waiter looks again: the one that asked for a search may now need it after all.
   for (const TicketPtr& ticket : task.waiters) {
     if (!ticket->is_finished) request(ticket, effort_for(ticket->recipe->job));
   }
 }
 
-/// Returns the candidate's plugin, if it has one.
-std::string Tuner::ban_for_fault(Task& task, const std::string& plan, const std::string& cause) {
-  Candidate& ban =
-      task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = std::string(kBannedForFault) + cause});
+/// Keeps a candidate out of this task.
+const Candidate& Tuner::exclude(Task& task, const std::string& plan, const std::string& why) const {
+  Candidate& excluded = task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = why});
   const std::vector<FamilyInfo>& families = device_.book->families();
   const auto family = std::ranges::find(families, parse_plan(plan).kernel.family, &FamilyInfo::name);
-  if (family != families.end()) ban.plugin = family->plugin;
-  device_.book->ban(task.bytes, ban);
-  return ban.plugin;
+  if (family != families.end()) excluded.plugin = family->plugin;
+  return excluded;
 }
 
 void Tuner::count_hang(const std::string& plugin, const std::string& bytes) {
@@ -300,13 +326,18 @@ void Tuner::on_lost(const Loss& loss) {
     device_.on_plugin_fault(loss.plugin, "as it was being loaded, " + cause);
   } else if (!active_.empty()) {
     Task& task = active_.back();
-    // A kill may be an accident, such as the host's running out of memory, so it counts only when it recurs.
     const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
-    if (!suspect.empty() && (!loss.was_killed || std::ranges::count(task.suspects, suspect) > 1)) {
-      const std::string plugin = ban_for_fault(task, suspect, cause);
-      if (loss.has_hung && !plugin.empty()) count_hang(plugin, task.bytes);
+    const std::string kernel = suspect.empty() ? "" : describe(Plan{.kernel = parse_plan(suspect).kernel});
+    if (!suspect.empty() && !loss.was_killed) {
+      const Candidate ban = exclude(task, suspect, std::string(kBannedForFault) + cause);
+      device_.book->ban(task.bytes, ban);
+      if (loss.has_hung && !ban.plugin.empty()) count_hang(ban.plugin, task.bytes);
+    } else if (!suspect.empty() && std::ranges::count(task.suspects, kernel) >= kMostBlamelessLosses) {
+      // It may be what the host runs out of memory for. That says nothing of another day.
+      exclude(task, suspect, "skipped this time: " + cause);
+      task.has_skipped = true;
     } else {
-      task.suspects.push_back(suspect);
+      task.suspects.push_back(kernel);
       const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
       if (task.suspects.size() > kMostLosses || is_hopeless) {
         give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, cause)});

@@ -12,7 +12,7 @@ namespace fkq {
 
 /// Picks by rule go first, the smaller problem before one far larger; then searches that a job waits for; then idle
 /// searches. A more urgent task runs between two launches of a less urgent one. Among equals, the user with the lowest
-/// standing goes first. A candidate that kills or hangs the worker is banned, and its task starts again without it.
+/// standing goes first. A candidate that crashes or hangs the worker is banned, and its task starts again without it.
 class Tuner {
  public:
   struct Events {
@@ -36,7 +36,7 @@ class Tuner {
   /// `off`, `now` or `exhaustive`: what must have been done before the job runs.
   static Tune effort_for(const Job& job);
 
-  /// An imported choice that would do is checked in place of any search.
+  /// A choice that would do, but needs the check, is checked in place of any search.
   void request(const TicketPtr& ticket, Tune effort);
   /// Checks `plan`, and picks by rule if it fails or there is none. It stores nothing.
   void try_plan(const Problem& problem, const std::optional<Plan>& plan, Tried then);
@@ -72,8 +72,10 @@ class Tuner {
     bool runs_alone = false;
     /// Its result is for its waiter alone.
     bool is_private = false;
-    /// The candidate that was running each time that the worker was lost and nothing was banned. Empty if none was.
+    /// The kernel that was running each time that the worker was lost and nothing was excluded. Empty if none was.
     std::vector<std::string> suspects;
+    /// A candidate is left out, because the worker was killed from outside whenever it ran.
+    bool has_skipped = false;
     /// The choice whose plan is the request's hint.
     std::shared_ptr<const Choice> unchecked;
     /// For `try_plan`.
@@ -90,9 +92,12 @@ class Tuner {
   void instruct(const Instruction& instruction);
   void charge_for_turn(const Task& task);
   void start(Tasks::const_iterator task);
-  void conclude(const Task& task, const Tuning& tuning);
+  void start_again(Task task);
+  void conclude(const Task& task, Tuning tuning);
+  [[nodiscard]] ChoiceBook::ChoicePtr still_unchecked(const Task& task) const;
+  void judge_unchecked(const Task& task, const Tuning& tuning);
   void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
-  std::string ban_for_fault(Task& task, const std::string& plan, const std::string& cause);
+  const Candidate& exclude(Task& task, const std::string& plan, const std::string& why) const;
   void count_hang(const std::string& plugin, const std::string& bytes);
   void give_up(const Task& task, const Failure& failure) const;
   void on_report(Report report);
@@ -110,6 +115,7 @@ class Tuner {
   std::map<std::string, std::set<std::string>> hung_problems_;
   Timer linger_;
   Clock::time_point turn_began_;
+  RunningTime::Duration running_time_before_turn_{};
   std::int64_t searches_ = 0;
 };
 

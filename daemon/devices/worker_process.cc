@@ -3,12 +3,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <thread>
 
 #include "daemon/protocol/process.h"
 
 namespace fkq {
+namespace {
+
+/// Whether a signal ended it that a faulty kernel does not raise.
+bool was_killed(int status) {
+  constexpr std::array kFaults = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
+  return WIFSIGNALED(status) && std::ranges::count(kFaults, WTERMSIG(status)) == 0;
+}
+
+}  // namespace
 
 WorkerProcess::WorkerProcess(EventLoop& loop, const DeviceName& device, const char* role, Events events)
     : WorkerProcess(loop, start_worker(device, role), std::move(events)) {}
@@ -49,14 +60,17 @@ void WorkerProcess::lose(const std::string& reason, bool has_hung) {
   poll_.reset();
   deadline_.cancel();
   const auto on_lost = events_.on_lost;
-  const bool was_killed = WIFSIGNALED(status) && (WTERMSIG(status) == SIGKILL || WTERMSIG(status) == SIGTERM);
-  on_lost(reason.empty() ? Loss{"the worker " + describe_exit(status), was_killed, loading_}
+  on_lost(reason.empty() ? Loss{"the worker " + describe_exit(status), was_killed(status), loading_}
                          : Loss{reason, false, loading_, has_hung});
 }
 
-void WorkerProcess::set_deadline(std::chrono::seconds limit) {
-  deadline_.set(limit,
-                [this, limit] { lose(fmt::format("the worker made no progress for {} s", limit.count()), true); });
+void WorkerProcess::set_deadline(std::chrono::seconds limit) { watch_deadline(running_time_.now() + limit, limit); }
+
+void WorkerProcess::watch_deadline(RunningTime::Duration deadline, std::chrono::seconds limit) {
+  deadline_.set(RunningTime::kTick, [this, deadline, limit] {
+    if (running_time_.advance(pid_) < deadline) return watch_deadline(deadline, limit);
+    lose(fmt::format("the worker made no progress for {} s", limit.count()), true);
+  });
 }
 
 /// Returns whether anything happened.

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "daemon/io/link.h"
+#include "daemon/protocol/running_time.h"
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/protocol/worker_start.h"
 
@@ -42,14 +43,17 @@ class WorkerProcess {
   void abandon();
   /// Kills the worker, and reports it as lost.
   void lose(const std::string& reason, bool has_hung = false);
-  /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`.
+  /// Ends the worker unless this is called again, or `clear_deadline` is, within `limit`. Pauses do not count.
   void set_deadline(std::chrono::seconds limit);
   void clear_deadline() { deadline_.cancel(); }
+  /// It passes only while a deadline is set.
+  [[nodiscard]] RunningTime::Duration running_time() const { return running_time_.now(); }
   [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
   WorkerProcess(EventLoop& loop, StartedWorker worker, Events events);
 
+  void watch_deadline(RunningTime::Duration deadline, std::chrono::seconds limit);
   bool read_reports();
   int reap();
 
@@ -58,6 +62,7 @@ class WorkerProcess {
   std::optional<Link> link_;
   Frames frames_;
   std::optional<Poll> poll_;
+  RunningTime running_time_;
   Timer deadline_;
   std::string loading_;
 };

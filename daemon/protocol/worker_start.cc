@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "daemon/protocol/process.h"
+#include "daemon/protocol/running_time.h"
 #include "daemon/protocol/socket.h"
 
 namespace fkq {
@@ -45,11 +46,14 @@ Consultation consult_worker(const DeviceName& device, const char* role, std::chr
   std::string received;
   Files unwanted;
   pollfd state{.fd = socket.get(), .events = POLLIN};
-  const auto limit_ms = static_cast<int>(std::chrono::milliseconds(limit).count());
+  RunningTime time;
   bool is_late = false;
-  while (!answer.report) {
-    is_late = TEMP_FAILURE_RETRY(poll(&state, 1, limit_ms)) == 0;
-    if (is_late || !receive_some(socket, received, unwanted)) break;
+  while (!answer.report && !is_late) {
+    if (poll(&state, 1, RunningTime::kTick.count()) <= 0) {
+      is_late = time.advance(worker) >= limit;
+      continue;
+    }
+    if (!receive_some(socket, received, unwanted)) break;
     if (const auto message = frames.take(received)) answer.report = decode_report(*message);
   }
   int status = 0;

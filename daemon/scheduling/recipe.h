@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/protocol/device_name.h"
+#include "daemon/scheduling/client_memory.h"
 #include "daemon/scheduling/tensors.h"
 
 namespace fkq {
@@ -9,6 +10,7 @@ namespace fkq {
 /// A piece of memory that a client has shared.
 struct Region {
   File file;
+  ClientMemoryPtr memory;
   std::int64_t bytes = 0;
   Leases mappings;
   std::array<Claim, 2> claims;

@@ -1,20 +1,29 @@
 #include "daemon/scheduling/ticket.h"
 
 namespace fkq {
+namespace {
+
+std::string why_unwritten(std::int64_t id, State state) {
+  const std::string_view fate = state == State::cancelled ? "was cancelled" : "failed";
+  return id != 0 ? fmt::format("its writer, job {}, {}", id, fate) : fmt::format("its upload {}", fate);
+}
+
+}  // namespace
 
 void Ticket::finish(State outcome, std::optional<Failure> why) {
   if (std::exchange(is_finished, true)) return;
   state = outcome;
   failure = std::move(why);
+  const std::string flaw = state == State::done ? std::string() : why_unwritten(id, state);
   for (const ValuePtr& value : outputs) {
     if (!value) continue;
-    const std::string_view fate = state == State::cancelled ? "was cancelled" : "failed";
     if (state == State::done) {
       value->make_ready();
     } else {
-      value->spoil(id != 0 ? fmt::format("its writer, job {}, {}", id, fate) : fmt::format("its upload {}", fate));
+      value->spoil(flaw);
     }
   }
+  if (footprint) std::exchange(footprint, nullptr)->end(flaw);
   conclude();
   // A worker may still be using these. The ticket is then kept until it reports.
   if (!is_running) {

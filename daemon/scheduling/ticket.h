@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "daemon/scheduling/recipe.h"
+#include "daemon/scheduling/footprint.h"
 
 namespace fkq {
 
@@ -73,6 +73,8 @@ struct Ticket : LocallyShared<Ticket> {
   /// One for each of the recipe's, null unless it is resident.
   boost::container::small_vector<ValuePtr, 1> outputs;
   std::unique_ptr<Launch> launch;
+  /// Null unless it is an unfinished job with tensors in its client's memory.
+  LocalPtr<Footprint> footprint;
 
   Scheduler* device = nullptr;
   ProgramPtr program;
@@ -93,7 +95,8 @@ struct Ticket : LocallyShared<Ticket> {
   bool needs_lean_plan = false;
   /// Grows with each worker that is lost under it.
   int suspicion = 0;
-  std::optional<std::chrono::steady_clock::time_point> short_of_memory_since;
+  /// The sum of its pauses between attempts, so that time in which the daemon was stopped does not count.
+  std::chrono::steady_clock::duration waited_for_memory{};
 
   State state = State::queued;
   Origin source = Origin::heuristic;

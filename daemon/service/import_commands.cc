@@ -16,7 +16,7 @@ class Import : public std::enable_shared_from_this<Import> {
       : pool_(call.host().pool), store_(call.host().state.tunings()), reply_(call.request.reply), usable_(pool_) {}
 
   void run(std::vector<Record> records) {
-    for (Record& record : records) sort_in(std::move(record));
+    for (Record& record : records) sort_in(for_other_hosts(std::move(record)));
     store_.put(taken_);
     pool_.refresh_books();
     reply_.weigh(1);
@@ -24,28 +24,32 @@ class Import : public std::enable_shared_from_this<Import> {
   }
 
  private:
-  /// It would displace a tuned choice that works here, so it must pass the check first.
+  /// It would displace a pin, or a searched choice that works here, so it must pass the check first.
   struct Challenger {
     Record record;
     std::size_t number = 0;
   };
 
-  /// A choice that can be used here goes before one that has lapsed, unless only that one was tuned. A plan that is
-  /// banned here replaces nothing.
+  /// A choice that can be used here goes before one that has lapsed, unless only that one was tuned. Only a later pin
+  /// replaces a pin, and a plan that is banned here replaces nothing.
   [[nodiscard]] bool should_replace(const Choice& present, const Record& offered) const {
     const Choice& choice = offered.tuning.choice;
     const auto forbids_it = [&](const Candidate& banned) { return forbids(banned, choice.plan); };
     if (std::ranges::any_of(store_.bans(offered.environment, canonical_bytes(offered.problem)), forbids_it))
       return false;
+    if (present.is_pinned && !choice.outranks(present)) return false;
     const bool is_usable = usable_(offered.environment, choice);
     if (is_usable == usable_(offered.environment, present)) return choice.outranks(present);
     return is_usable && (choice.is_tuned() || !present.is_tuned());
   }
 
+  [[nodiscard]] bool is_worth_defending(const Choice& present, const Environment& environment) const {
+    return present.is_pinned || (present.is_checked && present.searched() && usable_(environment, present));
+  }
+
   void sort_in(Record record) {
     Choice& choice = record.tuning.choice;
     choice.is_checked = false;
-    choice.plan.kernel.compiled.clear();
     const bool is_usable = usable_(record.environment, choice);
     standings_.emplace_back(is_usable ? "usable" : (usable_.has(record.environment) ? "lapsed" : "foreign"));
     const auto twin = std::ranges::find_if(taken_, [&](const Record& other) {
@@ -56,7 +60,7 @@ class Import : public std::enable_shared_from_this<Import> {
     outcomes_.emplace_back("kept");
     if (!record.bans.empty()) banning_.push_back(record);
     if (present && !should_replace(*present, record)) return;
-    if (present && present->is_checked && present->is_tuned() && usable_(record.environment, *present))
+    if (present && is_usable && is_worth_defending(*present, record.environment))
       return challengers_.push_back({std::move(record), outcomes_.size() - 1});
     outcomes_.back() = present ? "replaced" : "added";
     (twin != taken_.end() ? *twin : taken_.emplace_back()) = std::move(record);
@@ -103,6 +107,7 @@ class Import : public std::enable_shared_from_this<Import> {
       if (const std::string why = why_hint_failed(checked); !why.empty()) throw Error(Code::wrong_result, why);
       record.tuning.choice.plan = checked.choice.plan;
       record.tuning.choice.is_checked = true;
+      record.tuning.choice.check_version = kCheckVersion;
       const auto present = store_.find(record.environment, canonical_bytes(record.problem));
       if (present && !should_replace(*present, record)) return;
       store_.put(record);

@@ -79,7 +79,7 @@ void cancel(const Call& call) {
 
 std::string_view what_it_awaits(const Ticket& ticket) {
   if (ticket.is_queued) return "its turn";
-  if (ticket.short_of_memory_since) return "memory";
+  if (ticket.waited_for_memory.count() > 0) return "memory";
   if (!static_cast<const DeviceService*>(ticket.device)->takes_jobs()) return "its device";
   return ticket.program ? "an input" : "a plan";
 }

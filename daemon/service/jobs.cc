@@ -1,6 +1,7 @@
 #include "daemon/service/jobs.h"
 
 #include "daemon/protocol/tensor_source.h"
+#include "kernels/problem/names.h"
 
 namespace fkq {
 namespace {
@@ -38,6 +39,39 @@ std::string name_in(const json::value& job) {
   return name != nullptr && name->is_string() && name->get_string().size() <= kLongestName
              ? std::string(name->get_string())
              : "";
+}
+
+/// Under any spelling of `key`, in a job that may be malformed. Null if there is none.
+const json::value* member_of(const json::value& object, std::string_view key) {
+  if (!object.is_object()) return nullptr;
+  for (const auto& item : object.get_object()) {
+    if (fold_spelling(item.key()) == key) return &item.value();
+  }
+  return nullptr;
+}
+
+std::optional<std::int64_t> integer_in(const json::value& object, std::string_view key) {
+  const json::value* const member = member_of(object, key);
+  return member != nullptr && member->is_int64() ? std::optional(member->get_int64()) : std::nullopt;
+}
+
+std::string why_refused(std::int64_t id) {
+  return id != 0 ? fmt::format("its writer, job {}, failed", id) : "its writer failed";
+}
+
+/// Keeps later jobs from reading the shared memory that a refused job was to write.
+void spoil_shared_outputs(const Session& session, const json::value& job, std::int64_t id) {
+  const json::value* const out = member_of(job, "out");
+  if (out == nullptr) return;
+  const auto parts = out->is_array() ? std::span<const json::value>(out->get_array()) : std::span(out, 1);
+  for (const json::value& part : parts.first(std::min<std::size_t>(parts.size(), kMostParts))) {
+    const std::int64_t number = integer_in(part, "memory").value_or(0);
+    if (number <= 0 || number > session.last_region || !session.regions.contains(static_cast<int>(number))) continue;
+    const Region& region = *session.regions.at(static_cast<int>(number));
+    const std::int64_t offset = integer_in(part, "offset").value_or(0);
+    if (offset >= 0 && offset < region.bytes)
+      region.memory->unwritten.add_unsized(region.file, offset, fresh_id(), why_refused(id));
+  }
 }
 
 }  // namespace
@@ -118,6 +152,7 @@ void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
   ticket->files = std::move(request.files);
 
   try {
+    if (recipe->has_files || !recipe->regions.empty()) ticket->footprint = make_local<Footprint>(*ticket, memories_);
     ticket->place = host_.claim_queue(uid, request.line.size());
     if (!ticket->files.empty()) ticket->descriptors = host_.claim_descriptors(uid, ticket->files.size());
     if (recipe->has_files) require_usable_files(recipe->job.work, ticket->files);
@@ -148,9 +183,8 @@ void Jobs::start(const LocalPtr<ListedTicket>& ticket, DeviceService& device) {
 }
 
 void Jobs::spoil_outputs(std::uint32_t uid, const std::vector<std::string>& names, std::int64_t id) {
-  const std::string why = id != 0 ? fmt::format("its writer, job {}, failed", id) : "its writer failed";
   for (const std::string& name : names) {
-    if (!name.empty()) host_.tensors.spoil(uid, name, why, host_.resident_limits());
+    if (!name.empty()) host_.tensors.spoil(uid, name, why_refused(id), host_.resident_limits());
   }
 }
 
@@ -164,6 +198,7 @@ void Jobs::refuse(const Request& request, const json::value& job, const Failure&
 
 void Jobs::refuse(const Request& request, const json::value& job, const Failure& failure, std::int64_t id) {
   spoil_outputs(request.session.peer.uid, resident_names(job).outputs, id);
+  spoil_shared_outputs(request.session, job, id);
   if (id == 0) {
     request.reply.fail(failure);
     return;

@@ -35,6 +35,7 @@ class Jobs {
   /// Lists the ticket until it is finished, and sends it to a device.
   void start(const LocalPtr<ListedTicket>& ticket, DeviceService& device);
 
+  [[nodiscard]] ClientMemories& memories() { return memories_; }
   /// Oldest first.
   [[nodiscard]] UnderWay& under_way() { return under_way_; }
   void cancel_if(const std::function<bool(const ListedTicket&)>& condition, const std::optional<Failure>& why = {});
@@ -46,6 +47,7 @@ class Jobs {
   void spoil_outputs(std::uint32_t uid, const std::vector<std::string>& names, std::int64_t id);
 
   Host& host_;
+  ClientMemories memories_;
   RecipeBook recipes_{1024};
   UnderWay under_way_;
 };

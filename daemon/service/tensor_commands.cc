@@ -130,6 +130,7 @@ void share(const Call& call) {
     fail(Code::over_limit, "this connection has shared memory too often");
   const auto region = make_local<Region>();
   region->file = file;
+  region->memory = call.service.jobs.memories().of(call.uid(), file);
   region->bytes = file.size();
   region->claims = {call.host().shared.claim(call.uid(), region->bytes, call.host().config.shared_bytes),
                     call.host().claim_descriptors(call.uid(), 1)};

@@ -108,9 +108,14 @@ struct Subject {
         if (const std::string why = why_hint_failed(checked); pins && !why.empty())
           fail(Code::wrong_result, "{} cannot be pinned: {}", checked.evidence.front().plan, why);
         Record& record = subject.record;
-        record = subject.host->state.tunings().read(record.environment, key_of(record.problem)).value_or(record);
-        replace_plan(record.tuning, checked, pins);
-        subject.store();
+        const std::string replaced = describe(record.tuning.choice.plan);
+        const auto present = subject.host->state.tunings().read(record.environment, key_of(record.problem));
+        // A ban leaves alone what was pinned or forgotten during the check.
+        if (pins || (present && describe(present->tuning.choice.plan) == replaced)) {
+          record = present.value_or(record);
+          replace_plan(record.tuning, checked, pins);
+          subject.store();
+        }
         subject.answer();
       } catch (const std::exception& error) {
         subject.reply.fail(Failure::of(error));
@@ -130,7 +135,7 @@ void ban(const Call& call) {
   Tuning& tuning = subject.record.tuning;
   const auto candidate = std::ranges::find(tuning.evidence, call.text("plan"), &Candidate::plan);
   if (candidate == tuning.evidence.end()) fail(Code::not_found, "no candidate is \"{:.200}\"", call.text("plan"));
-  if (!candidate->rejected.starts_with(kBannedForFault)) candidate->rejected = "banned by an administrator";
+  candidate->rejected = "banned by an administrator";
   subject.record.bans = {{.plan = candidate->plan, .rejected = candidate->rejected, .plugin = candidate->plugin}};
   const bool was_chosen = candidate->plan == describe(tuning.choice.plan);
   // No job runs on an unchecked choice, and a banned plan fails the check. So the ban holds from this write on.

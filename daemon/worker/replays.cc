@@ -57,6 +57,10 @@ bool Replays::should_replay(Sequence& sequence, const std::vector<BoundLaunch>& 
       sequence.recording = stream_.record([&stream = stream_, launches] { enqueue_all(stream, launches); });
   } catch (const Error& error) {
     if (error.code() == Code::device_fault) throw;
+    if (error.code() == Code::out_of_memory) {
+      sequence.runs = 0;
+      return false;
+    }
     sequence.is_recordable = false;
   }
   return sequence.is_recordable;

@@ -17,7 +17,7 @@ std::optional<Value> optional_at(const json::value& object, std::string_view key
   const json::value* const found = object.as_object().if_contains(key);
   if (found == nullptr) return std::nullopt;
   if constexpr (std::is_same_v<Value, bool>) return found->as_bool();
-  if constexpr (std::is_same_v<Value, double>) return found->to_number<double>();
+  if constexpr (std::is_same_v<Value, double> || std::is_same_v<Value, int>) return found->to_number<Value>();
   if constexpr (std::is_same_v<Value, std::string>) return std::string(found->as_string());
 }
 
@@ -72,14 +72,17 @@ bool FamilyInfo::is_plugin_for(const Problem& problem) const {
   return !plugin.empty() && op == problem.op && a_dtype == problem.a().dtype && b_dtype == problem.b().dtype;
 }
 
+bool is_for_fault(const Candidate& ban) { return ban.rejected.starts_with(kBannedForFault); }
+
 bool forbids(const Candidate& ban, const Plan& plan) {
+  if (!is_for_fault(ban)) return ban.plan == describe(plan);
   // A plugin that has changed may have been mended.
   if (ban.plugin != plan.kernel.plugin) return false;
-  if (!ban.rejected.starts_with(kBannedForFault)) return ban.plan == describe(plan);
   return (" > " + ban.plan + " > ").find(" > " + describe(Plan{.kernel = plan.kernel}) + " > ") != std::string::npos;
 }
 
 bool Choice::is_current(const std::vector<FamilyInfo>& families) const {
+  if (is_rejected) return false;
   return std::ranges::all_of(versions, [&](const Setting& used) {
     if (used.name == kRuleName) return used.value == kRuleVersion;
     const auto family = std::ranges::find(families, used.name, &FamilyInfo::name);
@@ -95,6 +98,7 @@ bool Choice::has_missed_a_plugin(const Problem& problem, const std::vector<Famil
 }
 
 bool Choice::outranks(const Choice& other) const {
+  if (is_pinned && other.is_pinned) return chosen_at > other.chosen_at;
   return std::tie(is_pinned, effort, chosen_at) > std::tie(other.is_pinned, other.effort, other.chosen_at);
 }
 
@@ -119,6 +123,10 @@ json::value to_json(const Choice& choice) {
   if (choice.memory_us > 0) object.insert({{"memory_us", choice.memory_us}, {"arithmetic_us", choice.arithmetic_us}});
   if (choice.is_pinned) object["pinned"] = true;
   if (!choice.is_checked) object["checked"] = false;
+  if (choice.check_version > 1) object["check_version"] = choice.check_version;
+  if (!choice.why_unused.empty()) object["why_unused"] = choice.why_unused;
+  if (choice.is_rejected) object["lapsed"] = true;
+  if (choice.is_incomplete) object["incomplete"] = true;
   if (!choice.raced.empty()) object["raced"] = to_array(choice.raced);
   object["versions"] = settings_to_json(choice.versions);
   object["plan"] = plan_to_json(choice.plan);
@@ -162,7 +170,11 @@ Choice choice_from_json(const json::value& value) {
                 .memory_us = optional_at<double>(value, "memory_us").value_or(0),
                 .arithmetic_us = optional_at<double>(value, "arithmetic_us").value_or(0),
                 .is_pinned = optional_at<bool>(value, "pinned").value_or(false),
-                .is_checked = optional_at<bool>(value, "checked").value_or(true)};
+                .is_checked = optional_at<bool>(value, "checked").value_or(true),
+                .check_version = optional_at<int>(value, "check_version").value_or(1),
+                .why_unused = optional_at<std::string>(value, "why_unused").value_or(""),
+                .is_rejected = optional_at<bool>(value, "lapsed").value_or(false),
+                .is_incomplete = optional_at<bool>(value, "incomplete").value_or(false)};
   if (const auto* library = value.as_object().if_contains("library")) choice.library = candidate_from_json(*library);
   if (const auto* raced = value.as_object().if_contains("raced")) {
     for (const json::value& plugin : raced->as_array()) choice.raced.emplace_back(plugin.as_string());

@@ -46,6 +46,9 @@ struct FamilyInfo {
 inline constexpr std::string_view kRuleName = "rule";
 inline constexpr int kRuleVersion = 1;
 
+/// The version of the check. Raise it when the check gets stricter: stored choices are then checked again.
+inline constexpr int kCheckVersion = 2;
+
 /// What became of one plan that was tried.
 struct Candidate {
   std::string plan;
@@ -66,8 +69,12 @@ struct Candidate {
 /// The reason for a ban starts with this if the candidate brought a worker down.
 inline constexpr std::string_view kBannedForFault = "banned: ";
 
+/// Such a ban may say more about the host than about the kernel, so it stays on that host.
+bool is_for_fault(const Candidate& ban);
+
 /// A kernel that has brought a worker down gets no second chance behind other copies. Any other ban is of one plan.
 bool forbids(const Candidate& ban, const Plan& plan);
+
 struct Choice {
   Plan plan;
   /// `now` or `exhaustive`; `off` for a pick by rule, which has no times.
@@ -92,23 +99,34 @@ struct Choice {
   std::vector<std::string> raced;
   /// A person chose the plan, and no search replaces it.
   bool is_pinned = false;
-  /// False for an imported choice until its plan has passed the check on this host. No job runs on it before.
+  /// False for an imported choice until its plan has passed the check on this host.
   bool is_checked = true;
-  /// A plugin for its problem has come or changed since the search. It is not stored.
+  /// Of the check that its plan last passed. A record without one has 1.
+  int check_version = kCheckVersion;
+  /// Why its plan last failed to build or to pass the check on this host. Empty once it has passed again.
+  std::string why_unused;
+  /// That failure will not pass, so the plan is not tried again.
+  bool is_rejected = false;
+  /// A lack of memory, or a kill from outside, kept a candidate out of the search.
+  bool is_incomplete = false;
+  /// A new search may do better: a plugin has come or changed, or the last one was incomplete. It is not stored.
   bool is_outdated = false;
 
   [[nodiscard]] bool searched() const { return effort != Tune::off; }
   /// It cost a search or a person's decision.
   [[nodiscard]] bool is_tuned() const { return searched() || is_pinned; }
+  /// No job runs on it until it has passed the check.
+  [[nodiscard]] bool needs_check() const { return !is_checked || check_version < kCheckVersion || !why_unused.empty(); }
   /// Whether a job that asks for `wanted` need not search.
   [[nodiscard]] bool satisfies(Tune wanted) const {
     return is_pinned || wanted == Tune::off || (effort >= wanted && !is_outdated);
   }
   /// A deterministic problem takes a plan from elsewhere only as a pin.
   [[nodiscard]] bool may_serve(const Problem& problem) const { return is_pinned || !problem.deterministic; }
+  /// False if it has lapsed: a family that it uses has changed, or its plan is rejected.
   [[nodiscard]] bool is_current(const std::vector<FamilyInfo>& families) const;
   [[nodiscard]] bool has_missed_a_plugin(const Problem& problem, const std::vector<FamilyInfo>& families) const;
-  /// A pin goes first, then the deeper search, then the later one.
+  /// A pin goes first, and of two pins the later. Otherwise the deeper search does, and then the later one.
   [[nodiscard]] bool outranks(const Choice& other) const;
 };
 

@@ -40,6 +40,7 @@ void replace_plan(Tuning& tuning, const Tuning& checked, bool pins) {
   choice.noisy = before.noisy;
   choice.seconds_spent = before.seconds_spent;
   choice.raced = before.raced;
+  choice.is_incomplete = before.is_incomplete;
 }
 
 }  // namespace fkq

@@ -42,12 +42,26 @@ json::object summary_of(const Record& record) {
   return summary;
 }
 
-json::object to_export(const Record& record) {
+Record for_other_hosts(Record record) {
+  Choice& choice = record.tuning.choice;
+  choice.plan.kernel.compiled.clear();
+  choice.why_unused.clear();
+  choice.is_rejected = false;
+  std::erase_if(record.bans, is_for_fault);
+  for (Candidate& candidate : record.tuning.evidence) {
+    if (!is_for_fault(candidate)) continue;
+    candidate.rejected.replace(0, kBannedForFault.size(), "where it was searched, ");
+    choice.is_incomplete = choice.searched();
+  }
+  return record;
+}
+
+json::object to_export(const Record& stored) {
+  const Record record = for_other_hosts(stored);
   json::object line = {{"format", kExportFormat}};
   for (const auto& item : summary_of(record)) {
     if (item.key() != "checked") line.emplace(item.key(), item.value());
   }
-  line.at("plan").as_object().erase("compiled");
   line["candidates"] = to_json(record.tuning.evidence);
   if (!record.bans.empty()) line["bans"] = to_json(record.bans);
   return line;

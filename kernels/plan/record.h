@@ -22,8 +22,10 @@ struct Record {
 
 /// All but the candidates and the bans.
 json::object summary_of(const Record& record);
-/// A line of an export. It holds no compiled code, and says nothing of the host that it was taken from.
-json::object to_export(const Record& record);
+/// Without what holds only where it was made: compiled code, why the plan failed there, and the bans for faults.
+Record for_other_hosts(Record record);
+/// A line of an export: the record `for_other_hosts`.
+json::object to_export(const Record& stored);
 /// From either. Fails with `Code::bad_file`, saying what is wrong.
 Record record_from_json(const json::value& value);
 

@@ -10,6 +10,7 @@
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/check.h"
 #include "kernels/tune/finals.h"
+#include "kernels/tune/pause_watch.h"
 #include "kernels/tune/routes.h"
 #include "kernels/tune/select.h"
 #include "kernels/tune/stopwatch.h"
@@ -97,7 +98,9 @@ class Search {
         budget_(request.effort == Tune::exhaustive ? kDeep : kQuick),
         routes_(routes_for(device, problem_)),
         stopwatch_(stream, problem_, Stopwatch::sets_to_outgrow_cache(problem_, device.rates())),
-        check_(device, stream, problem_, stopwatch_.first_set()) {}
+        check_(device, stream, problem_, stopwatch_.first_set()) {
+    if (request.effort != Tune::off) pauses_ = std::make_unique<PauseWatch>();
+  }
 
   Tuning run() {
     Entry& by_rule = pick_by_rule();
@@ -113,6 +116,7 @@ class Search {
       Entry* const library = race_library_default();
       winner = &decide(by_rule, library, choice);
       if (library != nullptr) choice.library = library->evidence;
+      choice.is_incomplete = lacked_free_memory_;
     }
     Tuning tuning = conclude(*winner, std::move(choice));
     tuning.is_makeshift = is_makeshift;
@@ -120,7 +124,10 @@ class Search {
   }
 
  private:
-  [[nodiscard]] double seconds_spent() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  [[nodiscard]] Clock::duration paused() const { return pauses_ ? pauses_->paused() : Clock::duration(); }
+  /// It stands still while the process is paused.
+  [[nodiscard]] Clock::time_point now() const { return Clock::now() - paused(); }
+  [[nodiscard]] double seconds_spent() const { return std::chrono::duration<double>(now() - start_).count(); }
   [[nodiscard]] bool has_time(double times = 1) const { return seconds_spent() < budget_.seconds * times; }
 
   [[nodiscard]] double best_us(const Route* route = nullptr) const {
@@ -132,9 +139,9 @@ class Search {
   }
 
   void take_turn(const std::string& candidate, bool is_timed = true) {
-    const auto asked = Clock::now();
+    const auto asked = now();
     if (announce_) announce_(candidate, is_timed);
-    start_ += Clock::now() - asked;
+    start_ += now() - asked;
   }
 
   /// Asking a library for candidates takes the host's time, not the device's.
@@ -148,7 +155,10 @@ class Search {
       if (error.code() == Code::device_fault) throw;
       // What a deterministic job runs must not depend on how much memory happens to be free.
       if (error.code() == Code::out_of_memory && problem_.deterministic) throw;
-      lacked_memory_ = lacked_memory_ || error.code() == Code::out_of_memory;
+      if (error.code() == Code::out_of_memory) {
+        lacked_memory_ = true;
+        if (problem_.bytes() + entry.evidence.workspace < device_.memory_bytes()) lacked_free_memory_ = true;
+      }
       stream_.wait();
       entry.evidence.rejected = Failure::of(error).message;
       entry.evidence.is_wrong = error.code() == Code::wrong_result;
@@ -186,7 +196,7 @@ class Search {
     if (effort == Tune::off && problem_.family != route.plan.kernel.family) return {};
     if (is_banned(&route, route.plan)) return {};
     const auto is_its_fault = [&](const Candidate& ban) {
-      return ban.plugin == route.plan.kernel.plugin && ban.rejected.starts_with(kBannedForFault) &&
+      return ban.plugin == route.plan.kernel.plugin && is_for_fault(ban) &&
              parse_plan(ban.plan).kernel.family == route.plan.kernel.family;
     };
     if (std::ranges::count_if(request_.banned, is_its_fault) >= kMostFaults) {
@@ -243,8 +253,9 @@ class Search {
     const std::string subject = problem_.family.empty() ? "fkq" : "family " + problem_.family;
     if (entries_.empty()) fail(Code::unsupported, "{} has no plan for {}", subject, describe(problem_));
     const Candidate& first = entries_.front().evidence;
-    fail(Code::unsupported, "{} has no plan that works for {}; {} was rejected: {}", subject, describe(problem_),
-         first.plan, first.rejected);
+    fail(lacked_memory_ ? Code::out_of_memory : Code::unsupported,
+         "{} has no plan that works for {}; {} was rejected: {}", subject, describe(problem_), first.plan,
+         first.rejected);
   }
 
   /// Recording a series allocates and takes the host's time, so jobs are held up only once it is ready.
@@ -256,22 +267,32 @@ class Search {
     return series;
   }
 
+  /// A sample that a pause fell into is taken again.
+  [[nodiscard]] double sample(const Stopwatch::Series& series) const {
+    constexpr int kMostRetakes = 3;
+    for (int retakes = 0;; ++retakes) {
+      const Clock::duration before = paused();
+      const double microseconds = series.sample();
+      if (paused() == before || retakes == kMostRetakes) return microseconds;
+    }
+  }
+
   void screen(Entry& entry) {
     guarded(entry, [&] {
       const double best = best_us();
       // A slow check may mean a very slow kernel, which should not hold the device for a whole series.
       if (constexpr double kSlowCheck = 5e-3; entry.check_seconds > kSlowCheck && std::isfinite(best)) {
-        entry.evidence.time_us = ready_series(entry, 1).sample();
+        entry.evidence.time_us = sample(ready_series(entry, 1));
         if (entry.time_us() > 4 * best + kScreening.microseconds) return;
       }
       const double guess = std::isfinite(best) ? best : floor_us(problem_, device_.rates());
       const auto series = ready_series(entry, kScreening.launches(guess));
       const auto sample_again = [&] {
         if (*entry.evidence.time_us > kScreening.microseconds) take_turn(entry.evidence.plan);
-        entry.evidence.time_us = std::min(*entry.evidence.time_us, series.sample());
+        entry.evidence.time_us = std::min(*entry.evidence.time_us, sample(series));
       };
       // The first replay of a recording also sets it up, so a candidate that is anywhere near gets two more.
-      entry.evidence.time_us = series.sample();
+      entry.evidence.time_us = sample(series);
       if (entry.time_us() < 2 * best + kScreening.microseconds) {
         sample_again();
         sample_again();
@@ -378,7 +399,10 @@ class Search {
         const auto series = std::make_shared<Stopwatch::Series>(ready_series(*entry, launches));
         series->replay();
         stream_.wait();
-        samplers.emplace_back([this, series, entry] { return take_turn(entry->evidence.plan), series->sample(); });
+        samplers.emplace_back([this, series, entry] {
+          take_turn(entry->evidence.plan);
+          return sample(*series);
+        });
         entries.push_back(entry);
         round_us += launches * entry->time_us();
       });
@@ -434,7 +458,11 @@ class Search {
   Stopwatch stopwatch_;
   Check check_;
   std::deque<Entry> entries_;
+  /// Null where nothing is timed.
+  std::unique_ptr<PauseWatch> pauses_;
   bool lacked_memory_ = false;
+  /// For a candidate that would fit on an empty device.
+  bool lacked_free_memory_ = false;
 };
 
 }  // namespace

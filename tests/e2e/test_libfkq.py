@@ -154,6 +154,27 @@ def test_a_plugins_choice_waits_for_the_same_file(context, tmp_path):
     call("close", second)
 
 
+def test_a_pin_that_fails_the_check_gives_way_to_the_next_choice_and_stays(context, record, tmp_path):
+    wrong_on_request = 'if (!access("wrong", F_OK)) return NULL'
+    call("load_plugin", context, build_plugin(tmp_path / "plugins/troubled.so", ON_LAUNCH=wrong_on_request))
+    plan = {"restatements": [], "family": "troubled", "settings": {"number": 0}, "finish": ""}
+    pin = record | {"plan": plan, "versions": {}, "pinned": True, "check_version": 1}
+    Path("kept.jsonl").write_text(f"{json.dumps(pin)}\n{json.dumps(record)}\n")
+    call("keep_choices", context, "kept.jsonl")
+    Path("wrong").touch()
+    facts = Plan(context).verified()
+    assert (facts["source"], facts["choice"]) == ("stored", record["choice"])
+    assert "troubled(number=0) is not used" in facts["note"]
+    Path("wrong").unlink()
+    assert Plan(context).verified()["source"] == "pinned"
+
+
+def test_another_hosts_ban_for_a_fault_does_not_hold_here(context, record):
+    ban = {"plan": record["choice"], "workspace": 0, "rejected": "banned: the worker made no progress for 1 s"}
+    call("use_export", context, exported(record | {"bans": [ban]}))
+    assert Plan(context).verified()["source"] == "stored"
+
+
 def test_a_wrong_plugin_builds_no_plan(context, tmp_path):
     call("load_plugin", context, build_plugin(tmp_path / "plugins/troubled.so", ON_LAUNCH="return NULL"))
     with pytest.raises(Refused, match="outputs are wrong"):

@@ -1,5 +1,6 @@
 """NumPy arrays on their way to and from the daemon."""
 
+import contextlib
 import ctypes
 import fcntl
 import math
@@ -127,6 +128,10 @@ class Regions:
         with self._lock:
             self._idle.append(region)
             while len(self._idle) > _MOST_IDLE_REGIONS or sum(one.size for one in self._idle) > _MOST_IDLE_BYTES:
-                number = self._idle.pop(0).number
-                if number is not None and self._connection.is_open:
-                    self._connection.send({"command": "unshare", "memory": number}, dict)
+                self.drop(self._idle.pop(0))
+
+    def drop(self, region: Region) -> None:
+        if region.number is not None:
+            # A closed connection has let go of it already.
+            with contextlib.suppress(Error):
+                self._connection.send({"command": "unshare", "memory": region.number}, dict)

@@ -63,7 +63,8 @@ struct Tensor {
 
 /// Memory that the device reads and writes directly. A job names a tensor in it as
 /// `{"memory": number, "offset": 0, "file_dtype": "fp16", "file_shape": [64, 128]}`, and its `out` as
-/// `{"memory": number, "offset": 0}`. From `submit` until the job's result, those bytes belong to the job.
+/// `{"memory": number, "offset": 0}`. From `submit` until the job's result, those bytes belong to the job. Jobs on
+/// the same bytes take effect in the order of their submission, so one may read what another writes without a `wait`.
 struct SharedMemory {
   int number = 0;
   /// Mapped for as long as any copy of this pointer lives.
