@@ -19,6 +19,7 @@ class Listener {
   void accept_all(std::function<void(const File&)> on_client);
   void close();
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
+  [[nodiscard]] bool is_from_systemd() const { return !is_ours_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
  private:

@@ -27,6 +27,7 @@ Server::Server(ServerOptions options)
       idle_timer_(loop_),
       stop_timer_(loop_),
       surveys_(loop_) {
+  service_.stop_if_idle = [this] { return stop_if_idle(); };
   pool_.use_plugins(plugin_survey()());
   loop_.on_signal([this](int signal) { signal == SIGHUP ? reload() : begin_stopping(); });
 }
@@ -118,17 +119,29 @@ bool Server::makes_progress() {
   return !history_is_stuck && std::ranges::none_of(pool_.devices(), &DeviceService::is_stalled);
 }
 
+/// Whether stopping would lose something that outlasts its client.
+bool Server::keeps_anything() {
+  const bool keeps_tensors = std::ranges::any_of(service_.host.tensors.by_user(), [](const auto& user) {
+    return std::ranges::any_of(user.second, [](const auto& name) { return name.second->good != nullptr; });
+  });
+  return keeps_tensors || service_.detached.unfinished() > 0 ||
+         std::ranges::any_of(pool_.devices(), &DeviceService::is_draining);
+}
+
 void Server::watch_for_idleness() {
   if (!options_.idle_exit) return;
   idle_timer_.set(*options_.idle_exit, [this] {
-    const bool keeps_tensors = std::ranges::any_of(service_.host.tensors.by_user(), [](const auto& user) {
-      return std::ranges::any_of(user.second, [](const auto& name) { return name.second->good != nullptr; });
-    });
-    const auto is_needed = [](const DeviceService& device) { return device.load() > 0 || device.is_draining(); };
-    const bool is_idle = connections_.empty() && !keeps_tensors && service_.detached.unfinished() == 0 &&
-                         std::ranges::none_of(pool_.devices(), is_needed);
+    const bool is_idle =
+        connections_.empty() && !keeps_anything() && std::ranges::none_of(pool_.devices(), &DeviceService::load);
     is_idle ? begin_stopping() : watch_for_idleness();
   });
+}
+
+/// systemd would start the next daemon with the same GPUs.
+bool Server::stop_if_idle() {
+  if (!options_.idle_exit || listener_.is_from_systemd() || connections_.size() > 1 || keeps_anything()) return false;
+  begin_stopping();
+  return true;
 }
 
 void Server::begin_stopping() {

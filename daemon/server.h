@@ -39,7 +39,9 @@ class Server {
   /// Any thread may call the result.
   [[nodiscard]] std::function<std::vector<Plugin>()> plugin_survey() const;
   [[nodiscard]] bool makes_progress();
+  [[nodiscard]] bool keeps_anything();
   void watch_for_idleness();
+  bool stop_if_idle();
   void begin_stopping();
   void stop_when_settled(Clock::time_point deadline);
 

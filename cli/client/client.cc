@@ -56,7 +56,7 @@ std::optional<Client> Client::connect_if_running(const std::string& socket) {
 }
 
 Client Client::connect(const std::string& socket) {
-  auto client = connect_if_running(socket);
+  auto client = chosen_socket(socket).empty() ? std::nullopt : connect_if_running(socket);
   return client ? *std::move(client) : start_private_daemon();
 }
 

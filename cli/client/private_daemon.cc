@@ -5,10 +5,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <thread>
 
+#include "daemon/protocol/gpu_grant.h"
 #include "daemon/protocol/places.h"
 #include "daemon/protocol/process.h"
 
@@ -18,6 +21,14 @@ namespace {
 constexpr const char* kIdleSeconds = "120";
 constexpr std::int64_t kLongestLog = std::int64_t{4} << 20;
 constexpr std::chrono::milliseconds kPause(5);
+/// Another caller may be connected only to find out, as we did, that the daemon has other GPUs.
+constexpr int kRequestsToStop = 50;
+
+/// The starts of variables that are about the caller alone: its place under systemd, and its libraries' logs.
+constexpr std::array kCallersOwn = {
+    "NOTIFY_SOCKET=",         "LISTEN_",           "WATCHDOG_",     "FDSTORE=",    "JOURNAL_STREAM=",
+    "INVOCATION_ID=",         "SYSTEMD_EXEC_PID=", "MAINPID=",      "MANAGERPID=", "MEMORY_PRESSURE_",
+    "CREDENTIALS_DIRECTORY=", "CUBLAS_LOG",        "CUBLASLT_LOG_", "CUDNN_LOG",   "CUSPARSELT_LOG_"};
 
 /// Says where the daemon listens. Its user's other sessions, such as cron's, may have another runtime folder or none.
 std::filesystem::path signpost(const Places& places) { return places.state / "socket-path"; }
@@ -38,6 +49,21 @@ File take_start_lock(const Places& places) {
   return lock;
 }
 
+std::vector<std::string> inherited_variables() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (std::ranges::none_of(kCallersOwn, [&](const char* start) { return variable.starts_with(start); }))
+      variables.emplace_back(variable);
+  }
+  return variables;
+}
+
+/// From then on, a daemon that has other GPUs refuses this connection's jobs.
+json::object state_gpus(Client& daemon, bool stop_if_idle = false) {
+  return daemon.ask({{"command", "gpus"}, {"grant", gpu_grant()}, {"stop_if_idle", stop_if_idle}});
+}
+
 /// `words` go before the daemon's own.
 Client launch(const Places& places, std::vector<std::string> words, const char* idle_seconds) {
   const auto log_path = places.state / "fkqd.log";
@@ -48,9 +74,12 @@ Client launch(const Places& places, std::vector<std::string> words, const char* 
   std::filesystem::create_symlink(places.socket, signpost(places));
   words.insert(words.end(), {sibling_program("fkqd"), "--socket", places.socket, "--state-dir", places.state,
                              "--idle-exit", idle_seconds});
-  const pid_t daemon = spawn(words, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}});
+  const pid_t daemon = spawn(words, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}}, inherited_variables());
   for (int status = 0;; std::this_thread::sleep_for(kPause)) {
-    if (auto client = Client::try_socket(places.socket)) return *std::move(client);
+    if (auto client = Client::try_socket(places.socket)) {
+      state_gpus(*client);
+      return *std::move(client);
+    }
     if (waitpid(daemon, &status, WNOHANG) != 0) {
       fail(Code::no_daemon, "it {}: {} (see {})", describe_exit(status), last_line(log, logged), log_path.string());
     }
@@ -75,6 +104,31 @@ bool is_running(pid_t process) {
   return !status.empty() && status.find(") Z ") == std::string::npos;
 }
 
+/// A daemon holds its state folder until its process ends.
+void await_end(Client& daemon, pid_t process) {
+  daemon.await_close();
+  while (is_running(process)) std::this_thread::sleep_for(kPause);
+}
+
+/// Ends the daemon if it is idle and has other GPUs than this process. Returns whether it did.
+bool stop_for_other_gpus(Client& daemon) {
+  for (int request = 0; request < kRequestsToStop; ++request, std::this_thread::sleep_for(kPause)) {
+    const json::object answer = state_gpus(daemon, true);
+    if (answer.at("same").as_bool()) return false;
+    if (answer.at("stopping").as_bool()) return await_end(daemon, number_at<pid_t>(answer, "pid")), true;
+  }
+  return false;
+}
+
+Client start_under_lock() try {
+  const Places places = private_places();
+  const File lock = take_start_lock(places);
+  if (auto client = find_private_daemon(); client && !stop_for_other_gpus(*client)) return *std::move(client);
+  return launch(places, {}, kIdleSeconds);
+} catch (const std::exception& error) {
+  fail(Code::no_daemon, "cannot start a private daemon: {}", error.what());
+}
+
 }  // namespace
 
 std::optional<Client> find_private_daemon() {
@@ -85,13 +139,10 @@ std::optional<Client> find_private_daemon() {
   return missing ? std::nullopt : Client::try_socket(elsewhere);
 }
 
-Client start_private_daemon() try {
-  const Places places = private_places();
-  const File lock = take_start_lock(places);
-  if (auto client = find_private_daemon()) return *std::move(client);
-  return launch(places, {}, kIdleSeconds);
-} catch (const std::exception& error) {
-  fail(Code::no_daemon, "cannot start a private daemon: {}", error.what());
+Client start_private_daemon() {
+  if (auto client = find_private_daemon(); client && state_gpus(*client).at("same").as_bool())
+    return *std::move(client);
+  return start_under_lock();
 }
 
 Client restart_private_daemon(const std::vector<std::filesystem::path>& folders) {
@@ -116,10 +167,7 @@ Client restart_private_daemon(const std::vector<std::filesystem::path>& folders)
 
 std::string stop_unless_needed(Client& daemon) {
   if (std::string held = what_it_holds(daemon); !held.empty()) return held;
-  const auto process = number_at<pid_t>(daemon.ask({{"command", "stop"}}), "pid");
-  daemon.await_close();
-  // It holds its state folder until it ends.
-  while (is_running(process)) std::this_thread::sleep_for(kPause);
+  await_end(daemon, number_at<pid_t>(daemon.ask({{"command", "stop"}}), "pid"));
   return "";
 }
 

@@ -7,7 +7,8 @@ namespace fkq {
 
 std::optional<Client> find_private_daemon();
 
-/// Of several processes that call this at once, one starts the daemon and all connect to it.
+/// Of several processes that call this at once, one starts the daemon and all connect to it. A daemon that has other
+/// GPUs than this process is replaced if it is idle. Otherwise it refuses the connection's jobs and uploads.
 Client start_private_daemon();
 
 /// Starts one that looks for libraries in `folders` first, and exits a second after its last client has gone. One that

@@ -9,8 +9,19 @@
 #include <cstring>
 
 namespace fkq {
+namespace {
 
-pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>& descriptors) {
+/// The list ends in a null pointer.
+std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = const_cast<char*>(texts[i].c_str());
+  return pointers;
+}
+
+}  // namespace
+
+pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>& descriptors,
+            const std::optional<std::vector<std::string>>& variables) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   int first_closed = STDERR_FILENO + 1;
@@ -30,10 +41,9 @@ pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<char*> words(arguments.size() + 1);
-  for (std::size_t i = 0; i < arguments.size(); ++i) words[i] = const_cast<char*>(arguments[i].c_str());
   pid_t child = 0;
-  const int error = posix_spawn(&child, words[0], &actions, &attributes, words.data(), environ);
+  const int error = posix_spawn(&child, arguments[0].c_str(), &actions, &attributes, pointers_to(arguments).data(),
+                                variables ? pointers_to(*variables).data() : environ);
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   if (error != 0) fail(Code::no_daemon, "cannot start {}: {}", arguments[0], std::generic_category().message(error));

@@ -1,6 +1,7 @@
 // The commands about the daemon itself and its devices.
 #include <unistd.h>
 
+#include "daemon/protocol/gpu_grant.h"
 #include "daemon/service/commands.h"
 
 namespace fkq {
@@ -10,6 +11,19 @@ void hello(const Call& call) {
   json::object answer = {{"version", FKQ_VERSION}};
   if (!call.host().pool.warning().empty()) answer["warning"] = call.host().pool.warning();
   call.reply(answer);
+}
+
+void gpus(const Call& call) {
+  Session& session = call.request.session;
+  session.gpus = call.text("grant");
+  const std::string own = gpu_grant();
+  if (session.gpus == own) return call.reply({{"same", true}});
+  session.gpu_objection = fmt::format(
+      "this process has {}, but its private daemon has {} and is in use: wait until that is idle, end it with "
+      "`fkq stop`, or start an fkqd with its own --socket and --state-dir",
+      session.gpus, own);
+  const bool stops = call.fields.flag("stop_if_idle") && session.peer.is_owner() && call.service.stop_if_idle();
+  call.reply({{"same", false}, {"stopping", stops}, {"pid", getpid()}});
 }
 
 void shortcut(const Call& call) {
@@ -43,6 +57,9 @@ void status(const Call& call) {
       {"devices", devices}};
   host.journal.report(answer);
   if (!host.pool.warning().empty()) answer["warning"] = host.pool.warning();
+  const Session& session = call.request.session;
+  if (!session.gpus.empty()) answer["caller_gpus"] = session.gpus;
+  if (!session.gpu_objection.empty()) answer["warning"] = session.gpu_objection;
   call.reply(answer);
 }
 
@@ -113,10 +130,14 @@ void resume(const Call& call) {
 }  // namespace
 
 std::vector<Command> daemon_commands() {
-  return {{"hello", {}, hello},     {"shortcut", {"layout"}, shortcut}, {"status", {}, status},
+  return {{"hello", {}, hello},
+          {"shortcut", {"layout"}, shortcut},
+          {"status", {}, status},
           {"kernels", {}, kernels},
-
-          {"stop", {}, stop},       {"drain", {"device"}, drain},       {"resume", {"device"}, resume}};
+          {"gpus", {"grant", "stop_if_idle"}, gpus},
+          {"stop", {}, stop},
+          {"drain", {"device"}, drain},
+          {"resume", {"device"}, resume}};
 }
 
 }  // namespace fkq

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/protocol/gpu_grant.h"
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/spooling.h"
 #include "kernels/problem/fields.h"
@@ -111,6 +112,7 @@ void Detached::submit(const Request& request, const json::value& job, const json
                               {"outputs", spooling.outputs},
                               {"output_bytes", spooling.output_bytes},
                               {"note", note}};
+  if (!request.session.gpus.empty()) description["gpus"] = request.session.gpus;
   describe_row(entry->row, description);
 
   const auto write = [spool = spool_, label = entry->label, spooling, description, files = request.files] {
@@ -179,6 +181,8 @@ void Detached::fail_as_damaged(Entry& entry, const Failure& failure) {
 void Detached::run(Entry& entry) {
   try {
     const auto [file, description] = spool_.open(entry.label, Kind::job);
+    if (entry.needs_verifying && description.contains("gpus") && string_at(description, "gpus") != gpu_grant())
+      return leave_for_other_gpus(entry, string_at(description, "gpus"));
     const auto ticket = make_local<DetachedTicket>();
     ticket->recipe = jobs_.compile(description.at("job"), {}).recipe;
     ticket->id = entry.label.id;
@@ -203,6 +207,17 @@ void Detached::run(Entry& entry) {
     entry.row.result.failure = Failure::of(error);
     on_ran(entry, {});
   }
+}
+
+/// The job stays in the spool, for a daemon that has its caller's GPUs.
+void Detached::leave_for_other_gpus(Entry& entry, const std::string& gpus) {
+  const Failure why{Code::denied, fmt::format("job {} waits for a private daemon that has {}", entry.label.id, gpus)};
+  spdlog::warn("{}", why.message);
+  left_.emplace(entry.label.id, why);
+  --unfinished_;
+  for (const Reply& waiter : std::exchange(entry.waiters, {})) waiter.fail(why);
+  --queues_[entry.label.uid].active;
+  advance(entry.label.uid);
 }
 
 void Detached::on_ran(Entry& entry, const Outcome& outcome) {
@@ -296,6 +311,7 @@ void Detached::wait(std::uint32_t uid, std::int64_t id, const Reply& reply) {
     deliver(entry, reply);
     return;
   }
+  if (const auto left = left_.find(id); left != left_.end()) return reply.fail(left->second);
   std::erase_if(entry.waiters, [](const Reply& waiter) { return waiter.is_unwanted(); });
   entry.waiters.push_back(reply);
 }
@@ -315,6 +331,9 @@ bool Detached::cancel(std::uint32_t uid, std::int64_t id) {
     found->second.retry->cancel();
   } else if (queue.waiting.erase({-found->second.priority, id}) > 0) {
     ++queue.active;
+  } else if (left_.erase(id) > 0) {
+    ++queue.active;
+    ++unfinished_;
   } else {
     return false;
   }
@@ -330,6 +349,7 @@ void Detached::list_waiting(const std::function<void(const HistoryRow&, std::str
     row.result.state = State::queued;
     visit(row, "the disk");
   }
+  for (const auto& [id, why] : left_) visit(entries_.at(id).row, "its GPUs");
   for (const auto& [uid, queue] : queues_) {
     for (const auto& [priority, id] : queue.waiting) visit(entries_.at(id).row, "its turn");
   }

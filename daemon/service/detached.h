@@ -68,6 +68,7 @@ class Detached {
   void run(Entry& entry);
   void verify_and_run(Entry& entry);
   void fail_as_damaged(Entry& entry, const Failure& failure);
+  void leave_for_other_gpus(Entry& entry, const std::string& gpus);
   void on_ran(Entry& entry, const Outcome& outcome);
   void settle(Entry& entry, Outcome outcome);
   void retry_later(Entry& entry, const Failure& failure, Callback action);
@@ -82,6 +83,8 @@ class Detached {
   std::map<std::uint32_t, Queue> queues_;
   /// The jobs that wait for the disk.
   std::set<std::int64_t> stuck_;
+  /// The jobs of an earlier daemon whose callers were given other GPUs than this one, each with that in words.
+  std::map<std::int64_t, Failure> left_;
   std::string trouble_;
   std::size_t unfinished_ = 0;
   bool is_open_ = false;

@@ -77,6 +77,7 @@ void spoil_shared_outputs(const Session& session, const json::value& job, std::i
 }  // namespace
 
 BoundJob Jobs::compile(const json::value& job, const Session& session) {
+  session.require_same_gpus();
   const auto find_region = [&](int number) {
     const auto found = session.regions.find(number);
     if (found == session.regions.end()) fail(Code::not_found, "this connection has shared no memory {}", number);

@@ -23,6 +23,8 @@ struct Service {
   Detached detached;
   std::filesystem::path socket;
   Callback on_stop;
+  /// Stops a daemon that would stop by itself once its only client had left. Returns whether it does.
+  std::function<bool()> stop_if_idle = [] { return false; };
   Clock::time_point started = Clock::now();
 };
 

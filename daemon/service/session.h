@@ -33,8 +33,17 @@ struct Session {
   /// Starts fetching what these records' jobs will look at. Their cache misses then overlap, and do not add up.
   void foresee(std::string_view records) const;
 
+  /// Fails with `Code::denied` if the client was given other GPUs than the daemon.
+  void require_same_gpus() const {
+    if (!gpu_objection.empty()) throw Error(Code::denied, gpu_objection);
+  }
+
   Peer peer;
   Claim claim;
+  /// The client's `gpu_grant`, if it has stated it.
+  std::string gpus;
+  /// Why it may not use the daemon's devices. Empty if it may.
+  std::string gpu_objection;
   /// By the numbers that the client was given.
   boost::unordered_flat_map<std::uint32_t, Prepared> prepared;
   std::map<int, RegionPtr> regions;

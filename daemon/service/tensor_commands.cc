@@ -22,6 +22,7 @@ const File& only_file(const Call& call, File::Seal seal) {
 }
 
 void upload(const Call& call, const std::string& name) {
+  call.request.session.require_same_gpus();
   const auto form =
       shared_form({parse_name<DType>("dtype", call.text("dtype")), to_shape("shape", call.value("shape")), true});
   const File& file = only_file(call, File::Seal::contents);

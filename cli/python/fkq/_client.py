@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ._connection import Future, require_success, usual_socket
+from ._connection import Future, connect, require_success
 from ._errors import refusal
 from ._jobs import ROLES, ConvKeys, GemmKeys, Json, Operation, array_dtype, given_keys, operation_name
 from ._memory import Array, read_array, sealed_copy
@@ -143,7 +143,7 @@ class Client:
     def _connected(self) -> Session:
         with self._lock:
             if not self._session or not self._session.connection.is_open:
-                self._session = Session(os.fspath(self._socket or usual_socket()))
+                self._session = Session(connect(os.fspath(self._socket) if self._socket else None))
             return self._session
 
     def _wait(self, future: Future[T]) -> T:

@@ -61,15 +61,19 @@ def require_success(answer: Json) -> Json:
     return answer
 
 
-def usual_socket() -> str:
-    """The one that `fkq` uses. Asking it starts the private daemon, where that is the one."""
-    if named := os.environ.get("FKQ_SOCKET"):
-        return named
+def connect(path: str | None) -> "Connection":
+    """Without `path`, to the daemon that `fkq` uses. Asking it starts the private daemon, where that is the one."""
+    if named := path or os.environ.get("FKQ_SOCKET"):
+        return Connection(named)
     command = [str(installed("bin/fkq")), "--json", "status"]
     run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=program_environment())
     if not run.stdout:
         raise Error("no_daemon", run.stderr.strip() or f"{command[0]} exited with status {run.returncode}")
-    return str(require_success(json.loads(run.stdout))["socket"])
+    status = require_success(json.loads(run.stdout))
+    connection = Connection(status["socket"])
+    if "caller_gpus" in status:
+        connection.send({"command": "gpus", "grant": status["caller_gpus"]}, require_success).result()
+    return connection
 
 
 class Connection:

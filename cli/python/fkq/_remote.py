@@ -56,8 +56,8 @@ def _delivered(values: Array, out: Array | None, is_borrowed: bool) -> Array:
 class Session:
     """A connection, with the memory that it shares."""
 
-    def __init__(self, path: str) -> None:
-        self.connection = Connection(path)
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
         self._regions = Regions(self.connection)
         self._recent: collections.deque[Future[Any]] = collections.deque(maxlen=_MOST_OPEN_JOBS)
         # Only the daemon works out shapes. So a job's first output comes in a file, and later ones in shared memory.
@@ -124,8 +124,11 @@ class Session:
                 for source in sources:
                     if isinstance(source, FileIO):
                         source.close()
-                if region:
+                if region and result.get("state") == "done":
                     self._regions.give_back(region)
+                elif region:
+                    # The daemon lets no job read what this one was to write.
+                    self._regions.drop(region)
 
         future = self.connection.send(job, finish, files)
         self._remember(future)
