@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <iostream>
 
 #include <CLI/CLI.hpp>
 
+#include "daemon/protocol/printable.h"
 #include "daemon/server.h"
 
 namespace {
@@ -67,6 +69,9 @@ fkq::ServerOptions options_from(const Flags& flags) {
 int serve(int argc, char** argv) {
   Flags flags;
   CLI::App app("Runs GEMM and convolution jobs from a local socket, on plans that it has checked and tuned.", "fkqd");
+  app.failure_message([](const CLI::App* /*app*/, const CLI::Error& error) {
+    return fkq::printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   app.set_version_flag("--version", FKQ_VERSION);
   app.add_option("--socket", flags.socket, "Where to listen")->type_name("PATH");
   app.add_option("--state-dir", flags.state, "Where to keep tunings, history and detached jobs")->type_name("DIR");
@@ -86,7 +91,7 @@ int serve(int argc, char** argv) {
     app.parse(argc, argv);
     options = options_from(flags);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return app.exit(error) == 0 && std::cout.flush() ? 0 : 2;
   } catch (const fkq::Error& error) {
     fkq::log_fatal(error.what());
     return 2;

@@ -69,13 +69,15 @@ void Server::add_client(const File& socket) {
     connections_.remove_if([&](const auto& one) { return one.get() == closed; });
     watch_for_idleness();
   };
-  const auto claim_descriptors = [this, uid = peer.uid](std::size_t count) {
-    return service_.host.claim_descriptors(uid, count);
+  const auto borrow_descriptors = [this, uid = peer.uid](std::size_t count) {
+    return service_.host.borrow_descriptors(uid, count);
   };
-  connections_.push_back(make_local<Connection>(
-      loop_, socket, std::move(peer), std::move(claim),
-      Connection::Events{[this](Request& request) { service_.handle(request); },
-                         [this] { return service_.jobs.is_congested(); }, on_closed, claim_descriptors}));
+  const auto may_receive_files = [this, uid = peer.uid] { return service_.host.has_spare_descriptors(uid); };
+  connections_.push_back(
+      make_local<Connection>(loop_, socket, std::move(peer), std::move(claim),
+                             Connection::Events{[this](Request& request) { service_.handle(request); },
+                                                [this] { return service_.jobs.is_congested(); }, on_closed,
+                                                borrow_descriptors, may_receive_files}));
 }
 
 std::function<std::vector<Plugin>()> Server::plugin_survey() const {

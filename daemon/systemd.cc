@@ -4,12 +4,13 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <mutex>
 
 #include <fmt/chrono.h>
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
+
+#include "daemon/protocol/printable.h"
 
 namespace fkq {
 namespace {
@@ -23,8 +24,7 @@ bool logs_to_journal() {
 
 class LineSink final : public spdlog::sinks::base_sink<std::mutex> {
   void sink_it_(const spdlog::details::log_msg& message) override {  // NOLINT(readability-identifier-naming)
-    std::string text(message.payload.begin(), message.payload.end());
-    std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+    const std::string text = printable({message.payload.begin(), message.payload.end()});
     const bool is_error = message.level >= spdlog::level::err;
     const bool is_warning = message.level == spdlog::level::warn;
     const auto milliseconds =
@@ -47,7 +47,7 @@ void start_logging() {
 }
 
 void log_fatal(const char* message) noexcept {
-  std::fprintf(stderr, "%s%s\n", logs_to_journal() ? SD_ERR : "fkqd: ", message);
+  std::fprintf(stderr, "%s%s\n", logs_to_journal() ? SD_ERR : "fkqd: ", printable(message, "\n").c_str());
 }
 
 void notify_ready(const std::string& status) { sd_notify(0, ("READY=1\nSTATUS=" + status).c_str()); }

@@ -90,7 +90,11 @@ void Client::write(std::string_view bytes, std::span<const File> files) {
     bytes.remove_prefix(*sent);
     if (*sent > 0) files = {};
     if (pollfd state{.fd = socket_.get(), .events = POLLIN | POLLOUT}; *sent == 0) {
-      poll(&state, 1, -1);
+      // Nothing signals that other sockets have delivered the user's descriptors, so that is tried again soon.
+      constexpr int kRetryMilliseconds = 2;
+      const bool awaits_others = errno == ETOOMANYREFS;
+      if (awaits_others) state.events = POLLIN;
+      poll(&state, 1, awaits_others ? kRetryMilliseconds : -1);
       if (!receive_arrived(socket_, frames_ ? framed_ : received_, files_)) fail_as_gone();
     }
   }

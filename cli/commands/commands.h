@@ -39,6 +39,7 @@ using JobFlags = std::map<std::string, std::vector<std::string>>;
 int submit_files(const CommonOptions& common, const SubmitOptions& options, const std::vector<std::string>& paths);
 int submit_flags(const CommonOptions& common, const SubmitOptions& options, Op op, const JobFlags& flags);
 int wait_for_jobs(const CommonOptions& common, const std::vector<std::int64_t>& ids, bool removes);
+int list_results(const CommonOptions& common);
 int show_queue(const CommonOptions& common, std::int64_t limit);
 int cancel_jobs(const CommonOptions& common, const std::vector<std::int64_t>& ids);
 int put_tensor(const CommonOptions& common, const TensorOptions& options);

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "daemon/protocol/printable.h"
+
 namespace fkq {
 namespace {
 
@@ -34,7 +36,7 @@ std::string csv_line(const json::value& row, const std::vector<std::string>& col
     if (&column != columns.data()) line += ',';
     const json::value* const value = row.as_object().if_contains(column);
     if (value == nullptr || value->is_null()) continue;
-    line += value->is_string() ? text_cell(std::string(value->get_string())) : to_text(*value);
+    line += value->is_string() ? text_cell(printable(std::string(value->get_string()), "\t\r\n")) : to_text(*value);
   }
   return line + "\r\n";
 }

@@ -11,7 +11,7 @@ namespace fkq {
 
 int complain(const std::exception& error) {
   std::fflush(stdout);
-  std::fprintf(stderr, "fkq: %s\n", printable(error.what()).c_str());
+  remark(error.what());
   return as_error(error).code() == Code::no_daemon ? kNoDaemon : kSomeFailed;
 }
 
@@ -21,7 +21,8 @@ int show_status(const CommonOptions& common, bool as_metrics) {
   if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
   const json::value& jobs = status.at("jobs");
   fmt::print("fkqd {}, process {}, up for {} s\nsocket    {}\nstate     {}\n", cell(status, "version"),
-             cell(status, "pid"), cell(status, "uptime_s"), cell(status, "socket"), cell(status, "state_dir"));
+             cell(status, "pid"), cell(status, "uptime_s"), printable(cell(status, "socket")),
+             printable(cell(status, "state_dir")));
   fmt::print("jobs      {} done, {} failed, {} cancelled; {} detached without a result\nsearches  {}\n\n",
              cell(jobs, "done"), cell(jobs, "failed"), cell(jobs, "cancelled"), cell(status, "detached"),
              cell(status, "searches"));

@@ -78,8 +78,8 @@ void OutgoingJob::fetch_inputs(const Context& context) {
 void OutgoingJob::attach_input(json::value& tensor, const Context& context) {
   const auto text = take_path(tensor);
   if (!text) return;
-  const TensorPath path = TensorPath::parse(*text, folder_);
-  context.before_reading(path.file);
+  const TensorPath path = in_shard(TensorPath::parse(*text, folder_));
+  context.before_reading(path);
   const StoredTensor stored = open_tensor(path);
   tensor.get_object().insert({{"fd", files_.size()},
                               {"offset", stored.offset},
@@ -91,10 +91,10 @@ void OutgoingJob::attach_input(json::value& tensor, const Context& context) {
 void OutgoingJob::attach_output(json::value& tensor) {
   const auto text = take_path(tensor);
   if (!text) return;
-  const TensorPath path = TensorPath::parse(*text, folder_);
-  if (std::ranges::count(outputs_, resolved(path.file), &PendingOutput::file) > 0 &&
+  const TensorPath path = checked_output(TensorPath::parse(*text, folder_));
+  if (std::ranges::count(outputs_, path.text(), &TensorPath::text) > 0 &&
       !std::filesystem::is_character_file(path.file))
-    refuse("{} is named twice", path.file.string());
+    refuse("{} is named twice", path.text());
   if (tensor.get_object().contains("offset")) refuse("offset is for programs that speak to the socket");
   outputs_.emplace_back(path);
   attach_destination(tensor);
@@ -107,15 +107,13 @@ void OutgoingJob::attach_destination(json::value& tensor) {
 
 json::array OutgoingJob::output_paths() const {
   json::array paths;
-  for (const PendingOutput& output : outputs_) {
-    paths.emplace_back(
-        json::object{{"file", std::filesystem::absolute(output.file()).string()}, {"name", output.tensor_name()}});
-  }
+  for (const TensorPath& output : outputs_)
+    paths.emplace_back(json::object{{"file", output.file.string()}, {"name", output.name}});
   return paths;
 }
 
-void OutgoingJob::conclude(const json::object& result, const Context& context) {
-  if (!job_) return;
+Outputs OutgoingJob::conclude(const json::object& result, const Context& context) {
+  if (!job_) return {};
   const DType dtype = job_->work.problem.out.dtype;
   if (result.at("shape") != to_array(job_->shape) || string_at(result, "dtype") != name_of(dtype)) {
     fail(Code::lost_input, "another client gave a resident input a new shape or type meanwhile");
@@ -129,17 +127,16 @@ void OutgoingJob::conclude(const json::object& result, const Context& context) {
       results_.push_back(context.fetch_resident(std::get<Resident>(destination).name));
     }
   }
-  naming("out", [&] {
-    for (std::size_t part = 0; part < outputs_.size(); ++part) outputs_[part].write(in_files[part]);
-    for (PendingOutput& output : outputs_) output.publish();
-  });
+  Outputs outputs;
+  for (std::size_t part = 0; part < outputs_.size(); ++part) outputs.push_back({outputs_[part], in_files[part]});
+  return outputs;
 }
 
-std::vector<std::filesystem::path> output_files(const json::value& given, const std::filesystem::path& folder) try {
-  std::vector<std::filesystem::path> files;
+std::vector<TensorPath> output_files(const json::value& given, const std::filesystem::path& folder) try {
+  std::vector<TensorPath> files;
   json::object job = given.is_object() ? Fields(given.get_object()).all() : json::object();
   for (json::value& part : parts_of(job["out"])) {
-    if (const auto text = take_path(part)) files.push_back(resolved(TensorPath::parse(*text, folder).file));
+    if (const auto text = take_path(part)) files.push_back(canonical_output(TensorPath::parse(*text, folder)));
   }
   return files;
 } catch (const Error&) {

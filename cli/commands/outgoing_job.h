@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "cli/files/tensor_file.h"
+#include "cli/files/outputs.h"
 #include "kernels/problem/job.h"
 #include "kernels/problem/json.h"
 
@@ -13,7 +13,7 @@ class OutgoingJob {
  public:
   struct Context {
     /// Called with each input file before it is opened.
-    std::function<void(const std::filesystem::path&)> before_reading;
+    std::function<void(const TensorPath&)> before_reading;
     FindResident find_resident;
     std::function<StoredTensor(const std::string& name)> fetch_resident;
     /// The result comes back even if the job has no `out`.
@@ -31,6 +31,8 @@ class OutgoingJob {
   [[nodiscard]] std::int64_t output_bytes() const {
     return files_.empty() || !job_ ? 0 : job_->work.problem.out.bytes();
   }
+  [[nodiscard]] std::int64_t held_files() const { return std::max(std::ssize(files_), std::ssize(values_)); }
+  [[nodiscard]] const std::vector<TensorPath>& outputs() const { return outputs_; }
   /// Where its outputs go, for a later `fkq wait`: [{"file", "name"}, ...].
   [[nodiscard]] json::array output_paths() const;
 
@@ -39,8 +41,8 @@ class OutgoingJob {
   [[nodiscard]] const Files& values() const { return values_; }
   [[nodiscard]] const std::vector<StoredTensor>& results() const { return results_; }
 
-  /// For a job that is done: writes its outputs to their files.
-  void conclude(const json::object& result, const Context& context);
+  /// For a job that is done: gives what is to be written to files.
+  Outputs conclude(const json::object& result, const Context& context);
 
  private:
   void attach_input(json::value& tensor, const Context& context);
@@ -51,14 +53,14 @@ class OutgoingJob {
   std::filesystem::path folder_;
   json::object request_;
   Files files_;
-  std::vector<PendingOutput> outputs_;
+  std::vector<TensorPath> outputs_;
   /// Left out where it would take a question to the daemon, and nothing comes back.
   std::optional<Job> job_;
   Files values_;
   std::vector<StoredTensor> results_;
 };
 
-/// The files that a job's `out` names, `resolved`, even if the job is otherwise not valid.
-std::vector<std::filesystem::path> output_files(const json::value& given, const std::filesystem::path& folder);
+/// The files that a job's `out` names, in canonical form, even if the job is otherwise not valid.
+std::vector<TensorPath> output_files(const json::value& given, const std::filesystem::path& folder);
 
 }  // namespace fkq

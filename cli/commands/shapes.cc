@@ -14,17 +14,15 @@ void print_jobs(const Workload& workload) {
   for (const WorkItem& item : workload.items) {
     json::object job = parse_json(item.job.line).as_object();
     job["calls"] = item.calls;
-    fmt::print("{}\n", to_text(job));
+    print_json_lines(json::array(1, job));
     calls += item.calls;
   }
-  if (std::fflush(stdout) != 0) fail_with_errno(Code::internal, "cannot write the jobs");
+  flush_output();
   for (const std::string& line : workload.remarks()) remark(line);
   remark(fmt::format("{} distinct problem(s) in {} call(s)", workload.items.size(), calls));
 }
 
 }  // namespace
-
-void remark(const std::string& text) { fmt::print(stderr, "fkq: {}\n", printable(text)); }
 
 FindResident resident_finder(const CommonOptions& common) {
   return [socket = common.socket](const std::string& name) {

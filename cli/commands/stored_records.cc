@@ -86,18 +86,19 @@ std::vector<json::value> records_of(Client& client, const std::string& key) {
 std::vector<std::string> find_keys(Client& client, const std::string& problem) {
   if (problem.empty()) fail(Code::not_found, "the key is empty");
   if (problem.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos) return {whole_key(client, problem)};
-  std::string text = problem;
+  ReadPiece read = pieces_of(problem);
   std::filesystem::path folder;
   if (problem.find_first_of("{[") != problem.find_first_not_of(" \t\r\n")) {
     const File file(problem == "-" ? dup(STDIN_FILENO) : open(problem.c_str(), O_RDONLY | O_CLOEXEC), Code::not_found,
                     problem + " is no key, no job, and no file that can be opened");
-    text = file.read_rest();
+    read = pieces_of(file);
     if (file.is_regular()) folder = std::filesystem::path(problem).parent_path();
   }
   std::vector<std::string> keys;
-  for (const JobEntry& entry : read_jobs(text)) {
-    if (entry.failure) throw Error(entry.failure->code, entry.failure->message);
-    const std::string key = key_of_job(client, entry.job, folder);
+  JobReader reader(read);
+  while (const auto entry = reader.next()) {
+    if (entry->failure) throw Error(entry->failure->code, entry->failure->message);
+    const std::string key = key_of_job(client, entry->job, folder);
     if (std::ranges::count(keys, key) == 0) keys.push_back(key);
   }
   if (keys.empty()) fail(Code::not_found, "there is no job in {}", problem);

@@ -1,84 +1,143 @@
 // `fkq submit`: keeps a window of jobs with the daemon, and reports their results in order.
-#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <deque>
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <fmt/format.h>
 
+#include "cli/commands/interruption.h"
 #include "cli/commands/job_flags.h"
+#include "cli/commands/job_list.h"
 #include "cli/commands/residents.h"
 #include "cli/commands/result_table.h"
 #include "cli/commands/review.h"
-#include "cli/files/job_file.h"
 #include "kernels/problem/fields.h"
 
 namespace fkq {
 namespace {
 
-/// Outputs wait in memory and hold descriptors, so only this much is under way at a time.
-constexpr std::size_t kMostJobs = 256;
-constexpr std::int64_t kMostFiles = 384;
-constexpr std::int64_t kMostOutputBytes = std::int64_t{2} << 30;
+/// What jobs hold in this process until they are answered.
+struct Load {
+  std::int64_t jobs = 0;
+  std::int64_t files = 0;
+  std::int64_t output_bytes = 0;
+  std::int64_t text_bytes = 0;
 
-struct Listed {
-  JobEntry entry;
-  std::filesystem::path folder;
-  /// Such as "jobs.jsonl:3". Empty for flags.
-  std::string where;
+  void add(const Load& other, std::int64_t times) {
+    jobs += times * other.jobs;
+    files += times * other.files;
+    output_bytes += times * other.output_bytes;
+    text_bytes += times * other.text_bytes;
+  }
 
-  [[nodiscard]] json::value name() const {
-    const auto* name = entry.job.is_object() ? entry.job.get_object().if_contains("name") : nullptr;
-    return name != nullptr && name->is_string() ? *name : json::value();
+  /// Whether `times` as much would fill the window.
+  [[nodiscard]] bool is_full(std::int64_t times) const {
+    constexpr std::int64_t kMostJobs = 256;
+    constexpr std::int64_t kMostOutputBytes = std::int64_t{2} << 30;
+    constexpr std::int64_t kMostTextBytes = 1 << 20;
+    // The rest is for the next job's files, and for drafts.
+    static const std::int64_t kMostFiles = std::min<std::int64_t>(384, sysconf(_SC_OPEN_MAX) / 4);
+    return jobs * times >= kMostJobs || files * times >= kMostFiles || output_bytes * times >= kMostOutputBytes ||
+           text_bytes * times >= kMostTextBytes;
   }
 };
 
+struct SentJob {
+  /// Nothing for a job that was refused here.
+  std::optional<OutgoingJob> job;
+  std::string where;
+  Load load;
+  json::object result;
+
+  [[nodiscard]] bool is_done() const { return job && result.at("state") == "done"; }
+  [[nodiscard]] bool joins_others() const {
+    return job && !job->outputs().empty() && std::ranges::all_of(job->outputs(), is_best_written_together);
+  }
+  void fail_with(const Failure& failure) {
+    result["state"] = name_of(State::failed);
+    result["error"] = to_json(failure);
+  }
+};
+
+std::size_t hash_of(const TensorPath& path) { return std::hash<std::string>()(path.text()); }
+
+/// Linux lets a process send descriptors only while its user has fewer in sockets than that process may open. So
+/// waiting clients must stop short of the daemon's limit, or it could not pass their jobs on to its workers.
+void halve_descriptor_limit() {
+  constexpr rlim_t kEnoughForAnyJob = 256;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::min(limit.rlim_cur, std::max(limit.rlim_max / 2, kEnoughForAnyJob));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 class Submission {
  public:
-  Submission(const CommonOptions& common, const SubmitOptions& options, const std::vector<Listed>& jobs)
+  Submission(const CommonOptions& common, const SubmitOptions& options, JobList& jobs)
       : common_(common),
         options_(options),
         jobs_(jobs),
         client_(Client::connect(common.socket)),
         progress_(jobs.size()),
-        context_{[this](const auto& file) { await_writers(file); },
+        context_{[this](const TensorPath& input) { await_writer(input); },
                  [this](const std::string& name) { return form_of(name); },
-                 [this](const std::string& name) { return drain(), fetch_tensor(client_, name); },
+                 [this](const std::string& name) {
+                   drain();
+                   return fetch_tensor(client_, name);
+                 },
                  options.print || options.check, options.check} {
-    for (const Listed& job : jobs) {
-      if (const json::value name = job.name(); name.is_string()) table_.fit(std::string(name.get_string()));
-    }
+    table_.fit(jobs.longest_name());
   }
 
-  int run() try {
-    if (!common_.json && !client_.warning().empty()) fmt::print(stderr, "fkq: {}\n", printable(client_.warning()));
+  int run() {
+    // A closed pipe, like a full disk, must leave time to say what became of the jobs that were sent.
+    for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+    halve_descriptor_limit();
+    if (options_.detach) defer_interruptions();
+    if (!common_.json && !client_.warning().empty()) remark(client_.warning());
     if (!common_.json) table_.print_headings();
+    flush_output();
     progress_.show(0);
-    for (const Listed& job : jobs_) {
-      if (is_full(1)) {
-        // Emptying half the window lets the next jobs leave together, as a batch.
-        while (is_full(2)) receive();
-      }
-      send(job);
+    try {
+      send_all_jobs();
+      drain();
+      if (trouble_) throw Error(Code::bad_file, *trouble_);
+      if (is_interrupted()) fail(Code::internal, "interrupted");
+    } catch (const Error& error) {
+      progress_.hide();
+      fail(error.code(), "{}; {}", error.what(), what_is_left());
     }
-    drain();
     return any_failed_ ? kSomeFailed : kAllDone;
-  } catch (const Error& error) {
-    fail(error.code(), "{}; {} of {} job(s) have no result", error.what(), jobs_.size() - succeeded_.size(),
-         jobs_.size());
   }
 
  private:
-  [[nodiscard]] bool is_full(int times) const {
-    return window_.size() * times >= kMostJobs || window_files_ * times >= kMostFiles ||
-           window_bytes_ * times >= kMostOutputBytes;
+  void send_all_jobs() {
+    for (std::size_t sent = 0; sent < jobs_.size(); ++sent) {
+      if (load_.is_full(1)) {
+        // Emptying half the window lets the next jobs leave together, as a batch.
+        while (load_.is_full(2)) receive();
+      }
+      if (trouble_ || is_interrupted()) return;
+      std::optional<ListedJob> listed;
+      try {
+        listed = jobs_.take();
+      } catch (const Error& error) {
+        trouble_ = error.what();
+        return;
+      }
+      send(*listed);
+    }
   }
 
-  void count(const std::optional<OutgoingJob>& job, std::int64_t sign) {
-    if (!job) return;
-    window_files_ += sign * (std::ssize(job->files()) + std::ssize(job->output_paths()));
-    window_bytes_ += sign * job->output_bytes();
+  [[nodiscard]] std::string what_is_left() const {
+    std::string text = fmt::format("{} of {} job(s) have no result", jobs_.size() - succeeded_.size(), jobs_.size());
+    if (!unprinted_ids_.empty()) text += fmt::format("; also queued, as ids: {}", fmt::join(unprinted_ids_, " "));
+    if (options_.detach) text += "; `fkq queue` and `fkq results` list those that the daemon has";
+    return text;
   }
 
   void drain() {
@@ -96,19 +155,28 @@ class Submission {
   }
 
   /// A job may read what an earlier one writes.
-  void await_writers(const std::filesystem::path& file) {
-    const auto writer = writers_.find(resolved(file));
+  void await_writer(const TensorPath& input) {
+    const auto writer = writers_.find(hash_of({resolved(input.file), input.name}));
     if (writer == writers_.end()) return;
     if (options_.detach)
       fail(Code::bad_file, "{} is written by an earlier job, but a detached job's output appears only with `fkq wait`",
-           file.string());
+           input.text());
     while (succeeded_.size() <= writer->second) receive();
-    if (!succeeded_[writer->second]) {
-      fail(Code::bad_file, "{} was to be written by an earlier job, which failed", file.string());
+    if (!succeeded_[writer->second])
+      fail(Code::bad_file, "{} was to be written by an earlier job, which failed", input.text());
+  }
+
+  /// Even a job that is refused counts as the writer of its outputs, so that their readers fail too.
+  void note_writer(const ListedJob& listed) {
+    for (const TensorPath& output : output_files(listed.entry.job, listed.folder)) {
+      const std::size_t number = succeeded_.size() + window_.size();
+      writers_[hash_of(output)] = number;
+      // A reader need not name the only tensor of a file.
+      writers_[hash_of({output.file, ""})] = number;
     }
   }
 
-  void send(const Listed& listed) {
+  void send(const ListedJob& listed) {
     std::optional<OutgoingJob> job;
     std::optional<Failure> failure = listed.entry.failure;
     try {
@@ -117,6 +185,7 @@ class Submission {
       failure = Failure::of(error);
       if (failure->code == Code::no_daemon) throw;
     }
+    note_writer(listed);
     json::array written;
     for (const std::string& name : resident_names(listed.entry.job).outputs) {
       forms_.erase(name);
@@ -136,111 +205,139 @@ class Submission {
                     {"code", name_of(failure->code)},
                     {"message", failure->message}});
     }
-    for (const auto& file : output_files(listed.entry.job, listed.folder))
-      writers_[file] = succeeded_.size() + window_.size();
-    count(window_.emplace_back(std::move(job)), 1);
+    const Load load{1, job ? job->held_files() : 0, job ? job->output_bytes() : 0,
+                    static_cast<std::int64_t>(listed.entry.bytes)};
+    load_.add(load, 1);
+    window_.push_back({std::move(job), listed.where, load});
     // Its resident outputs are fetched before a later job can replace them.
     if (context_.wants_result && !written.empty()) drain();
   }
 
+  /// Takes the next result, and those after it whose outputs are best written with its own.
   void receive() {
-    json::object result = client_.receive().line;
-    std::optional<OutgoingJob> job = std::move(window_.front());
-    window_.pop_front();
-    count(job, -1);
-    const Listed& listed = jobs_[succeeded_.size()];
-    if (job && result.at("state") == "done") conclude(*job, result);
-    succeeded_.push_back(result.at("state") == "done" || result.at("state") == "queued");
-    any_failed_ = any_failed_ || !succeeded_.back();
-    if (auto* error = result.if_contains("error"); error != nullptr && !listed.where.empty())
-      error->as_object()["where"] = listed.where;
+    std::vector<SentJob> answered;
+    // If the daemon goes, the results that have come are still written and reported.
+    std::exception_ptr lost_daemon;
+    try {
+      do {
+        window_.front().result = client_.receive().line;
+        load_.add(window_.front().load, -1);
+        answered.push_back(std::move(window_.front()));
+        window_.pop_front();
+      } while (!options_.detach && !window_.empty() && answered.back().joins_others() &&
+               window_.front().joins_others());
+    } catch (const Error&) {
+      lost_daemon = std::current_exception();
+    }
+    std::vector<Outputs> outputs;
+    outputs.reserve(answered.size());
+    for (SentJob& sent : answered) outputs.push_back(conclude(sent));
+    const auto failures = write_together(outputs);
+    for (std::size_t place = 0; place < answered.size(); ++place) {
+      if (failures[place]) answered[place].fail_with(*failures[place]);
+      review(answered[place]);
+      report(answered[place]);
+    }
+    if (lost_daemon) std::rethrow_exception(lost_daemon);
+  }
 
+  Outputs conclude(SentJob& sent) const try {
+    return sent.is_done() ? sent.job->conclude(sent.result, context_) : Outputs();
+  } catch (const std::exception& error) {
+    sent.fail_with(Failure::of(error));
+    return {};
+  }
+
+  void review(SentJob& sent) try {
+    if (!sent.is_done()) return;
+    if (options_.check) {
+      const json::object check = check_result(*sent.job);
+      any_failed_ = any_failed_ || !check.at("passed").as_bool();
+      sent.result["check"] = check;
+    }
+    if (options_.print && common_.json) {
+      json::array parts;
+      for (const StoredTensor& part : sent.job->results()) parts.push_back(values_as_json(part));
+      sent.result["values"] = parts.size() == 1 ? parts[0] : parts;
+    }
+  } catch (const std::exception& error) {
+    sent.fail_with(Failure::of(error));
+  }
+
+  void report(SentJob& sent) {
+    json::object& result = sent.result;
+    const bool is_queued = result.at("state") == "queued";
+    succeeded_.push_back(is_queued || result.at("state") == "done");
+    any_failed_ = any_failed_ || !succeeded_.back();
+    if (auto* error = result.if_contains("error"); error != nullptr && !sent.where.empty())
+      error->as_object()["where"] = sent.where;
     progress_.hide();
-    common_.json ? print_json_lines(json::array(1, result)) : print_for_people(result, job);
-    std::fflush(stdout);
+    if (!try_to_print(sent) && is_queued) unprinted_ids_.push_back(number_at<std::int64_t>(result, "id"));
     progress_.show(succeeded_.size());
   }
 
-  void conclude(OutgoingJob& job, json::object& result) {
-    try {
-      job.conclude(result, context_);
-      if (options_.check) {
-        const json::object check = check_result(job);
-        any_failed_ = any_failed_ || !check.at("passed").as_bool();
-        result["check"] = check;
+  bool try_to_print(const SentJob& sent) try {
+    if (std::ferror(stdout) != 0) return false;
+    if (common_.json) {
+      print_json_lines(json::array(1, sent.result));
+    } else {
+      table_.print(sent.result);
+      if (options_.print && sent.is_done()) {
+        for (const StoredTensor& part : sent.job->results()) fmt::print("{}\n", values_as_text(part));
       }
-      if (options_.print && common_.json) {
-        json::array parts;
-        for (const StoredTensor& part : job.results()) parts.push_back(values_as_json(part));
-        result["values"] = parts.size() == 1 ? parts[0] : parts;
-      }
-    } catch (const std::exception& error) {
-      result["state"] = name_of(State::failed);
-      result["error"] = to_json(Failure::of(error));
     }
-  }
-
-  void print_for_people(const json::value& result, const std::optional<OutgoingJob>& job) const {
-    table_.print(result);
-    if (!options_.print || !job || result.at("state") != "done") return;
-    for (const StoredTensor& part : job->results()) fmt::print("{}\n", values_as_text(part));
+    flush_output();
+    return true;
+  } catch (const std::exception& error) {
+    trouble_ = error.what();
+    return false;
   }
 
   const CommonOptions& common_;
   const SubmitOptions& options_;
-  const std::vector<Listed>& jobs_;
+  JobList& jobs_;
   Client client_;
   Progress progress_;
   OutgoingJob::Context context_;
   ResultTable table_;
   std::map<std::string, TensorForm> forms_;
-  /// Sent and not yet answered. Empty for a job that was refused here.
-  std::deque<std::optional<OutgoingJob>> window_;
-  std::int64_t window_files_ = 0;
-  std::int64_t window_bytes_ = 0;
+  /// Sent and not yet answered.
+  std::deque<SentJob> window_;
+  Load load_;
   /// For each job that has been answered.
   std::vector<bool> succeeded_;
-  /// For each output file, the last job so far that names it.
-  std::map<std::filesystem::path, std::size_t> writers_;
+  /// For each output, the last job so far that names it. There may be millions, so paths are kept as hashes.
+  boost::unordered_flat_map<std::size_t, std::size_t> writers_;
+  /// Why no more jobs are sent.
+  std::optional<std::string> trouble_;
+  /// Of detached jobs, once standard output has failed.
+  std::vector<std::int64_t> unprinted_ids_;
   bool any_failed_ = false;
 };
-
-std::vector<Listed> list_jobs(const std::string& path) {
-  const bool is_input = path == "-";
-  const File file(is_input ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC), Code::bad_file,
-                  "cannot open it");
-  // A pipe has no folder of its own.
-  const std::filesystem::path folder = is_input || !file.is_regular() ? "" : std::filesystem::path(path).parent_path();
-  std::vector<Listed> jobs;
-  for (JobEntry& entry : read_jobs(file.read_rest())) {
-    std::string where = fmt::format("{}:{}", is_input ? "stdin" : path, entry.line);
-    jobs.push_back({std::move(entry), folder, std::move(where)});
-  }
-  return jobs;
-}
 
 }  // namespace
 
 int submit_files(const CommonOptions& common, const SubmitOptions& options, const std::vector<std::string>& paths) {
-  std::vector<Listed> jobs;
+  JobList jobs;
   for (const std::string& path : paths) {
     try {
-      std::ranges::move(list_jobs(path), std::back_inserter(jobs));
+      jobs.add_file(path);
     } catch (const Error& error) {
-      fmt::print(stderr, "fkq: {}: {}\n", path, printable(error.what()));
+      remark(fmt::format("{}: {}", path, error.what()));
       return kWrongUsage;
     }
   }
-  if (jobs.empty()) return fmt::print(stderr, "fkq: there are no jobs in {}\n", fmt::join(paths, ", ")), kAllDone;
-  return Submission(common, options, jobs).run();
+  if (jobs.size() > 0) return Submission(common, options, jobs).run();
+  remark(fmt::format("there are no jobs in {}", fmt::join(paths, ", ")));
+  return kAllDone;
 }
 
 int submit_flags(const CommonOptions& common, const SubmitOptions& options, Op op, const JobFlags& flags) {
-  std::vector<Listed> jobs(1);
+  JobList jobs;
   try {
-    jobs[0].entry.job = job_from_flags(op, flags);
+    jobs.add_job(job_from_flags(op, flags));
   } catch (const Error& error) {
-    fmt::print(stderr, "fkq: {}\n", printable(error.what()));
+    remark(error.what());
     return kWrongUsage;
   }
   return Submission(common, options, jobs).run();

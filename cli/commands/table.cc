@@ -65,14 +65,7 @@ void Progress::hide() const {
   if (is_visible_) std::fputs("\r\033[K", stderr);
 }
 
-std::string printable(std::string text) {
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    const bool is_c1 = byte == 0xc2 && at + 1 < text.size() && static_cast<unsigned char>(text[at + 1]) < 0xa0;
-    if (byte < ' ' || byte == 0x7f || is_c1) text.replace(at, is_c1 ? 2 : 1, "?");
-  }
-  return text;
-}
+void remark(const std::string& text) { std::fprintf(stderr, "fkq: %s\n", printable(text).c_str()); }
 
 std::string cell(const json::value& object, std::string_view key) {
   const auto* value = object.as_object().if_contains(key);
@@ -102,11 +95,12 @@ std::string format_bytes(double bytes) {
 }
 
 void print_json_lines(const json::array& values) {
-  for (const json::value& value : values) fmt::print("{}\n", to_text(value));
+  for (const json::value& value : values) fmt::print("{}\n", printable_json(to_text(value)));
 }
 
 void flush_output() {
   if (std::fflush(stdout) != 0) fail_with_errno(Code::bad_file, "cannot write the output");
+  if (std::ferror(stdout) != 0) fail(Code::bad_file, "cannot write the output");
 }
 
 }  // namespace fkq

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/protocol/printable.h"
 #include "kernels/problem/json.h"
 
 namespace fkq {
@@ -48,8 +49,8 @@ class Progress {
   bool is_visible_;
 };
 
-/// Control characters become `?`, so that a job's name cannot steer a terminal.
-std::string printable(std::string text);
+/// A line on standard error, safe for a terminal.
+void remark(const std::string& text);
 /// A string as it is, a number as JSON has it, and "-" where the key is missing.
 std::string cell(const json::value& object, std::string_view key);
 /// Microseconds, with a unit that suits them.

@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/residents.h"
 #include "cli/commands/table.h"
+#include "cli/files/outputs.h"
 #include "daemon/protocol/tensor_source.h"
 #include "kernels/problem/fields.h"
 
@@ -51,11 +52,10 @@ int put_tensor(const CommonOptions& common, const TensorOptions& options) {
 }
 
 int get_tensor(const CommonOptions& common, const TensorOptions& options) {
-  PendingOutput output(TensorPath::parse(options.file, {}));
+  const TensorPath path = checked_output(TensorPath::parse(options.file, {}));
   Client client = Client::connect(common.socket);
   const StoredTensor tensor = fetch_tensor(client, options.name, options.last_good);
-  output.write(tensor);
-  output.publish();
+  write_outputs({{path, tensor}});
   const json::value answer = {{"name", tensor_name(options.name)},
                               {"dtype", name_of(tensor.dtype)},
                               {"shape", to_array(tensor.shape)},

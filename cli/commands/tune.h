@@ -23,8 +23,6 @@ int tune_workload(const CommonOptions& common, const TuneOptions& options);
 
 /// Asks the daemon about resident tensors, and connects only when a job names one.
 FindResident resident_finder(const CommonOptions& common);
-/// On standard error, safe for a terminal.
-void remark(const std::string& text);
 /// The table that `fkq tune` ends with. The records have `calls`.
 void print_gains(json::array records);
 

@@ -100,7 +100,7 @@ int export_tunings(const CommonOptions& common, const TuningFilter& filter) {
   const std::int64_t count = for_each_page(client, filter, true, [&](const json::array& records) {
     for (const json::value& record : records) {
       try {
-        fmt::print("{}\n", to_text(to_export(record_from_json(record))));
+        print_json_lines(json::array(1, to_export(record_from_json(record))));
       } catch (const Error& error) {
         status = complain(Error(error.code(), fmt::format("{} is left out: {}", cell(record, "key"), error.what())));
       }

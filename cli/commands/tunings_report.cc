@@ -1,5 +1,4 @@
 // `fkq tunings report`: gathers the records for the page, and writes it.
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <set>
@@ -10,6 +9,7 @@
 #include "cli/commands/stored_records.h"
 #include "cli/commands/table.h"
 #include "cli/commands/weights.h"
+#include "cli/files/draft.h"
 #include "cli/report/page.h"
 #include "kernels/problem/key.h"
 
@@ -22,6 +22,9 @@ void require_sound_usage(const ReportOptions& options) {
     fail(Code::invalid_job, "filters are for the daemon's choices; give them to fkq tunings export instead");
   if (options.out.empty() && isatty(STDOUT_FILENO) != 0)
     fail(Code::invalid_job, "the report is a web page: give --out report.html, or redirect it");
+  if (options.out.empty() || options.out == "-") return;
+  require_writable(options.out);
+  require_same_format(options.out, ".html", "<!DOCTYPE html>");
 }
 
 ReportPage gather(const CommonOptions& common, const ReportOptions& options) {
@@ -64,7 +67,10 @@ int write_report(const CommonOptions& common, const ReportOptions& options) {
     return complain(error) == kNoDaemon ? kNoDaemon : kWrongUsage;
   }
   if (options.out.empty() || options.out == "-") return fmt::print("{}", page.html()), flush_output(), kAllDone;
-  File::open(options.out, O_WRONLY | O_CREAT | O_TRUNC).append(page.html());
+  Draft draft(options.out);
+  draft.append(page.html());
+  draft.finish();
+  draft.replace_target();
   if (common.json) return print_json_lines({json::object{{"out", options.out}, {"choices", page.size()}}}), kAllDone;
   fmt::print("Wrote {}, with {}.\n", printable(options.out), counted(static_cast<std::int64_t>(page.size()), "choice"));
   return kAllDone;

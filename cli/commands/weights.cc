@@ -12,7 +12,7 @@ std::optional<Weights> read_weights(const std::vector<std::string>& paths) {
   if (paths.empty()) return std::nullopt;
   const Workload workload = read_workload(paths);
   if (!workload.bad_jobs.empty()) throw Error(Code::bad_file, workload.bad_jobs.front());
-  for (const std::string& remark : workload.remarks()) fmt::print(stderr, "fkq: {}\n", printable(remark));
+  for (const std::string& line : workload.remarks()) remark(line);
   Weights weights;
   for (const WorkItem& item : workload.items) weights.emplace(item.key, item);
   return weights;

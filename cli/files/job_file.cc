@@ -1,115 +1,195 @@
 #include "cli/files/job_file.h"
 
 #include <algorithm>
+#include <array>
 
+#include "daemon/protocol/records.h"
 #include "daemon/protocol/salvage.h"
 
 namespace fkq {
 namespace {
 
 constexpr std::string_view kBom = "\xef\xbb\xbf";
+constexpr std::string_view kBetweenEntries = " \t\n,\x1a";
+/// The JSON parser's limit.
+constexpr int kDeepestNesting = 32;
+/// A text with nothing like a job in so many entries or bytes is some other file, however it goes on.
+constexpr std::size_t kMostEntriesBeforeJob = 1000;
+constexpr std::size_t kMostBytesBeforeJob = 2 * kLongestLine;
 
-/// Just past the string that starts at `at`. One that lacks its closing quote ends with its line.
-std::size_t end_of_string(std::string_view text, std::size_t at) {
-  for (++at; at < text.size() && text[at] != '\n'; ++at) {
-    if (text[at] == '"') return at + 1;
-    if (text[at] == '\\' && at + 1 < text.size() && text[at + 1] != '\n') ++at;
-  }
-  return at;
-}
+bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-/// Turns comments into spaces, which keeps line numbers. So too a BOM, which files joined by `cat` have in their midst.
-void blank_comments(std::string& text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const std::string_view rest = std::string_view(text).substr(at);
-    std::size_t length = 0;
-    if (rest.starts_with('#') || rest.starts_with("//")) length = std::min(rest.find('\n'), rest.size());
-    if (rest.starts_with("/*") && rest.find("*/", 2) != std::string_view::npos) length = rest.find("*/", 2) + 2;
-    if (rest.starts_with(kBom)) length = kBom.size();
-    if (length == 0) at = rest[0] == '"' ? end_of_string(text, at) : at + 1;
-    for (; length > 0; --length, ++at) text[at] = text[at] == '\n' ? '\n' : ' ';
-  }
-}
-
-/// Where an array's element ends, if it is no object.
-std::size_t end_of_element(std::string_view text, std::size_t at) {
-  const std::size_t start = at;
-  for (int depth = 0; at < text.size(); at = text[at] == '"' ? end_of_string(text, at) : at + 1) {
-    if (depth <= 0 && at > start && std::string_view(",]\n").find(text[at]) != std::string_view::npos) break;
-    if (text[at] == '[') ++depth;
-    if (text[at] == ']') --depth;
-  }
-  return at;
-}
-
-/// Where the entry that starts at `at` ends. In JSON Lines, a brace that opens a line starts the next entry, even if
-/// this one was never closed; `trusts_nesting` looks past that.
-std::size_t end_of_entry(std::string_view text, std::size_t at, bool in_array, bool trusts_nesting) {
-  if (text[at] != '{') return in_array ? end_of_element(text, at) : std::min(text.find('\n', at), text.size());
-  for (int depth = 0; at < text.size();) {
-    const char letter = text[at];
-    if (letter == '{' && depth > 0 && text[at - 1] == '\n' && !trusts_nesting) return at;
-    at = letter == '"' ? end_of_string(text, at) : at + 1;
-    if (letter == '{') ++depth;
-    if (letter == '}' && --depth == 0) return at;
-  }
-  return at;
-}
-
-/// Reads the entry at `at`, and moves past it.
-JobEntry read_entry(std::string_view text, std::size_t& at, int line, bool in_array) {
-  JobEntry entry{.line = line};
-  std::size_t end = end_of_entry(text, at, in_array, false);
-  for (const bool trusts_nesting : {false, true}) {
-    try {
-      const std::size_t other_end = end_of_entry(text, at, in_array, trusts_nesting);
-      entry.job = parse_json(text.substr(at, other_end - at), line);
-      entry.failure.reset();
-      end = other_end;
-      break;
-    } catch (const Error& error) {
-      if (!entry.failure) entry.failure = Failure::of(error);
-    }
-  }
-  if (entry.failure) entry.job = salvage_outputs(text.substr(at, end - at));
-  at = end;
-  return entry;
+/// Whether JSON allows an object after `text`.
+bool expects_value(std::string_view text) {
+  const std::size_t last = text.find_last_not_of(" \t\n");
+  return last != std::string_view::npos && holds(":[,", text.substr(last, 1));
 }
 
 }  // namespace
 
-std::vector<JobEntry> read_jobs(std::string text) {
-  if (text.starts_with("\x93NUMPY")) fail(Code::bad_file, "this is a tensor, not a job file");
-  if (text.find('\0') != std::string::npos) {
-    fail(Code::bad_file, "it holds zero bytes, so it is UTF-16 or not text at all: save it as UTF-8");
-  }
-  // A file with no line feed has its lines end in carriage returns.
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  blank_comments(text);
+bool resembles_job(std::string_view text) {
+  // Inline values may fill megabytes before the operation is named.
+  constexpr std::array kKeys = {R"("op")", R"("Op")", R"("OP")", R"("values")"};
+  return std::ranges::any_of(kKeys, [&](const char* key) { return holds(text, key); });
+}
 
-  std::vector<JobEntry> entries;
-  int line = 1;
-  int open_array_line = 0;
-  for (std::size_t at = 0; at < text.size();) {
-    const std::size_t start = at;
-    const char letter = text[at];
-    if (letter == (open_array_line == 0 ? '[' : ']')) {
-      open_array_line = letter == '[' ? line : 0;
-      ++at;
-    } else if (std::string_view(" \t\r\n,\x1a").find(letter) != std::string_view::npos) {
-      ++at;
-    } else {
-      entries.push_back(read_entry(text, at, line, open_array_line != 0));
+JobReader::JobReader(ReadPiece read)
+    : text_(std::move(read), kLongestLine, [this](std::string_view text) { salvage_overlong(text); }) {}
+
+/// Just past the string that starts at `at`. One that lacks its closing quote ends with its line.
+std::size_t JobReader::end_of_string(std::size_t at, std::size_t limit) {
+  for (++at;;) {
+    at = text_.find(at, "\"\\\n", limit);
+    if (at == limit) return at;
+    if (text_[at] == '"') return at + 1;
+    if (text_[at] != '\\') return at;
+    const char escaped = text_[at + 1];
+    at += escaped == '"' || escaped == '\\' ? 2 : 1;
+  }
+}
+
+/// Turns a comment at `at` into spaces, and gives its end; `at` if there is none. So too for a BOM, which files joined
+/// by `cat` have in their midst.
+std::size_t JobReader::skip_comment(std::size_t at, std::size_t limit) {
+  std::size_t end = at;
+  if (text_[at] == '#' || text_.has_at(at, "//")) {
+    end = text_.find(at, "\n", limit);
+  } else if (text_.has_at(at, "/*")) {
+    const int line = text_.line_of(at);
+    for (end += 2; end < limit && !text_.has_at(end, "*/"); end = text_.find(end + 1, "*", limit)) {
+      if (text_[end] == '\0') fail(Code::bad_file, "line {}: the comment that starts here is never closed", line);
     }
-    line += static_cast<int>(std::ranges::count(std::string_view(text).substr(start, at - start), '\n'));
+    end += 2;
+  } else if (text_.has_at(at, kBom)) {
+    end += kBom.size();
   }
-  if (!entries.empty() &&
-      std::ranges::all_of(entries, [](const JobEntry& entry) { return entry.failure.has_value(); })) {
-    fail(Code::bad_file, "{}", entries.front().failure->message);
+  if (end >= limit) return limit;
+  text_.blank(at, end);
+  return end;
+}
+
+/// The first of `marks` that is outside strings and comments, or else the end.
+std::size_t JobReader::next_mark(std::size_t at, std::string_view marks, std::size_t limit) {
+  const std::string stops = std::string(marks) + "\"#/" + kBom[0];
+  for (;;) {
+    at = text_.find(at, stops.c_str(), limit);
+    const char letter = text_[at];
+    if (at == limit || letter == '\0' || marks.find(letter) != std::string_view::npos) return at;
+    at = letter == '"' ? end_of_string(at, limit) : std::max(skip_comment(at, limit), at + 1);
   }
-  if (open_array_line != 0)
-    fail(Code::bad_file, "line {}: the array that starts here is never closed", open_array_line);
-  return entries;
+}
+
+/// For an array's element that is no object.
+std::size_t JobReader::end_of_element(std::size_t at) {
+  for (std::int64_t depth = 0;; ++at) {
+    at = next_mark(at, depth > 0 ? "[]" : "[],\n");
+    if (text_[at] == '\0' || (depth == 0 && text_[at] != '[')) return at;
+    depth += text_[at] == '[' ? 1 : -1;
+  }
+}
+
+/// In JSON Lines, a brace that opens a line starts the next entry, even if this one was never closed.
+std::size_t JobReader::end_of_object(std::size_t at) {
+  for (std::int64_t depth = 1; depth > 0;) {
+    at = next_mark(at + 1, "{}");
+    if (text_[at] == '\0' || (text_[at] == '{' && text_[at - 1] == '\n')) return at;
+    depth += text_[at] == '{' ? 1 : -1;
+  }
+  return at + 1;
+}
+
+/// Looks past braces that open lines. Nothing if that gives an object that is too deep or too long to be a job, which
+/// bounds how often a byte is looked at.
+std::optional<std::size_t> JobReader::end_of_nested_object(std::size_t at) {
+  const std::size_t limit = at + kLongestLine;
+  for (int depth = 1; depth > 0;) {
+    at = next_mark(at + 1, "{}", limit);
+    if (at == limit || text_[at] == '\0' || depth > kDeepestNesting) return std::nullopt;
+    depth += text_[at] == '{' ? 1 : -1;
+  }
+  return at + 1;
+}
+
+void JobReader::parse(JobEntry& entry, std::size_t start) {
+  try {
+    entry.job = parse_json(text_.slice(start, at_), entry.line);
+    return;
+  } catch (const Error& error) {
+    entry.failure = Failure::of(error);
+  }
+  entry.job = salvage_outputs(text_.slice(start, at_));
+  if (text_[start] != '{' || !expects_value(text_.slice(start, at_))) return;
+  const auto end = end_of_nested_object(start);
+  if (!end) return;
+  try {
+    entry.job = parse_json(text_.slice(start, *end), entry.line);
+    entry.failure.reset();
+    at_ = *end;
+  } catch (const Error&) {
+    // The brace started the next entry after all.
+    return;
+  }
+}
+
+void JobReader::salvage_overlong(std::string_view text) {
+  const std::size_t key = text.find(R"("out")");
+  if (key != std::string_view::npos) overlong_outputs_ = salvage_outputs(text.substr(key));
+}
+
+JobEntry JobReader::read_entry() {
+  const std::size_t start = at_;
+  JobEntry entry{.line = text_.line_of(start)};
+  const bool is_object = text_[start] == '{';
+  overlong_outputs_ = nullptr;
+  if (is_object) {
+    at_ = end_of_object(start);
+  } else {
+    at_ = open_array_line_ != 0 ? end_of_element(start) : next_mark(start, "\n");
+  }
+  if (at_ - start <= kLongestLine) {
+    parse(entry, start);
+    entry.bytes = at_ - start;
+    has_json_ = has_json_ || !entry.failure;
+    has_objects_ = has_objects_ || (is_object && !entry.failure);
+    has_likely_job_ = has_likely_job_ || (is_object && resembles_job(text_.slice(start, at_)));
+    return entry;
+  }
+  salvage_overlong(text_.slice(start, at_));
+  entry.job = overlong_outputs_;
+  entry.failure = {Code::invalid_job, fmt::format("line {} is longer than {} bytes: put large tensors in files",
+                                                  entry.line, kLongestLine)};
+  has_objects_ = has_objects_ || is_object;
+  has_likely_job_ = has_likely_job_ || is_object;
+  return entry;
+}
+
+void JobReader::require_job_file(const JobEntry& entry) {
+  if (!first_failure_) first_failure_ = entry.failure;
+  if (has_likely_job_ || (++entries_ < kMostEntriesBeforeJob && at_ < kMostBytesBeforeJob)) return;
+  fail(Code::bad_file, "there is no job up to line {}{}", entry.line,
+       first_failure_ ? "; " + first_failure_->message : "");
+}
+
+std::optional<JobEntry> JobReader::next() {
+  while (const char letter = text_[at_]) {
+    text_.forget_before(at_);
+    if (letter == (open_array_line_ == 0 ? '[' : ']')) {
+      open_array_line_ = letter == '[' ? text_.line_of(at_) : 0;
+      ++at_;
+    } else if (kBetweenEntries.find(letter) != std::string_view::npos) {
+      ++at_;
+    } else if (const std::size_t end = skip_comment(at_, kNoLimit); end > at_) {
+      at_ = end;
+    } else {
+      JobEntry entry = read_entry();
+      require_job_file(entry);
+      return entry;
+    }
+  }
+  if (first_failure_ && !has_json_ && !has_objects_) fail(Code::bad_file, "{}", first_failure_->message);
+  if (open_array_line_ != 0)
+    fail(Code::bad_file, "line {}: the array that starts here is never closed", open_array_line_);
+  return std::nullopt;
 }
 
 }  // namespace fkq

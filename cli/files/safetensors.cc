@@ -1,6 +1,7 @@
 #include "cli/files/safetensors.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/problem/fields.h"
 
@@ -11,20 +12,47 @@ namespace {
 constexpr std::array<std::string_view, 8> kTypeNames = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "I8", "I32"};
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kLongestJson = 100'000'000;
+constexpr std::int64_t kWidestType = 8;
 
 struct Header {
   json::object tensors;
+  json::value metadata;
   std::int64_t data_start = 0;
 };
+
+[[noreturn]] void fail_as_damaged() { fail(Code::bad_file, "its safetensors header is damaged"); }
+
+/// A damaged length takes in what is no text, which is noticed without reading all that it claims.
+json::value read_json(const File& file, std::int64_t offset, std::int64_t length) {
+  constexpr std::int64_t kPieceBytes = 1 << 20;
+  std::string text;
+  for (std::int64_t done = 0; done < length; done += kPieceBytes) {
+    const std::string piece = file.read_at(offset + done, std::min(kPieceBytes, length - done));
+    text += piece;
+    if (piece.find('\0') != std::string::npos) break;
+  }
+  return parse_json(text);
+}
 
 Header read_header(const File& file) {
   std::int64_t length = 0;
   file.read_at(0, &length, kLengthBytes);
-  if (length < 2 || length > kLongestJson) fail(Code::bad_file, "its safetensors header is damaged");
-  json::value header = parse_json(file.read_at(kLengthBytes, length));
-  if (!header.is_object()) fail(Code::bad_file, "its safetensors header is damaged");
-  header.get_object().erase("__metadata__");
-  return {std::move(header.get_object()), kLengthBytes + length};
+  if (length < 2 || length > kLongestJson) fail_as_damaged();
+  if (kLengthBytes + length > file.size()) fail(Code::bad_file, "it is truncated within its safetensors header");
+  json::value contents = read_json(file, kLengthBytes, length);
+  if (!contents.is_object()) fail_as_damaged();
+  Header header{std::move(contents.get_object()), {}, kLengthBytes + length};
+  header.metadata = header.tensors[kSafetensorsMetadata];
+  header.tensors.erase(kSafetensorsMetadata);
+  return header;
+}
+
+/// Where a tensor starts and ends, counted from the header's end.
+std::pair<std::int64_t, std::int64_t> offsets_in(const json::value& entry) {
+  const auto* offsets = entry.is_object() ? entry.get_object().if_contains("data_offsets") : nullptr;
+  if (offsets == nullptr || !offsets->is_array() || offsets->get_array().size() != 2) fail_as_damaged();
+  const std::int64_t first = to_integer("data_offsets", offsets->at(0), 0, kMostElements * kWidestType);
+  return {first, to_integer("data_offsets", offsets->at(1), first, kMostElements * kWidestType)};
 }
 
 const json::value& entry_for(const json::object& tensors, const std::string& name) {
@@ -42,21 +70,19 @@ const json::value& entry_for(const json::object& tensors, const std::string& nam
 
 StoredTensor read_safetensors(const File& file, const std::string& name) {
   const Header header = read_header(file);
-  const auto* entry = entry_for(header.tensors, name).if_object();
-  const auto* offsets = entry != nullptr ? entry->if_contains("data_offsets") : nullptr;
-  if (offsets == nullptr || !offsets->is_array() || offsets->get_array().size() != 2 || !entry->contains("shape")) {
-    fail(Code::bad_file, "its safetensors header is damaged");
-  }
-  const std::string type_name = Fields(*entry).text("dtype").value_or("");
+  const json::value& description = entry_for(header.tensors, name);
+  const auto [first, last] = offsets_in(description);
+  const json::object& entry = description.get_object();
+  if (!entry.contains("shape")) fail_as_damaged();
+  const std::string type_name = Fields(entry).text("dtype").value_or("");
   const auto* const type = std::ranges::find(kTypeNames, type_name);
   if (type == kTypeNames.end())
     fail(Code::bad_file, "the tensor is of type {:.32}: convert it to int8 or to a float type", type_name);
 
-  const auto offset = [&](int which) { return to_integer("data_offsets", offsets->at(which), 0, kMostElements * 8); };
-  StoredTensor tensor{file, header.data_start + offset(0), static_cast<DType>(type - kTypeNames.begin()),
-                      to_shape("its shape", entry->at("shape"))};
-  if (offset(1) - offset(0) != tensor.bytes()) {
-    fail(Code::bad_file, "its header gives {} bytes to a tensor that needs {}", offset(1) - offset(0), tensor.bytes());
+  StoredTensor tensor{file, header.data_start + first, static_cast<DType>(type - kTypeNames.begin()),
+                      to_shape("its shape", entry.at("shape"))};
+  if (last - first != tensor.bytes()) {
+    fail(Code::bad_file, "its header gives {} bytes to a tensor that needs {}", last - first, tensor.bytes());
   }
   if (tensor.offset + tensor.bytes() > file.size()) {
     fail(Code::bad_file, "it is truncated: the tensor ends at byte {}, but the file at {}",
@@ -66,7 +92,9 @@ StoredTensor read_safetensors(const File& file, const std::string& name) {
 }
 
 std::string find_shard(const File& index, const std::string& name) {
-  const json::value contents = parse_json(index.read_at(0, std::min(index.size(), kLongestJson)));
+  if (index.size() > kLongestJson)
+    fail(Code::bad_file, "it is longer than {} bytes, so it is no checkpoint's index", kLongestJson);
+  const json::value contents = read_json(index, 0, index.size());
   const auto* shards = contents.is_object() ? contents.get_object().if_contains("weight_map") : nullptr;
   if (shards == nullptr || !shards->is_object())
     fail(Code::bad_file, "it has no weight_map, so it is no checkpoint's index");
@@ -76,21 +104,47 @@ std::string find_shard(const File& index, const std::string& name) {
   return std::string(shard.get_string());
 }
 
-bool holds_other_tensors(const File& file, const std::string& name) try {
+SafetensorsContents::SafetensorsContents(const File& file) {
   const Header header = read_header(file);
-  return header.tensors.size() > header.tensors.count(name);
-} catch (const Error&) {
-  return false;
+  metadata_ = header.metadata;
+  std::int64_t end = header.data_start;
+  for (const auto& item : header.tensors) {
+    const auto [first, last] = offsets_in(item.value());
+    tensors_[item.key()] = {item.value().get_object(), file, header.data_start + first, last - first};
+    end = std::max(end, header.data_start + last);
+  }
+  if (end != file.size()) fail(Code::bad_file, "its tensors end at byte {}, but the file at {}", end, file.size());
 }
 
-std::string safetensors_header(const std::string& name, DType dtype, const Dims& shape) {
-  const json::object entry = {{"dtype", kTypeNames.at(static_cast<std::size_t>(dtype))},
-                              {"shape", to_array(shape)},
-                              {"data_offsets", json::array{0, product(shape) * size_of(dtype)}}};
-  std::string text = to_text(json::object{{name, entry}});
-  const std::int64_t length = round_up(std::ssize(text), kLengthBytes);
+void SafetensorsContents::put(const std::string& name, const StoredTensor& tensor) {
+  const json::object description = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.dtype))},
+                                    {"shape", to_array(tensor.shape)}};
+  tensors_[name] = {description, tensor.file, tensor.offset, tensor.bytes()};
+}
+
+void SafetensorsContents::write(const Draft& draft) const {
+  // The format allows no gaps, so it is the order that aligns each tensor to its type.
+  std::vector<const std::pair<const std::string, Tensor>*> order;
+  order.reserve(tensors_.size());
+  for (const auto& named : tensors_) order.push_back(&named);
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* named) { return std::gcd(named->second.bytes, kWidestType); });
+
+  json::object header;
+  if (!metadata_.is_null()) header[kSafetensorsMetadata] = metadata_;
+  std::int64_t offset = 0;
+  for (const auto* named : order) {
+    json::object description = named->second.description;
+    description["data_offsets"] = json::array{offset, offset + named->second.bytes};
+    header[named->first] = std::move(description);
+    offset += named->second.bytes;
+  }
+  std::string text = to_text(header);
+  const std::int64_t length = round_up(std::ssize(text), kWidestType);
+  if (length > kLongestJson) fail(Code::bad_file, "a safetensors header cannot be longer than {} bytes", kLongestJson);
   text.resize(length, ' ');
-  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+  draft.append(std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text);
+  for (const auto* named : order) draft.append(named->second.file, named->second.offset, named->second.bytes);
 }
 
 }  // namespace fkq

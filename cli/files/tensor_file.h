@@ -23,33 +23,19 @@ struct TensorPath {
 
   /// A relative path starts at `folder`.
   static TensorPath parse(const std::string& text, const std::filesystem::path& folder);
+  [[nodiscard]] std::string text() const { return file.string() + (name.empty() ? "" : ":" + name); }
 };
 
 /// One spelling for all paths to a file, which need not exist yet.
 std::filesystem::path resolved(const std::filesystem::path& file);
 
+/// By its name.
+bool is_safetensors(const std::filesystem::path& file);
+
+/// For a tensor in a checkpoint's index, the same in its shard. Any other path as it is.
+TensorPath in_shard(const TensorPath& path);
+
 /// The format is told by content. A tensor that is stored any other way round is copied into memory.
 StoredTensor open_tensor(const TensorPath& path);
-
-/// An output on its way to a file, which appears whole or not at all: .npy, or safetensors if it is named so.
-class PendingOutput {
- public:
-  /// Fails at once if the file could not be written later.
-  explicit PendingOutput(TensorPath path);
-
-  [[nodiscard]] const std::filesystem::path& file() const { return path_.file; }
-  [[nodiscard]] const std::string& tensor_name() const { return path_.name; }
-  void write(const StoredTensor& tensor);
-  /// Gives what was written its name, replacing any file of that name.
-  void publish();
-
- private:
-  TensorPath path_;
-  File draft_;
-  /// Removes the draft unless it was published. Null where the file system has drafts without names.
-  std::shared_ptr<const std::filesystem::path> draft_path_;
-  /// Such as /dev/null or a pipe, which is written to as it is.
-  bool is_stream_ = false;
-};
 
 }  // namespace fkq

@@ -27,7 +27,7 @@ struct CommandLine {
   std::vector<std::shared_ptr<void>> kept;
 };
 
-/// submit, wait, cancel, queue and tensor.
+/// submit, wait, results, cancel, queue and tensor.
 void add_job_commands(CommandLine& line);
 /// shapes and tune.
 void add_workload_commands(CommandLine& line);

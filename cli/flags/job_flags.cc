@@ -55,6 +55,8 @@ void add_queue_commands(CommandLine& line) {
   CLI::App* wait = line.add(line.app, "wait", "Wait for detached jobs, and write their outputs",
                             [&] { return wait_for_jobs(line.common, ids, removes); });
   wait->add_flag("--remove", removes, "Then remove each result from the daemon's spool");
+  line.add(line.app, "results", "List the results of your detached jobs that the daemon keeps",
+           [&] { return list_results(line.common); });
   CLI::App* cancel = line.add(line.app, "cancel", "Cancel jobs of yours that have not started",
                               [&] { return cancel_jobs(line.common, ids); });
   for (CLI::App* command : {wait, cancel}) command->add_option("ids", ids, "Jobs' ids")->type_name("ID")->required();

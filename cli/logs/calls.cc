@@ -10,6 +10,7 @@ constexpr std::size_t kMostReasons = 40;
 }  // namespace
 
 void Calls::add(std::string_view call, Translate translate, Logger logger) {
+  is_empty_ = false;
   if (const auto known = by_text_.find(call); known != by_text_.end()) {
     ++known->second->count;
     return;
@@ -21,6 +22,7 @@ void Calls::add(std::string_view call, Translate translate, Logger logger) {
 }
 
 void Calls::skip(std::string_view reason, std::int64_t calls) {
+  is_empty_ = false;
   const std::string text(reason);
   skipped_[skipped_.size() < kMostReasons || skipped_.contains(text) ? text : "other reasons"] += calls;
 }

@@ -41,6 +41,8 @@ class Calls {
   /// `call` should lack whatever differs between like calls, such as times and addresses.
   void add(std::string_view call, Translate translate, Logger logger = Logger::other);
   void skip(std::string_view reason, std::int64_t calls = 1);
+  /// Whether no call has been added or skipped.
+  [[nodiscard]] bool is_empty() const { return is_empty_; }
   /// Hands over all that was added.
   void flush();
 
@@ -57,6 +59,7 @@ class Calls {
   std::deque<Counted> counted_;
   std::unordered_map<std::string_view, Counted*> by_text_;
   std::size_t bytes_ = 0;
+  bool is_empty_ = true;
 };
 
 }  // namespace fkq

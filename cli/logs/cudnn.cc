@@ -26,7 +26,8 @@ class CudnnFormat final : public LogFormat {
       has_begun_ = true;
       if (line.text[mark - 1] == 'I') begin_block(after(text, "function "), calls);
     } else if (!has_begun_ || line.text[mark - 1] != 'i') {
-      return false;
+      // Warnings and errors belong to the log, but to no call.
+      return has_begun_ && (line.text.starts_with("w!") || line.text.starts_with("e!"));
     } else if (stage_ != Stage::elsewhere) {
       continue_block(text, calls);
     }
@@ -39,7 +40,7 @@ class CudnnFormat final : public LogFormat {
   }
 
  private:
-  enum class Stage : std::uint8_t { elsewhere, legacy_call, before_graph, in_graph };
+  enum class Stage : std::uint8_t { elsewhere, legacy_call, legacy_search, before_graph, in_graph };
 
   void begin_block(std::string_view function, Calls& calls) {
     if (stage_ == Stage::in_graph) calls.skip(kUnreadable);
@@ -47,6 +48,7 @@ class CudnnFormat final : public LogFormat {
     if (function.starts_with("cudnnConvolutionForward()") || function.starts_with("cudnnConvolutionBiasActivation") ||
         function.starts_with("cudnnConvolutionBackward"))
       stage_ = Stage::legacy_call;
+    if (function.starts_with("cudnnFindConvolution")) stage_ = Stage::legacy_search;
     graph_.clear();
   }
 
@@ -56,6 +58,8 @@ class CudnnFormat final : public LogFormat {
       stage_ = Stage::elsewhere;
     } else if (stage_ == Stage::legacy_call) {
       end_block(calls, "call of cuDNN's legacy API");
+    } else if (stage_ == Stage::legacy_search) {
+      end_block(calls, "search for an algorithm through cuDNN's legacy API");
     } else if (entry.starts_with("variantPack:") || entry.starts_with("Time:")) {
       end_block(calls, stage_ == Stage::in_graph ? "" : "cuDNN call whose graph is not logged");
     } else if (stage_ == Stage::in_graph) {

@@ -28,9 +28,10 @@ std::unique_ptr<LogFormat> make_cudnn_format();
 std::unique_ptr<LogFormat> make_tunableop_format();
 std::unique_ptr<LogFormat> make_miopen_format();
 std::unique_ptr<LogFormat> make_fastertransformer_format();
+std::unique_ptr<LogFormat> make_unread_format();
 
-/// Reads all the lines. False if none belongs to a log; the reader then still has its `whole_text`, unless that is
-/// long.
+bool has_log_lines(std::string_view text);
+/// Reads all the lines. False if none belongs to a log.
 bool read_log(LineReader& lines, Calls& calls);
 
 }  // namespace fkq

@@ -15,9 +15,6 @@ namespace fkq {
 namespace {
 
 constexpr std::size_t kBufferBytes = 1 << 20;
-/// Enough to tell how a file is packed and how its lines end.
-constexpr std::size_t kOpeningBytes = 64 << 10;
-constexpr std::size_t kLongestJobFile = 128 << 20;
 constexpr std::string_view kBom = "\xef\xbb\xbf";
 
 /// Empty for plain text.
@@ -28,17 +25,11 @@ std::string_view packer_of(std::string_view opening) {
   return opening.starts_with("BZh") ? "bzip2" : "";
 }
 
-/// A long text is worth keeping only if it starts as a job file does: with a job, an array or a comment.
-bool may_be_job_file(std::string_view text) {
-  if (text.size() <= kBufferBytes) return true;
-  const std::size_t first = text.find_first_not_of(" \t\r\n\xef\xbb\xbf");
-  return text.size() <= kLongestJobFile && first != std::string_view::npos && contains("{[#/", text.substr(first, 1));
-}
-
-/// Files joined by `cat` have a BOM in their midst.
-std::string_view tidied(std::string_view text) { return trimmed(text.starts_with(kBom) ? text.substr(3) : text); }
-
 }  // namespace
+
+std::string_view tidied(std::string_view text) {
+  return trimmed(text.starts_with(kBom) ? text.substr(kBom.size()) : text);
+}
 
 LineReader::LineReader(const std::string& path)
     : file_(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC), Code::bad_file,
@@ -47,7 +38,7 @@ LineReader::LineReader(const std::string& path)
       buffer_(kBufferBytes, '\0'),
       unread_(std::string_view(buffer_).substr(0, 0)) {
   if (file_.is_regular()) unpack_with(packer_of(file_.read_at(0, std::min<std::int64_t>(file_.size(), 8))));
-  while (unread_.size() < kOpeningBytes && fill()) continue;
+  while (unread_.size() < buffer_.size() && fill()) continue;
   if (const std::string_view packer = packer_of(unread_); !packer.empty())
     fail(Code::bad_file, "it is packed: give the file's name, or pipe it through `{} -dc`", packer);
   if (!contains(unread_, "\n") && contains(unread_, "\r")) line_end_ = '\r';
@@ -82,10 +73,14 @@ bool LineReader::fill() {
   const ssize_t count = TEMP_FAILURE_RETRY(read(file_.get(), buffer_.data() + kept, buffer_.size() - kept));
   if (count < 0) fail_with_errno(Code::bad_file, "cannot read it");
   unread_ = {buffer_.data(), kept + count};
-  if (whole_text_ && !may_be_job_file(whole_text_->append(unread_.substr(kept)))) whole_text_.reset();
   has_ended_ = count == 0;
   if (has_ended_) finish_unpacking();
   return !has_ended_;
+}
+
+std::string_view LineReader::next_piece() {
+  if (unread_.empty()) fill();
+  return std::exchange(unread_, unread_.substr(0, 0));
 }
 
 std::optional<Line> LineReader::next() {

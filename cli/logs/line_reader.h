@@ -19,6 +19,9 @@ struct Line {
   bool is_overlong = false;
 };
 
+/// Without the blanks round it, and without the BOM that files joined by `cat` have in their midst.
+std::string_view tidied(std::string_view text);
+
 /// Failures are `Code::bad_file`, and do not name the file.
 class LineReader {
  public:
@@ -28,12 +31,17 @@ class LineReader {
   LineReader& operator=(const LineReader&) = delete;
   ~LineReader();
 
+  /// The first MiB, until something is taken.
+  [[nodiscard]] std::string_view opening() const { return unread_; }
+  /// Whether the file is no longer than its opening.
+  [[nodiscard]] bool is_short() const { return has_ended_; }
+
   std::optional<Line> next();
+  /// In place of lines: the text as it comes. Empty at the end.
+  std::string_view next_piece();
 
   /// Unlike a pipe, it lies in a folder.
   [[nodiscard]] bool is_regular() const { return is_regular_; }
-  /// All that has been read, for a file that turns out not to be a log. Nothing if that was too much to keep.
-  std::optional<std::string>& whole_text() { return whole_text_; }
 
  private:
   void unpack_with(std::string_view program);
@@ -50,7 +58,6 @@ class LineReader {
   bool has_ended_ = false;
   char line_end_ = '\n';
   bool is_in_overlong_line_ = false;
-  std::optional<std::string> whole_text_{std::in_place};
 };
 
 }  // namespace fkq

@@ -30,6 +30,14 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"in_layout", 'I', ""},      {"out_layout", 'O', ""},      {"fil_layout", 'f', ""},
 });
 
+/// Null for a flag that does not shape the problem, and for any other word.
+const Flag* find_flag(std::string_view word) {
+  const auto* const flag = std::ranges::find_if(kFlags, [&](const Flag& one) {
+    return word.starts_with("--") ? word.substr(2) == one.name : word == std::string{'-', one.letter};
+  });
+  return flag == kFlags.end() ? nullptr : flag;
+}
+
 class Flags {
  public:
   /// Every flag of the driver takes a value. Those that do not shape the problem are passed over.
@@ -37,10 +45,12 @@ class Flags {
     for (const Flag& flag : kFlags) values_[flag.name] = flag.usual;
     for (std::size_t at = 1; at < words.size(); ++at) {
       const std::string_view word = before_any(words[at], "=");
-      const auto* flag = std::ranges::find_if(kFlags, [&](const Flag& one) {
-        return word.starts_with("--") ? word.substr(2) == one.name : word == std::string{'-', one.letter};
-      });
-      if (flag == kFlags.end()) continue;
+      const Flag* const flag = find_flag(word);
+      // Flags that are hidden in a variable, or joined to their values, would pass for the defaults.
+      const bool hides_flags = word.starts_with('$') && !words[at - 1].starts_with('-');
+      const bool is_joined = word.size() > 2 && find_flag(word.substr(0, 2)) != nullptr && as_count(word.substr(2));
+      if (hides_flags || is_joined) leave_out(fmt::format("unreadable: \"{:.40}\" is not a flag", word));
+      if (flag == nullptr) continue;
       if (word == words[at] && at + 1 == words.size()) leave_out(kUnreadable);
       values_[flag->name] = word == words[at] ? words[++at] : after(words[at], "=");
     }
@@ -81,7 +91,8 @@ DType dtype_of(std::string_view command) {
 
 json::object translate(std::string_view call) {
   const Words words = split(call, kSeparators);
-  const DType dtype = dtype_of(words.at(0));
+  if (words.empty()) leave_out(kUnreadable);
+  const DType dtype = dtype_of(words[0]);
   const Flags flags(words);
   if (const std::int64_t passes = flags.count("forw"); passes != 0 && passes % 2 == 0) leave_out(kBackward);
   if (flags.text("mode") == "trans") leave_out("transposed convolution");
@@ -109,22 +120,78 @@ json::object translate(std::string_view call) {
   return job;
 }
 
+/// MIOpen logs a command from more functions than those that run a forward pass, and older versions leave out `-F`.
+/// Empty if `prefix` names no such function.
+std::string_view reason_to_skip(std::string_view prefix) {
+  const auto names = [&](std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](std::string_view part) { return contains(prefix, part); });
+  };
+  if (names({"FindConv", "FindSolution", "GetSolution", "CompileSolution", "GetWorkSpaceSize"}))
+    return "MIOpen's search for an algorithm";
+  return names({"ConvolutionBackward", "BackwardData", "BackwardWeights", "ConvBwd"}) ? kBackward : "";
+}
+
+/// Without a shell's comment, redirections and further commands.
+std::string_view own_words(std::string_view command) {
+  return command.substr(0, std::min(command.find(" #"), command.find_first_of(";&|>)")));
+}
+
+/// As sh, PowerShell and cmd mark it.
+bool is_continued(std::string_view text) {
+  return text.ends_with('\\') || text.ends_with(" `") || text.ends_with(" ^");
+}
+
+bool starts_with_flag(std::string_view text) { return find_flag(before_any(text, " \t=")) != nullptr; }
+
+/// A command is held until the next line shows that it has ended, since scripts and mails break long ones.
 class MiopenFormat final : public LogFormat {
  public:
   bool take(const Line& line, Calls& calls) override {
-    std::string_view call = after(line.text, "MIOpenDriver");
-    if (call.starts_with(".exe")) call.remove_prefix(4);
-    if (call.find_first_of(kSeparators) != 0 || !contains(call, "-")) {
-      const bool is_cut_name = line.is_open_ended && !last_call_.empty() && contains(line.text, "MIOpen");
-      if (is_cut_name) calls.skip(kCutOff);
-      return is_cut_name;
+    const bool names_driver = contains(line.text, kDriver);
+    const bool continues = !held_.empty() && !names_driver && (is_continued_ || starts_with_flag(line.text));
+    if (!continues) finish(calls);
+    if (continues || (names_driver && (is_continued(line.text) || contains(after(line.text, kDriver), "-")))) {
+      is_continued_ = is_continued(line.text);
+      is_open_ended_ = line.is_open_ended;
+      held_.append(line.text.substr(0, line.text.size() - (is_continued_ ? 1 : 0))).append(" ");
+      if (held_.size() > kLongestCommand) finish(calls);
+      return continues || starts_arguments(after(line.text, kDriver));
     }
-    line.is_open_ended && !is_whole(call) ? calls.skip(kCutOff) : calls.add(call, translate);
-    last_call_ = call;
-    return true;
+    const bool is_cut_name = line.is_open_ended && !last_call_.empty() && contains(line.text, "MIOpen");
+    if (is_cut_name) calls.skip(kCutOff);
+    return is_cut_name;
+  }
+
+  void finish(Calls& calls) override {
+    for (std::string_view rest = held_; contains(rest, kDriver);) {
+      const std::string_view prefix = rest.substr(0, rest.find(kDriver));
+      rest = after(rest, kDriver);
+      if (contains(prefix, " # ")) break;
+      if (starts_arguments(rest)) add(prefix, own_words(rest.substr(rest.find_first_of(kSeparators))), calls);
+    }
+    held_.clear();
   }
 
  private:
+  static constexpr std::string_view kDriver = "MIOpenDriver";
+  static constexpr std::size_t kLongestCommand = 1 << 20;
+
+  static bool starts_arguments(std::string_view text) {
+    if (text.starts_with(".exe")) text.remove_prefix(4);
+    return text.find_first_of(kSeparators) == 0;
+  }
+
+  void add(std::string_view prefix, std::string_view call, Calls& calls) {
+    if (is_continued_ || (is_open_ended_ && !is_whole(trimmed(call)))) {
+      calls.skip(kCutOff);
+    } else if (const std::string_view reason = reason_to_skip(prefix); !reason.empty()) {
+      calls.skip(reason);
+    } else {
+      calls.add(call, translate);
+    }
+    last_call_ = call;
+  }
+
   /// Any start of a command is a command too, whose defaults would make it another problem. MIOpen names the
   /// direction after the shapes, and people write lines that are alike.
   [[nodiscard]] bool is_whole(std::string_view call) const {
@@ -132,6 +199,10 @@ class MiopenFormat final : public LogFormat {
            split(call, kSeparators).size() >= split(last_call_, kSeparators).size();
   }
 
+  std::string held_;
+  /// Of the last line that is held.
+  bool is_continued_ = false;
+  bool is_open_ended_ = false;
   std::string last_call_;
 };
 

@@ -78,8 +78,9 @@ json::object translate(std::string_view call) {
                     given.has("ld") ? to_count(given.value("ld", factor)) : rows);
   };
   const DType out_dtype = types.size() < 3 && is_fp8(types[0]) ? DType::bf16 : types.back();
-  json::object job = gemm_job(stored(1, types[types.size() == 3 ? 1 : 0], k, n), given.is_transposed(1),
-                              stored(0, types[0], m, k), given.is_transposed(0), out_dtype);
+  // The types are in the order of PyTorch's operands, though the parameters are in that of BLAS.
+  json::object job = gemm_job(stored(1, types[0], k, n), given.is_transposed(1),
+                              stored(0, types[types.size() == 3 ? 1 : 0], m, k), given.is_transposed(0), out_dtype);
   if (kind == "GemmAndBias") job["bias"] = json::array(1, m);
   if (given.has("bias") && given.value("bias") != "None")
     job["bias"] = tensor_json(dense(read_types(given.value("bias"))[0], {m}));

@@ -36,14 +36,21 @@ json::object job_in(const json::object& line) {
 
 }  // namespace
 
+const TensorForm& JobShapes::remember(const std::string& name, const TensorForm& form) {
+  const std::string text = fmt::format("{} {} {}", name_of(form.dtype), to_text(form.shape), form.is_uploaded);
+  const TensorForm& kept = distinct_forms_.try_emplace(text, form).first->second;
+  forms_[std::hash<std::string>()(name)] = &kept;
+  return kept;
+}
+
 TensorForm JobShapes::form_of(const std::string& name) {
-  if (const auto known = forms_.find(name); known != forms_.end()) return known->second;
+  if (const auto known = forms_.find(std::hash<std::string>()(name)); known != forms_.end()) return *known->second;
   if (const auto path = as_path(name)) {
     const StoredTensor stored = open_tensor(*path);
-    return forms_[name] = {stored.dtype, stored.shape};
+    return remember(name, {stored.dtype, stored.shape});
   }
   if (!find_resident_) refuse("no earlier job writes @{}, so its shape is unknown", name);
-  return forms_[name] = find_resident_(name);
+  return remember(name, find_resident_(name));
 }
 
 void JobShapes::note_outputs(const Job& job) {
@@ -53,7 +60,7 @@ void JobShapes::note_outputs(const Job& job) {
     const auto path = as_path(output->name);
     const bool is_widened =
         path && path->file.extension() != ".safetensors" && (output->dtype == DType::bf16 || is_fp8(output->dtype));
-    forms_[output->name] = {is_widened ? DType::fp32 : output->dtype, job.part_shapes[part]};
+    remember(output->name, {is_widened ? DType::fp32 : output->dtype, job.part_shapes[part]});
   }
 }
 

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <map>
 
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include "kernels/problem/job.h"
 #include "kernels/problem/json.h"
 
@@ -19,10 +21,13 @@ class JobShapes {
 
  private:
   TensorForm form_of(const std::string& name);
+  const TensorForm& remember(const std::string& name, const TensorForm& form);
   void note_outputs(const Job& job);
 
   FindResident find_resident_;
-  std::map<std::string, TensorForm> forms_;
+  /// Millions of outputs have a few forms, so each is kept once, and names only as hashes.
+  std::map<std::string, TensorForm> distinct_forms_;
+  boost::unordered_flat_map<std::size_t, const TensorForm*> forms_;
 };
 
 }  // namespace fkq

@@ -14,6 +14,7 @@ namespace {
 
 /// Days of searching. It bounds the memory that a log of ever new shapes can take.
 constexpr std::size_t kMostProblemsFromLogs = 100'000;
+constexpr std::size_t kMostBadJobsNamed = 10'000;
 constexpr std::string_view kNeither =
     "it is neither a job file nor a log of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer";
 
@@ -48,17 +49,20 @@ class WorkloadReader {
     const std::string name = path == "-" ? "stdin" : path;
     try {
       LineReader lines(path);
-      Calls calls(
-          [this](const json::object& job, std::int64_t count, Logger logger) { add_logged(job, count, logger); },
-          workload_.skipped);
-      if (read_log(lines, calls)) return;
-      read_job_file(lines.whole_text(), name, lines.is_regular() ? std::filesystem::path(path).parent_path() : "");
+      if ((lines.is_short() || resembles_job(lines.opening())) && !has_log_lines(lines.opening())) {
+        read_job_file(lines, name, lines.is_regular() ? std::filesystem::path(path).parent_path() : "");
+      } else if (!read_calls(lines)) {
+        ++workload_.skipped["log in which no GEMM or convolution is run"];
+      }
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", name, error.what());
     }
   }
 
-  void read_if_usable(const std::string& path) try { read(path); } catch (const Error& /*error*/) {
+  void read_if_usable(const std::string& path) try {
+    LineReader lines(path);
+    if (!lines.opening().empty()) read_calls(lines);
+  } catch (const Error& /*error*/) {
     ++workload_.skipped["log of a process in which no call could be read"];
   }
 
@@ -92,29 +96,45 @@ class WorkloadReader {
     add(std::move(job), std::move(key), static_cast<double>(calls));
   }
 
-  static std::vector<JobEntry> entries_of(std::optional<std::string>& text) {
-    if (!text) fail(Code::bad_file, "{}", kNeither);
-    try {
-      return read_jobs(*std::move(text));
-    } catch (const Error& error) {
-      fail(Code::bad_file, "{} ({})", kNeither, error.what());
-    }
+  /// Returns whether the log holds any. Fails if it is no log.
+  bool read_calls(LineReader& lines) {
+    Calls calls([this](const json::object& job, std::int64_t count, Logger logger) { add_logged(job, count, logger); },
+                workload_.skipped);
+    const bool has_zeros = lines.opening().find('\0') != std::string_view::npos;
+    if (!read_log(lines, calls))
+      fail(Code::bad_file, "{}{}", kNeither, has_zeros ? " (if it is UTF-16, save it as UTF-8)" : "");
+    return !calls.is_empty();
   }
 
-  void read_job_file(std::optional<std::string>& text, const std::string& name, const std::filesystem::path& folder) {
-    const std::vector<JobEntry> entries = entries_of(text);
-    // Prose and tables have lines that happen to be JSON, such as a number.
-    const auto is_job = [](const JobEntry& entry) { return !entry.failure && entry.job.is_object(); };
-    if (!entries.empty() && std::ranges::none_of(entries, is_job)) fail(Code::bad_file, "{}", kNeither);
-    for (const JobEntry& entry : entries) {
+  static std::optional<JobEntry> next_entry(JobReader& reader) try {
+    return reader.next();
+  } catch (const Error& error) {
+    fail(Code::bad_file, "{} ({})", kNeither, error.what());
+  }
+
+  void read_job_file(LineReader& lines, const std::string& name, const std::filesystem::path& folder) {
+    JobReader reader([&] { return lines.next_piece(); });
+    bool has_entries = false;
+    while (const auto entry = next_entry(reader)) {
+      has_entries = true;
       try {
-        if (entry.failure) throw Error(entry.failure->code, entry.failure->message);
-        const Job job = shapes_.read(entry.job, folder);
+        if (entry->failure) throw Error(entry->failure->code, entry->failure->message);
+        const Job job = shapes_.read(entry->job, folder);
         add(job, key_of(job.work.problem), job.calls);
       } catch (const std::exception& error) {
         if (as_error(error).code() == Code::no_daemon) throw;
-        workload_.bad_jobs.push_back(fmt::format("{}:{}: {}", name, entry.line, error.what()));
+        note_bad_job(fmt::format("{}:{}: {}", name, entry->line, error.what()));
       }
+    }
+    // Prose and tables have lines that happen to be JSON, such as a number.
+    if (has_entries && !reader.has_objects()) fail(Code::bad_file, "{}", kNeither);
+  }
+
+  void note_bad_job(std::string message) {
+    if (workload_.bad_jobs.size() < kMostBadJobsNamed) {
+      workload_.bad_jobs.push_back(std::move(message));
+    } else {
+      ++workload_.skipped["further bad job"];
     }
   }
 

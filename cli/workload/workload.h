@@ -24,7 +24,8 @@ struct Workload {
   std::vector<WorkItem> items;
   /// How many calls in the logs were left out, by reason.
   std::map<std::string, std::int64_t> skipped;
-  /// One message for each entry of a job file that is not a valid job, starting with its file and line.
+  /// One message for each entry of a job file that is not a valid job, starting with its file and line. Beyond the
+  /// first 10,000 they count as skipped.
   std::vector<std::string> bad_jobs;
 
   /// Lines for standard error, about the bad jobs and what was skipped.

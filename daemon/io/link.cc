@@ -12,11 +12,16 @@ namespace {
 /// Far above what the client library sends ahead.
 constexpr std::size_t kMostFramedBytes = std::size_t{40} << 20;
 constexpr std::size_t kMostFramedFiles = 2 * kMostFilesPerMessage;
+constexpr std::chrono::milliseconds kRetryFilesAfter{5};
 
 }  // namespace
 
 Link::Link(EventLoop& loop, File socket, Callback on_progress)
-    : loop_(loop), socket_(std::move(socket)), watch_(loop, socket_), on_progress_(std::move(on_progress)) {
+    : loop_(loop),
+      socket_(std::move(socket)),
+      watch_(loop, socket_),
+      retry_(loop),
+      on_progress_(std::move(on_progress)) {
   fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
   watch_.when_hung_up([this] {
     is_gone_ = true;
@@ -26,20 +31,28 @@ Link::Link(EventLoop& loop, File socket, Callback on_progress)
 
 void Link::want_input() {
   wants_input_ = true;
+  if (retry_.is_set()) return;
   if (input_ended_ || std::exchange(is_reading_, true)) return;
   watch_.when_readable([this] {
     is_reading_ = false;
     if (!shortcut_) {
-      input_ended_ = !receive_some(socket_, received, files);
+      input_ended_ = !receive(received, files);
     } else if (!take_frame() && wants_input_) {
       // The socket is read only once no whole message waits, so a full one still slows the peer down.
-      const bool is_open = receive_some(socket_, shortcut_->bytes, shortcut_->files);
+      const bool is_open = receive(shortcut_->bytes, shortcut_->files);
       is_gone_ = is_gone_ || !is_open || shortcut_->bytes.size() > kMostFramedBytes ||
                  shortcut_->files.size() > kMostFramedFiles;
       take_frame();
     }
     Callback{on_progress_}();
   });
+}
+
+bool Link::receive(std::string& bytes, Files& arrived) {
+  if (may_receive_files()) return receive_some(socket_, bytes, arrived);
+  if (!files_come_next(socket_)) return receive_without_files(socket_, bytes);
+  retry_.set(kRetryFilesAfter, [this] { Callback{on_progress_}(); });
+  return true;
 }
 
 void Link::take_shortcut(const File& memory) {

@@ -23,6 +23,8 @@ class Link {
   /// What has arrived; the owner takes from these.
   std::string received;
   Files files;
+  /// While this says no, a message that brings descriptors stays in the socket, and so do those behind it.
+  std::function<bool()> may_receive_files = [] { return true; };
 
   /// The peer has no more to send. It may still be reading.
   [[nodiscard]] bool input_ended() const { return input_ended_; }
@@ -39,12 +41,15 @@ class Link {
     std::size_t sent = 0;
   };
 
+  /// False once the peer has no more to send.
+  bool receive(std::string& bytes, Files& arrived);
   void flush();
   bool take_frame();
 
   EventLoop& loop_;
   File socket_;
   Watch watch_;
+  Timer retry_;
   Callback on_progress_;
   std::deque<Piece> unsent_;
   std::size_t unsent_bytes_ = 0;

@@ -9,6 +9,9 @@
 
 namespace fkq {
 
+/// Of a request, and so of a job in a job file.
+inline constexpr std::size_t kLongestLine = std::size_t{16} << 20;
+
 /// No line of JSON starts with this byte.
 inline constexpr char kRecordMark = 1;
 

@@ -72,7 +72,7 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
   }
   const ssize_t sent = TEMP_FAILURE_RETRY(sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT));
   if (sent >= 0) return sent;
-  return errno == EAGAIN ? std::optional<std::size_t>(0) : std::nullopt;
+  return errno == EAGAIN || errno == ETOOMANYREFS ? std::optional<std::size_t>(0) : std::nullopt;
 }
 
 bool send_all(const File& socket, std::string_view bytes, std::span<const File> files) {
@@ -91,9 +91,21 @@ bool send_all(const File& socket, std::string_view bytes, std::span<const File> 
 
 namespace {
 
-bool receive(const File& socket, std::string& bytes, Files& files, int flags) {
-  std::array<char, 1 << 16> buffer;
-  iovec piece{buffer.data(), buffer.size()};
+constexpr std::size_t kLongestRead = 1 << 16;
+
+/// How many of the next `most` bytes have arrived. Nothing if descriptors come with them.
+std::optional<std::size_t> peek_plain_bytes(const File& socket, std::size_t most) {
+  std::array<char, kLongestRead> buffer;
+  iovec piece{buffer.data(), most};
+  msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
+  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_PEEK | MSG_DONTWAIT));
+  if (got <= 0) return 0;
+  return (message.msg_flags & MSG_CTRUNC) != 0 ? std::nullopt : std::optional<std::size_t>(got);
+}
+
+bool receive(const File& socket, std::string& bytes, Files& files, int flags, std::size_t most = kLongestRead) {
+  std::array<char, kLongestRead> buffer;
+  iovec piece{buffer.data(), most};
   Control control;
   msghdr message{
       .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.bytes.data(), .msg_controllen = control.bytes.size()};
@@ -113,6 +125,12 @@ bool receive(const File& socket, std::string& bytes, Files& files, int flags) {
   return got > 0;
 }
 
+bool has_ended(const File& socket) {
+  char next = 0;
+  const ssize_t got = TEMP_FAILURE_RETRY(recv(socket.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT));
+  return got == 0 || (got < 0 && errno != EAGAIN);
+}
+
 bool has_cores_to_spare() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= 4;
@@ -121,6 +139,18 @@ bool has_cores_to_spare() {
 }  // namespace
 
 bool receive_some(const File& socket, std::string& bytes, Files& files) { return receive(socket, bytes, files, 0); }
+
+bool files_come_next(const File& socket) { return !peek_plain_bytes(socket, 1); }
+
+bool receive_without_files(const File& socket, std::string& bytes) {
+  Files none;
+  for (std::size_t most = kLongestRead; most > 0; most /= 2) {
+    const auto plain = peek_plain_bytes(socket, most);
+    if (plain == 0) return !has_ended(socket);
+    if (plain) return receive(socket, bytes, none, MSG_DONTWAIT, *plain);
+  }
+  return true;
+}
 
 bool receive_arrived(const File& socket, std::string& bytes, Files& files) {
   return receive(socket, bytes, files, MSG_DONTWAIT);

@@ -17,6 +17,7 @@ File try_connect(const std::filesystem::path& path);
 File listen_at(const std::filesystem::path& path);
 
 /// Sends what the socket takes now; `files` go with the first byte. 0 if it is full, nothing if the peer is gone.
+/// It is also 0, with `errno` ETOOMANYREFS, while this user has too many descriptors on their way through sockets.
 std::optional<std::size_t> send_some(const File& socket, std::string_view bytes, std::span<const File> files);
 /// On a blocking socket. False if the peer is gone.
 [[nodiscard]] bool send_all(const File& socket, std::string_view bytes, std::span<const File> files = {});
@@ -24,7 +25,11 @@ std::optional<std::size_t> send_some(const File& socket, std::string_view bytes,
 /// Appends what has arrived, which may be nothing. False once the peer has no more to send. A read ends with the
 /// message that brought descriptors, so those belong to the last byte appended.
 [[nodiscard]] bool receive_some(const File& socket, std::string& bytes, Files& files);
-/// Likewise, but never waits.
+/// Whether the next byte to be read comes with descriptors.
+[[nodiscard]] bool files_come_next(const File& socket);
+/// Like `receive_some`, but stops short of any message that brings descriptors.
+[[nodiscard]] bool receive_without_files(const File& socket, std::string& bytes);
+/// Like `receive_some`, but never waits.
 [[nodiscard]] bool receive_arrived(const File& socket, std::string& bytes, Files& files);
 /// Like `receive_some` on a blocking socket, but spins first.
 [[nodiscard]] bool receive_soon(const File& socket, std::string& bytes, Files& files);

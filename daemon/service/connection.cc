@@ -1,5 +1,7 @@
 #include "daemon/service/connection.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -13,12 +15,17 @@ namespace {
 constexpr std::size_t kAssuredRequests = 256;
 constexpr std::size_t kMostOpenRequests = 1024;
 std::size_t open_requests = 0;
-constexpr std::size_t kMostHeldFiles = 512;
 constexpr std::size_t kMostHeldBytes = std::size_t{32} << 20;
 constexpr std::size_t kMostUnsentBytes = std::size_t{1} << 20;
 constexpr std::size_t kMostUnsentPieces = 64;
 /// A line costs far more than a record, and other clients wait meanwhile.
 constexpr int kMostLinesAtATime = 64;
+
+/// At most half of its user's share, so that the user's other connections get their turn.
+std::size_t most_held_files() {
+  static const std::size_t kMost = std::min<std::size_t>(512, sysconf(_SC_OPEN_MAX) / 8);
+  return kMost;
+}
 
 }  // namespace
 
@@ -68,6 +75,7 @@ Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim cla
       link_(loop, socket, [this] { advance(); }),
       resume_(loop),
       congestion_(loop) {
+  link_.may_receive_files = events_.may_receive_files;
   link_.want_input();
 }
 
@@ -75,7 +83,7 @@ Connection::~Connection() { open_requests -= slots_.size(); }
 
 bool Connection::has_room() const {
   return (slots_.size() < kAssuredRequests || open_requests < kMostOpenRequests) && held_millionths_ < 1'000'000 &&
-         held_files_ < kMostHeldFiles && held_bytes_ < kMostHeldBytes && link_.unsent_bytes() < kMostUnsentBytes &&
+         held_files_ < most_held_files() && held_bytes_ < kMostHeldBytes && link_.unsent_bytes() < kMostUnsentBytes &&
          link_.unsent_pieces() < kMostUnsentPieces;
 }
 
@@ -106,6 +114,7 @@ void Connection::advance() {
     return;
   }
   if (events_.is_congested()) {
+    count_loose_files();
     if (!congestion_.is_set()) congestion_.set(std::chrono::milliseconds(5), [this] { advance(); });
     return;
   }
@@ -115,22 +124,17 @@ void Connection::advance() {
   }
   const bool has_taken = taken_ > 0;
   link_.received.erase(0, std::exchange(taken_, 0));
-  if (!may_keep_loose_files()) {
-    events_.on_closed(this);
-  } else if (lines == kMostLinesAtATime || (has_taken && link_.input_ended())) {
+  count_loose_files();
+  if (lines == kMostLinesAtATime || (has_taken && link_.input_ended())) {
     if (!resume_.is_set()) resume_.set({}, [this] { advance(); });
   } else if (has_room()) {
     link_.want_input();
   }
 }
 
-bool Connection::may_keep_loose_files() try {
-  loose_files_ = {};
-  if (const std::size_t count = line_files_.size() + link_.held_files(); count > 0)
-    loose_files_ = events_.claim_descriptors(count);
-  return true;
-} catch (const Error&) {
-  return false;
+void Connection::count_loose_files() {
+  const std::size_t count = line_files_.size() + link_.held_files();
+  loose_files_ = count > 0 ? events_.borrow_descriptors(count) : Claim();
 }
 
 bool Connection::take_record(std::int64_t now) {

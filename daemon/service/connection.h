@@ -49,8 +49,6 @@ struct Request {
   Files files;
 };
 
-inline constexpr std::size_t kLongestLine = std::size_t{16} << 20;
-
 std::int64_t microseconds_since_1970();
 
 /// A client that sends faster than it is served, or does not read its results, is no longer read from. So it holds
@@ -63,8 +61,10 @@ class Connection : public LocallyShared<Connection> {
     std::function<bool()> is_congested;
     /// There is nothing more to do here. The owner should drop the connection.
     std::function<void(const Connection*)> on_closed;
-    /// For descriptors that have come without their line's end. If it fails, the connection is closed.
-    std::function<Claim(std::size_t)> claim_descriptors = [](std::size_t /*count*/) { return Claim(); };
+    /// Counts descriptors that have come, and whose line has not been taken yet.
+    std::function<Claim(std::size_t)> borrow_descriptors = [](std::size_t /*count*/) { return Claim(); };
+    /// Whether the client may send more descriptors now, or has to wait.
+    std::function<bool()> may_receive_files = [] { return true; };
   };
 
   /// Must be owned by a `shared_ptr`.
@@ -92,7 +92,7 @@ class Connection : public LocallyShared<Connection> {
   void advance();
   void send_replies();
   [[nodiscard]] bool has_room() const;
-  bool may_keep_loose_files();
+  void count_loose_files();
   bool take_record(std::int64_t now);
   bool take_line(std::int64_t now);
   Reply open_slot(std::size_t files, std::size_t bytes);

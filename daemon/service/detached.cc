@@ -98,7 +98,7 @@ void Detached::submit(const Request& request, const json::value& job, const json
   host_.pool.place(recipe->device);
   const Spooling spooling(job, *recipe);
   const auto entry = std::make_shared<Entry>();
-  const auto descriptors = std::make_shared<Claim>(host_.claim_descriptors(uid, request.files.size()));
+  const auto descriptors = std::make_shared<Claim>(host_.borrow_descriptors(uid, request.files.size()));
   entry->space = quota_.claim(uid, spooling.input_bytes + spooling.output_bytes + std::ssize(request.line) + kFileBytes,
                               host_.config.spool_bytes);
   entry->label = {jobs_.next_id(), uid};
@@ -353,6 +353,15 @@ void Detached::list_waiting(const std::function<void(const HistoryRow&, std::str
   for (const auto& [uid, queue] : queues_) {
     for (const auto& [priority, id] : queue.waiting) visit(entries_.at(id).row, "its turn");
   }
+}
+
+std::vector<Spool::Label> Detached::kept_results(std::uint32_t uid, std::int64_t after_id, std::size_t most) const {
+  std::vector<Spool::Label> labels;
+  for (auto next = entries_.upper_bound(after_id); next != entries_.end() && labels.size() < most; ++next) {
+    const Entry& entry = next->second;
+    if (entry.label.uid == uid && entry.finished_at) labels.push_back(entry.label);
+  }
+  return labels;
 }
 
 void Detached::remove_expired() {

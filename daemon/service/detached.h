@@ -27,6 +27,10 @@ class Detached {
   bool cancel(std::uint32_t uid, std::int64_t id);
   /// Calls back for each job that has no ticket, with what it waits for.
   void list_waiting(const std::function<void(const HistoryRow&, std::string_view)>& visit) const;
+  /// The user's first `most` results after an id, which `spool()` can open.
+  [[nodiscard]] std::vector<Spool::Label> kept_results(std::uint32_t uid, std::int64_t after_id,
+                                                       std::size_t most) const;
+  [[nodiscard]] const Spool& spool() const { return spool_; }
   /// Why jobs wait for the spool. Empty if none does.
   [[nodiscard]] std::string trouble() const { return stuck_.empty() ? "" : trouble_; }
   void remove_expired();

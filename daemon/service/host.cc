@@ -3,6 +3,14 @@
 #include <unistd.h>
 
 namespace fkq {
+namespace {
+
+std::int64_t share_of_descriptors() {
+  static const std::int64_t kShare = sysconf(_SC_OPEN_MAX) / 4;
+  return kShare;
+}
+
+}  // namespace
 
 Host::Host(EventLoop& its_loop, const Config& its_config, StateFolder& its_state, DevicePool& its_pool)
     : loop(its_loop), config(its_config), state(its_state), pool(its_pool), journal(loop, state.history()) {}
@@ -14,8 +22,16 @@ Tensors::Limits Host::resident_limits() const {
 }
 
 Claim Host::claim_descriptors(std::uint32_t uid, std::size_t count) {
-  static const std::int64_t kShare = sysconf(_SC_OPEN_MAX) / 4;
-  return descriptors.claim(uid, static_cast<std::int64_t>(count), kShare);
+  return descriptors.claim(uid, static_cast<std::int64_t>(count), share_of_descriptors());
+}
+
+Claim Host::borrow_descriptors(std::uint32_t uid, std::size_t count) {
+  return borrowed_descriptors.charge(uid, static_cast<std::int64_t>(count));
+}
+
+bool Host::has_spare_descriptors(std::uint32_t uid) {
+  const std::int64_t borrowed = borrowed_descriptors.used(uid);
+  return borrowed == 0 || borrowed + descriptors.used(uid) < share_of_descriptors();
 }
 
 Claim Host::claim_queue(std::uint32_t uid, std::size_t line_bytes) {

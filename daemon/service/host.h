@@ -12,8 +12,13 @@ struct Host {
   Host(EventLoop& its_loop, const Config& its_config, StateFolder& its_state, DevicePool& its_pool);
 
   [[nodiscard]] Tensors::Limits resident_limits() const;
-  /// Fails with `Code::over_limit`. One user gets a quarter of what the process may open.
+  /// For descriptors that stay until their user removes them. Fails with `Code::over_limit` beyond the user's share,
+  /// which is a quarter of what the process may open.
   Claim claim_descriptors(std::uint32_t uid, std::size_t count);
+  /// For descriptors that a request holds until it is answered. `has_spare_descriptors` is what bounds them.
+  Claim borrow_descriptors(std::uint32_t uid, std::size_t count);
+  /// False while the user's share is used up and an answer will free some of it.
+  bool has_spare_descriptors(std::uint32_t uid);
   /// A place in the queues. A long line counts as several jobs, for the memory that it takes.
   Claim claim_queue(std::uint32_t uid, std::size_t line_bytes);
   /// Each user has a thread, so that one's slow file holds up no other.
@@ -28,6 +33,7 @@ struct Host {
   Journal journal;
   Quota connections{"connections", "quotas.connections"};
   Quota descriptors{"descriptors in the daemon", "a quarter of its limit on open files"};
+  Quota borrowed_descriptors{"descriptors of open requests", ""};
   Quota queued{"jobs that are queued or prepared", "quotas.queued_jobs"};
   Quota shared{"bytes of shared memory", "quotas.shared_bytes"};
   std::map<std::uint32_t, Chores> chores;

@@ -60,6 +60,26 @@ void discard(const Call& call) {
   call.reply({{"id", call.number("id")}});
 }
 
+json::object describe_kept(const Spool& spool, const Spool::Label& label) try {
+  auto [file, description] = spool.open(label, Spool::Kind::result);
+  json::object row = description.at("result").as_object();
+  row.insert({{"problem", description["problem"]}, {"bytes", file.size()}, {"note", description["note"]}});
+  return row;
+} catch (const std::exception& error) {
+  return {{"id", label.id}, {"state", name_of(State::failed)}, {"error", to_json(Failure::of(error))}};
+}
+
+void results(const Call& call) {
+  constexpr std::size_t kPageRows = 500;
+  const Detached& detached = call.service.detached;
+  const std::int64_t after_id = call.fields.find("after_id") != nullptr ? call.number("after_id") : 0;
+  call.reply_when_done([spool = detached.spool(), labels = detached.kept_results(call.uid(), after_id, kPageRows)] {
+    json::array rows;
+    for (const Spool::Label& label : labels) rows.emplace_back(describe_kept(spool, label));
+    return json::object{{"results", std::move(rows)}};
+  });
+}
+
 void cancel(const Call& call) {
   const std::int64_t id = call.number("id");
   auto& under_way = call.service.jobs.under_way();
@@ -141,6 +161,7 @@ std::vector<Command> job_commands() {
           {"detach", {"job", "note"}, detach},
           {"wait", {"id"}, wait},
           {"discard", {"id"}, discard},
+          {"results", {"after_id"}, results},
           {"cancel", {"id"}, cancel},
           {"queue", {"limit"}, queue},
           {"history", {"limit", "since_us", "until_us", "state", "key", "name", "before_id", "by"}, history}};

@@ -155,7 +155,7 @@ void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
   try {
     if (recipe->has_files || !recipe->regions.empty()) ticket->footprint = make_local<Footprint>(*ticket, memories_);
     ticket->place = host_.claim_queue(uid, request.line.size());
-    if (!ticket->files.empty()) ticket->descriptors = host_.claim_descriptors(uid, ticket->files.size());
+    if (!ticket->files.empty()) ticket->descriptors = host_.borrow_descriptors(uid, ticket->files.size());
     if (recipe->has_files) require_usable_files(recipe->job.work, ticket->files);
     for (int role = 0; role < kRoleCount; ++role) {
       if (const NamePtr& name = bound.reads[role]) ticket->inputs[role] = name->latest;

@@ -44,8 +44,10 @@ void upload(const Call& call, const std::string& name) {
 
   json::object answer = form_as_json(name, *form);
   answer["device"] = device.label();
+  const auto place = std::make_shared<Claim>(call.host().borrow_descriptors(call.uid(), 1));
   const auto errand =
-      make_local<Errand>(Ticket::Kind::upload, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
+      make_local<Errand>(Ticket::Kind::upload, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
+        *place = {};
         ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
       });
   errand->files = {file};
@@ -77,9 +79,11 @@ void get(const Call& call) {
   }
   json::object answer = form_as_json(name->text, *value->form);
   answer["fd"] = 0;
-  const auto place = std::make_shared<Claim>(call.host().claim_descriptors(call.uid(), 1));
+  // Each answer holds a descriptor.
+  constexpr double kMostOpenFetches = 32;
+  call.request.reply.weigh(1 / kMostOpenFetches);
   const auto fetch =
-      make_local<Errand>(Ticket::Kind::fetch, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
+      make_local<Errand>(Ticket::Kind::fetch, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
         try {
           ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing->file());
         } catch (const Error& error) {

@@ -12,8 +12,11 @@ using testing::HasSubstr;
 
 std::vector<std::string> entries_of(const std::string& text) {
   std::vector<std::string> entries;
-  for (const JobEntry& entry : read_jobs(text))
-    entries.push_back(entry.failure ? entry.failure->message : to_text(entry.job));
+  // A byte at a time, so that every token is cut in two.
+  std::size_t at = 0;
+  JobReader reader([&] { return std::string_view(text).substr(std::min(at++, text.size()), 1); });
+  while (const auto entry = reader.next())
+    entries.push_back(entry->failure ? entry->failure->message : to_text(entry->job));
   return entries;
 }
 
@@ -27,8 +30,8 @@ TEST(JobFile, EveryFormReadsAsTheCleanOne) {
 }
 
 TEST(JobFile, ABrokenLineFailsAloneAndIsNamed) {
-  for (const char* broken :
-       {R"({"a": [1, 2})", R"({"a": 1)", R"({"a": "open})", "nonsense", R"({'a': 1})", R"({"a": 1, "a": 2})"}) {
+  for (const char* broken : {R"({"a": [1, 2})", R"({"a": 1)", R"({"a":)", R"({"a": [1,)", R"({"a": "open})", "nonsense",
+                             R"({'a': 1})", R"({"a": 1, "a": 2})"}) {
     EXPECT_THAT(entries_of(std::string("{}\n\n") + broken + "\n{\"z\":0}\n"),
                 ElementsAre("{}", HasSubstr("line 3:"), R"({"z": 0})"))
         << broken;
@@ -45,14 +48,29 @@ TEST(JobFile, Latin1IsNamed) {
               ElementsAre("{}", HasSubstr("line 2: the text is not UTF-8")));
 }
 
+TEST(JobFile, AnUnclosedLineIsJudgedWithoutReadingTheRest) {
+  for (const std::string_view line : {"{\"op\": \"gemm\"\n", "{\"op\":\n", "{\"op\": [1,\n"}) {
+    constexpr int kLines = 2000;
+    constexpr int kMostLinesAhead = 40;
+    int given = 0;
+    JobReader reader([&] { return ++given <= kLines ? line : ""; });
+    for (int taken = 1; taken <= kLines; ++taken) {
+      ASSERT_EQ(reader.next().value_or(JobEntry()).line, taken);
+      ASSERT_LE(given, taken + kMostLinesAhead);
+    }
+  }
+}
+
 TEST(JobFile, ANestedObjectMayStartALine) {
   EXPECT_THAT(entries_of("{\"a\":\n{\"b\":1}\n}"), ElementsAre(R"({"a": {"b": 1}})"));
 }
 
 TEST(JobFile, WhatIsNoJobFileAtAllIsRefusedWhole) {
-  EXPECT_THAT(error_of([] { read_jobs("op: gemm\na: 1\n"); }), HasSubstr("line 1: not valid JSON"));
-  EXPECT_THAT(error_of([] { read_jobs(std::string("\xff\xfe{\0}\0", 6)); }), HasSubstr("UTF-16"));
-  EXPECT_THAT(error_of([] { read_jobs("\n[{},\n{}"); }),
+  EXPECT_THAT(error_of([] { entries_of("op: gemm\na: 1\n"); }), HasSubstr("line 1: not valid JSON"));
+  EXPECT_THAT(error_of([] { entries_of(std::string("\xff\xfe{\0}\0", 6)); }), HasSubstr("UTF-16"));
+  EXPECT_THAT(error_of([] { entries_of("{}\n/* {}\n{}"); }),
+              HasSubstr("line 2: the comment that starts here is never closed"));
+  EXPECT_THAT(error_of([] { entries_of("\n[{},\n{}"); }),
               HasSubstr("line 2: the array that starts here is never closed"));
 }
 

@@ -121,7 +121,7 @@ CALLS = [
     ('"GemmTunableOp_tf32_NN";"nn_6_5_4_ld_6_4_6"', PLAIN | {"allow_tf32": True}),
     (
         "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_Half_TN,tn_32_16_64_ld_64_64_32_rw_1_bias_Half",
-        {"dtype": "fp8_e5m2", "a": [16, 64], "b": {"shape": [32, 64], "dtype": "fp8_e4m3"}, "trans_b": True}
+        {"dtype": "fp8_e4m3", "a": [16, 64], "b": {"shape": [32, 64], "dtype": "fp8_e5m2"}, "trans_b": True}
         | {"bias": [32], "scale_a": [16], "scale_b": [32], "out_dtype": "fp16"},
     ),
     (MIOPEN + "conv -F 0", {"dtype": "fp32", "x": [100, 3, 32, 32], "w": [32, 3, 3, 3], "layout": "nchw"}),
@@ -148,6 +148,25 @@ def test_a_call_becomes_the_job_of_its_problem(log, job):
     assert only_job(log) == job
 
 
+@pytest.mark.parametrize("line_break", [" \\\n  ", " \\\r\n\t", " `\n", " ^\n", "\n  "])
+def test_a_command_may_go_on_over_several_lines(line_break):
+    command = line_break.join(["MIOpenDriver convfp16 -n 2 -c 6", "-H 9 -W 7 -k 4", "-y 5 -x 1 -F 1 > log # -n 3"])
+    assert only_job("#!/bin/sh\n" + command) == {
+        "dtype": "fp16",
+        "x": [2, 6, 9, 7],
+        "w": [4, 6, 5, 1],
+        "layout": "nchw",
+    }
+
+
+def test_nothing_in_a_log_is_dropped_without_a_reason():
+    jobs, remarks = shapes(f"{matmul()}\nrocblas-bench -f gemm -m 8\nsgemm 8 8 8\nsgemm 4 4 4\n")
+    assert len(jobs) == 1
+    assert "skipped 1: call in a format that fkq does not read: rocblas-bench" in remarks
+    assert "skipped 2: line in no format that fkq knows" in remarks
+    assert "no GEMM or convolution is run" in shapes("I! CuDNN (v91900 56) function cudnnCreate() called:\n")[1]
+
+
 def test_formats_mix_with_a_programs_output_and_every_job_runs(daemon):
     run = fkq("shapes", "-", input="{'loss': 0.3}\n" + "\nstep done\n".join(log for log, _ in CALLS) + "\n")
     jobs = jobs_in(run)
@@ -168,6 +187,16 @@ def test_formats_mix_with_a_programs_output_and_every_job_runs(daemon):
         (execution(convolution(), pointwise("RELU_FWD", 3, ReluLowerClipSlope=0.1)), "convolution fused with"),
         (execution(convolution(), pointwise("RELU_FWD", 3), pointwise("ADD", 4, BIAS)), "convolution fused with"),
         (MIOPEN + "conv -n 1 -F 6", "backward pass"),
+        ("miopenConvolutionBackwardData: ./bin/MIOpenDriver conv -n 1", "backward pass"),
+        ("MIOpen(HIP): Command [ConvolutionBackwardWeights] ./bin/MIOpenDriver conv -n 1", "backward pass"),
+        (MIOPEN.replace("LogCmd", "LogCmdFind") + "conv -n 1 -F 1", "MIOpen's search for an algorithm"),
+        (MIOPEN + "conv $SHAPE -F 1", 'unreadable: "$SHAPE" is not a flag'),
+        (MIOPEN + "conv -n4 -F 1", 'unreadable: "-n4" is not a flag'),
+        ("hipblaslt-bench -m 8 -n 8 -k 8", "call in a format that fkq does not read: hipblaslt-bench"),
+        (
+            "I! CuDNN (v7605) function cudnnFindConvolutionForwardAlgorithm() called:\ni! Time: 2026-01-05",
+            "search for an algorithm through cuDNN's legacy API",
+        ),
         (MIOPEN + "conv -n 1 -m trans", "transposed convolution"),
         (MIOPEN + "pool -n 1", "not a convolution: pool"),
         ("GemmTunableOp_c10::complex<float>_NN,nn_6_5_4", "unsupported type c10::complex<float>"),

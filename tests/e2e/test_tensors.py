@@ -82,7 +82,6 @@ def test_safetensors_single_named_and_sharded(daemon):
         assert np.array_equal(np.load("y.npy"), A @ B)
     assert "holds 2 tensors" in daemon.refusal(PRODUCT | {"b": "many.safetensors"})
     assert "nearest is fc.weight" in daemon.refusal(PRODUCT | {"b": "many.safetensors:fc.wieght"})
-    assert "would be lost" in daemon.refusal(PRODUCT | {"out": "many.safetensors:y"})
     os.truncate("one.safetensors", os.path.getsize("one.safetensors") - 1)
     assert "truncated" in daemon.refusal(PRODUCT | {"b": "one.safetensors"})
 

@@ -22,8 +22,8 @@ void try_job(const json::value& value) {
   if (!is_sound) std::abort();
 }
 
-std::vector<JobEntry> entries_in(const std::string& text) try { return read_jobs(text); } catch (const Error&) {
-  return {};
+std::optional<JobEntry> next_entry(JobReader& reader) try { return reader.next(); } catch (const Error&) {
+  return std::nullopt;
 }
 
 }  // namespace
@@ -31,6 +31,7 @@ std::vector<JobEntry> entries_in(const std::string& text) try { return read_jobs
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
-  for (const fkq::JobEntry& entry : fkq::entries_in({data, size})) fkq::try_job(entry.job);
+  fkq::JobReader reader(fkq::pieces_of(std::string_view(data, size)));
+  while (const auto entry = fkq::next_entry(reader)) fkq::try_job(entry->job);
   return 0;
 }
