@@ -9,6 +9,7 @@ namespace fkq {
 namespace {
 
 constexpr std::size_t kLongestRecord = std::size_t{4} << 20;
+constexpr int kMostLinesBeforeRecord = 1000;
 constexpr std::size_t kBlock = std::size_t{64} << 10;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
@@ -46,8 +47,14 @@ std::optional<Record> ExportFile::next() {
     if (line->find_first_not_of(" \t\r") == std::string::npos) continue;
     try {
       if (line->size() > kLongestRecord) fail(Code::bad_file, "it is longer than {} bytes", kLongestRecord);
-      return record_from_json(parse_json(*line, line_number_));
+      Record record = record_from_json(parse_json(*line, line_number_));
+      has_records_ = true;
+      return record;
     } catch (const Error& error) {
+      if (!has_records_ && line_number_ >= kMostLinesBeforeRecord) {
+        has_ended_ = true;
+        fail(Code::bad_file, "{}: there is no choice up to line {}, so it is no export", name_, line_number_);
+      }
       // The JSON parser names the line itself.
       if (error.code() != Code::bad_file) fail(Code::bad_file, "{}: {}", name_, error.what());
       fail(Code::bad_file, "{}: line {}: {}", name_, line_number_, error.what());

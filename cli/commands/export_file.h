@@ -24,6 +24,7 @@ class ExportFile {
   std::string buffer_;
   std::size_t taken_ = 0;
   int line_number_ = 0;
+  bool has_records_ = false;
   bool has_ended_ = false;
 };
 

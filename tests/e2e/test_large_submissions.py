@@ -71,6 +71,12 @@ def test_a_log_is_refused_by_its_start(daemon, line):
             process.kill()
 
 
+def test_a_log_is_no_export_by_its_start(daemon):
+    run = daemon.run("tunings", "import", "-", input="step 1 of the training\n" * 5000)
+    assert run.returncode == 1
+    assert "no choice up to line 1000" in run.stderr.splitlines()[-1]
+
+
 def test_a_broken_line_fails_the_readers_of_its_output(daemon):
     np.save("y.npy", A)
     lines = [json.dumps(gemm([5, 7], [7, 7], "y.npy"))[:-1], json.dumps(gemm("y.npy", [7, 2]))]
