@@ -6,36 +6,64 @@ namespace fkq {
 namespace {
 
 constexpr std::chrono::seconds kTidyEvery{3600};
+constexpr std::chrono::hours kCheckEvery{24};
 constexpr std::chrono::seconds kRecoverEvery{2};
 
 void log_failure(const std::optional<Failure>& failure) {
   if (failure) spdlog::warn("old records cannot be removed: {}", failure->message);
 }
 
+void log_failed_check(const std::optional<Failure>& failure) {
+  if (failure) spdlog::warn("a store cannot be checked for damage: {}", failure->message);
+}
+
 }  // namespace
 
 Housekeeping::Housekeeping(Service& service)
-    : service_(service), timer_(service.host.loop), recovery_timer_(service.host.loop), chores_(service.host.loop) {
+    : service_(service),
+      timer_(service.host.loop),
+      check_timer_(service.host.loop),
+      recovery_timer_(service.host.loop),
+      checks_(service.host.loop),
+      chores_(service.host.loop) {
   service_.host.state.tunings().records().on_trouble(
       [this] { service_.host.loop.post([this] { recover_tunings(); }); });
   recover_tunings();
 }
 
-Housekeeping::~Housekeeping() { service_.host.state.tunings().records().on_trouble({}); }
+Housekeeping::~Housekeeping() {
+  stopping_.request_stop();
+  service_.host.state.tunings().records().on_trouble({});
+}
 
 void Housekeeping::recover_tunings() {
   KeyValues& records = service_.host.state.tunings().records();
   if (recovery_timer_.is_set() || records.trouble().empty()) return;
   recovery_timer_.set(kRecoverEvery, [this, &records] {
     records.recover();
+    // A pin or a ban may have waited for the disk.
+    if (records.trouble().empty()) service_.host.pool.refresh_books();
     recover_tunings();
   });
+}
+
+void Housekeeping::check_and_tidy() {
+  check_timer_.set(kCheckEvery, [this] { check_and_tidy(); });
+  service_.detached.check_results();
+  if (checks_.is_idle()) {
+    StateFolder& state = service_.host.state;
+    const std::stop_token stop = stopping_.get_token();
+    checks_.add([&state, stop] { state.tunings().records().scrub(stop); }, log_failed_check);
+    checks_.add([&state, stop] { state.history().scrub(stop); }, log_failed_check);
+  }
+  tidy();
 }
 
 void Housekeeping::tidy() {
   const Config& config = service_.host.config;
   timer_.set(std::min(kTidyEvery, config.keep_detached), [this] { tidy(); });
   service_.detached.remove_expired();
+  service_.host.state.damage().save();
   if (!chores_.is_idle()) return;
   if (config.stored_choices > 0) {
     chores_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
@@ -46,10 +74,10 @@ void Housekeeping::tidy() {
 
 /// In steps, so that neither commits nor a stop wait long.
 void Housekeeping::prune_history() {
-  constexpr std::int64_t kDayUs = 86'400'000'000;
   const Config& config = service_.host.config;
   const std::int64_t rows = config.history_rows > 0 ? config.history_rows : std::numeric_limits<std::int64_t>::max();
-  const std::int64_t oldest = config.history_days > 0 ? microseconds_since_1970() - config.history_days * kDayUs : 0;
+  const std::chrono::seconds cutoff(service_.host.state.clock().cutoff(std::chrono::days(config.history_days)));
+  const std::int64_t oldest = config.history_days > 0 ? std::chrono::microseconds(cutoff).count() : 0;
   const auto has_more = std::make_shared<bool>(false);
   chores_.add(
       [&history = service_.host.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },

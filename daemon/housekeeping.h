@@ -1,5 +1,7 @@
-// Keeping the stores within their retention limits, and writable.
+// Keeping the stores within their retention limits, whole, and writable.
 #pragma once
+
+#include <stop_token>
 
 #include "daemon/service/service.h"
 
@@ -12,16 +14,20 @@ class Housekeeping {
   Housekeeping& operator=(const Housekeeping&) = delete;
   ~Housekeeping();
 
-  /// Now, and then every hour.
-  void tidy();
+  /// Reads the stores through in search of damage, now and then every day. Applies retention, now and then every hour.
+  void check_and_tidy();
 
  private:
+  void tidy();
   void prune_history();
   void recover_tunings();
 
   Service& service_;
   Timer timer_;
+  Timer check_timer_;
   Timer recovery_timer_;
+  std::stop_source stopping_;
+  Chores checks_;
   Chores chores_;
 };
 

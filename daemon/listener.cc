@@ -22,7 +22,9 @@ File claim_socket(const fs::path& path) {
     if (errno == ECONNREFUSED) fs::remove(path);
   }
   fs::create_directories(path.parent_path());
-  return listen_at(path);
+  File socket = listen_at(path);
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  return socket;
 }
 
 fs::path path_of(const File& socket) {

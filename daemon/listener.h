@@ -10,7 +10,7 @@ namespace fkq {
 class Listener {
  public:
   /// Takes the socket that systemd has passed, if there is one. Otherwise it listens on `path`, replacing a socket that
-  /// a crash left there. Clients can connect from now on, and wait until `accept_all`.
+  /// a crash left there. Only its owner may use that one. Clients can connect from now on, and wait until `accept_all`.
   Listener(EventLoop& loop, std::filesystem::path path);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;

@@ -1,6 +1,7 @@
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -98,6 +99,7 @@ int serve(int argc, char** argv) {
   }
   if (*check) return 0;
 
+  umask(S_IRWXG | S_IRWXO);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   raise_descriptor_limit();

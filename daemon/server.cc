@@ -7,6 +7,7 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/protocol/socket.h"
+#include "daemon/service/drains.h"
 
 namespace fkq {
 namespace {
@@ -41,8 +42,9 @@ void Server::on_ready() {
   if (!listener_.is_open()) return;
   is_ready_ = true;
   spdlog::info("fkqd {} is ready on {}", FKQ_VERSION, listener_.path().string());
+  restore_drains(service_);
   announce_readiness();
-  housekeeping_.tidy();
+  housekeeping_.check_and_tidy();
   service_.detached.start();
   listener_.accept_all([this](const File& socket) { add_client(socket); });
   watch_for_idleness();
@@ -98,7 +100,7 @@ void Server::reload() {
     }
     config_ = std::move(fresh);
     ++service_.host.reloads;
-    housekeeping_.tidy();
+    housekeeping_.check_and_tidy();
     for (DeviceService& device : pool_.devices()) device.on_reloaded();
   } catch (const std::exception& error) {
     spdlog::error("the configuration stays as it was: {}", error.what());
@@ -117,7 +119,7 @@ void Server::reload() {
 bool Server::makes_progress() {
   const History& history = state_.history();
   const bool history_is_stuck =
-      std::exchange(history_attempts_, history.attempts()) == history.attempts() && history.backlog() > 0;
+      std::exchange(history_progress_, history.progress()) == history.progress() && history.backlog() > 0;
   return !history_is_stuck && std::ranges::none_of(pool_.devices(), &DeviceService::is_stalled);
 }
 

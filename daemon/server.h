@@ -57,7 +57,7 @@ class Server {
   Housekeeping housekeeping_;
   Watchdog watchdog_;
   /// As the watchdog last saw it.
-  std::uint64_t history_attempts_ = 0;
+  std::uint64_t history_progress_ = 0;
   bool is_ready_ = false;
   Timer idle_timer_;
   Timer stop_timer_;

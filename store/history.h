@@ -11,6 +11,8 @@
 #include "kernels/plan/result.h"
 #include "kernels/problem/lru_cache.h"
 #include "store/history_schema.h"
+#include "store/job_ids.h"
+#include "store/timestamp.h"
 
 namespace fkq {
 
@@ -19,24 +21,24 @@ struct HistoryRow {
   /// The problem in words.
   std::string problem;
   std::uint32_t uid = 0;
-  /// Microseconds since 1970.
-  std::int64_t submitted_at = 0;
+  Timestamp submitted_at;
   /// It stands for this many like jobs, from the result's id on: up to `kLongestRun`.
   std::int64_t count = 1;
 };
 
 /// A thread of its own commits whatever rows are waiting, together. Rows that cannot be written are kept and tried
-/// again. A damaged file is moved aside, and a new one begun. Thread-safe. Failures are `Code::store_fault`.
+/// again, also if the file cannot even be opened. A damaged file is moved aside, and a new one made of the rows that
+/// can be read. Thread-safe. Failures are `Code::store_fault`.
 class History {
  public:
-  explicit History(const std::filesystem::path& path);
-  /// Commits what is waiting.
+  /// Fails only if the file has a newer format.
+  explicit History(const std::filesystem::path& path, ReportDamage report = log_damage);
+  /// Commits what is waiting. If that fails, the next daemon reports the loss.
   ~History();
 
-  /// Never the same twice, even across crashes. For one thread at a time.
-  std::int64_t next_id();
-  /// Gives out no id below `id` from now on.
-  void skip_to(std::int64_t id);
+  /// See `JobIds`.
+  std::int64_t next_id() { return ids_.next(); }
+  void skip_to(std::int64_t id) { ids_.skip_to(id); }
   /// A row replaces an earlier one with its id.
   void add(HistoryRow row);
   /// Returns once all that was added is on disk.
@@ -46,31 +48,46 @@ class History {
   /// Why the last commit failed. Empty if it did not.
   [[nodiscard]] std::string trouble() const;
 
-  /// How many commits have ended, well or not.
-  [[nodiscard]] std::uint64_t attempts() const { return attempts_; }
+  /// Rises with every commit that ends, well or not, and while a damaged file is being read.
+  [[nodiscard]] std::uint64_t progress() const { return progress_; }
+
+  /// Gives `query` a connection of its own, so that it holds up no commit. If it meets damage, it runs again on the
+  /// mended file.
+  void read(const std::function<void(Sqlite&)>& query);
+  /// Reads every page, so that damage is found. It may take long, and ends early once `stop` is requested.
+  void scrub(const std::stop_token& stop);
 
   /// Deletes some of the oldest rows, if there are more than `most_rows` or they were submitted before `oldest_us`.
   /// Returns whether more may be due.
   bool prune(std::int64_t most_rows, std::int64_t oldest_us);
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
  private:
+  void continue_ids();
+  void open();
+  void open_or_replace();
+  void replace_damaged(const Damage& damage);
+  void read_once(const std::function<void(Sqlite&)>& query);
   void write_until_stopped(const std::stop_token& stop);
+  void note_trouble(const std::string& trouble);
   void commit_uncommitted();
+  bool try_checkpoint();
   void delete_unused();
   std::int64_t note_use(std::int64_t number);
   void insert(const HistoryRow& row);
   json::value word_id(const std::string& text);
   json::value problem_id(const std::string& key, const std::string& description);
-  [[nodiscard]] std::int64_t ids_to_reserve() const;
-  void reserve_ids(std::int64_t end);
 
   std::filesystem::path path_;
+  ReportDamage report_;
+  JobIds ids_;
 
   /// Guards the database and the members up to `waiting_mutex_`, which is taken after it.
   std::mutex database_mutex_;
+  /// Empty while the file cannot be opened.
   std::optional<Sqlite> database_;
+  Watermark watermark_;
+  /// What is wrong with the file, until it is replaced.
+  std::optional<Damage> damage_;
   LruCache<std::int64_t> words_;
   LruCache<std::int64_t> problems_;
   std::vector<HistoryRow> uncommitted_;
@@ -88,10 +105,8 @@ class History {
   bool is_asleep_ = false;
 
   std::atomic<std::size_t> backlog_ = 0;
-  std::atomic<std::uint64_t> attempts_ = 0;
-  std::atomic<std::int64_t> first_id_;
-  std::atomic<std::int64_t> next_id_;
-  std::atomic<std::int64_t> reserved_end_;
+  std::atomic<std::uint64_t> progress_ = 0;
+  std::atomic<int> replacements_ = 0;
 
   std::jthread writer_;
 };

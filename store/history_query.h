@@ -1,11 +1,10 @@
-// Questions to the history. Each reads through a connection of its own, so it holds up no commit, and may take long.
+// Questions to the history. They may take long, so each is for `History::read`.
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 
-#include "kernels/problem/json.h"
+#include "store/sqlite.h"
 
 namespace fkq {
 
@@ -24,12 +23,16 @@ struct HistoryQuery {
   std::int64_t most = 0;
 };
 
-/// The last rows of the view `jobs` that match, oldest first.
-json::array latest_jobs(const std::filesystem::path& history, const HistoryQuery& query);
+/// The id of the oldest among the last `count` jobs that match.
+std::int64_t start_of_last_jobs(Sqlite& history, const HistoryQuery& query, std::int64_t count);
+/// The first `query.most` jobs that match from the id `start` on, with the columns of the view `jobs`.
+json::array jobs_from(Sqlite& history, const HistoryQuery& query, std::int64_t start);
+/// Every job in the history has an id below this.
+std::int64_t end_of_jobs(Sqlite& history);
 
 enum class SumBy : std::uint8_t { problem, user };
 
 /// "key" and "problem", or "uid"; then "jobs", "failed" and "device_us". The largest time comes first.
-json::array sum_jobs(const std::filesystem::path& history, const HistoryQuery& query, SumBy by);
+json::array sum_jobs(Sqlite& history, const HistoryQuery& query, SumBy by);
 
 }  // namespace fkq

@@ -33,64 +33,93 @@ constexpr const char* kFormat2 = R"sql(
   CREATE VIEW jobs AS {};
 )sql";
 
-}  // namespace
+/// How many jobs were ever written, for comparing with a `Watermark`. It needs no new format: a release that does not
+/// know the table leaves both numbers as they are.
+constexpr const char* kTally = R"sql(
+  CREATE TABLE tally (jobs INTEGER NOT NULL);
+  INSERT INTO tally VALUES (0);
+)sql";
 
-std::string jobs_in(const std::string& runs) {
-  // Each row's first job stands apart from the rest, so that it can be found by the table's own key.
-  return fmt::format(R"sql(
-    SELECT runs.id AS id, {0} FROM {1} AS runs LEFT JOIN problems ON problems.id = runs.problem
+constexpr const char* kColumns = R"sql(
+  SELECT tables.name AS owner, columns.name, upper(columns.type) AS type, columns.pk, columns.dflt_value
+  FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
+  WHERE tables.name IN ('ids', 'words', 'problems', 'runs', 'steps', 'tally') ORDER BY 1, columns.cid)sql";
+
+/// A number above this comes from damage, and not from a release.
+constexpr std::int64_t kLastPlausibleFormat = 127;
+
+/// Each row's first job stands apart from the rest, so that it can be found by the table's own key.
+constexpr const char* kJobsView = R"sql(
+    SELECT runs.id AS id, {0} FROM runs LEFT JOIN problems ON problems.id = runs.problem
     UNION ALL
-    SELECT runs.id + step, {0} FROM {1} AS runs CROSS JOIN steps ON step > 0 AND step < count
-      LEFT JOIN problems ON problems.id = runs.problem WHERE count > 1)sql",
-                     R"sql(
-    (SELECT text FROM words WHERE words.id = name) AS name,
-    (SELECT text FROM words WHERE words.id = state) AS state,
-    uid,
-    key,
-    description AS problem,
-    (SELECT text FROM words WHERE words.id = device) AS device,
-    strftime('%Y-%m-%dT%H:%M:%fZ', submitted_us / 1e6, 'unixepoch') AS submitted_at,
-    device_us,
-    (SELECT text FROM words WHERE words.id = choice) AS choice,
-    (SELECT text FROM words WHERE words.id = source) AS source,
-    batch_size,
-    (SELECT text FROM words WHERE words.id = error_code) AS error_code,
-    error)sql",
-                     runs);
+    SELECT runs.id + step, {0} FROM runs CROSS JOIN steps ON step > 0 AND step < count
+      LEFT JOIN problems ON problems.id = runs.problem WHERE count > 1)sql";
+
+void refuse_newer(const std::filesystem::path& path, std::int64_t format) {
+  if (format > kHistoryFormat && format <= kLastPlausibleFormat) {
+    fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", path.string(), format,
+         kHistoryFormat);
+  }
 }
 
-void require_readable_history(const std::filesystem::path& path) try {
+void upgrade(Sqlite& database, std::int64_t format) {
+  std::string steps;
+  if (format < 1) steps += kFormat1;
+  if (format < 2) steps += fmt::format(kFormat2, kLongestRun, fmt::format(kJobsView, kJobColumns));
+  if (database.run("SELECT 1 FROM sqlite_schema WHERE name = 'tally'").empty()) steps += kTally;
+  if (!steps.empty())
+    database.script(fmt::format("BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT", steps, kHistoryFormat));
+}
+
+}  // namespace
+
+std::string is_sound_run() {
+  return fmt::format(R"sql((
+    typeof(uid) = 'integer' AND typeof(submitted_us) = 'integer' AND typeof(state) = 'integer'
+    AND typeof(count) = 'integer' AND count BETWEEN 1 AND {} AND id > 0
+    AND coalesce(device_us, 0) BETWEEN -1e300 AND 1e300))sql",
+                     kLongestRun);
+}
+
+void require_readable_history(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path)) return;
   // Even a reader leaves files beside a WAL database, and one that may write removes them as it closes. But that one
   // would also fold a log that a crash left into the database.
   const bool has_log = std::filesystem::exists(path.string() + "-wal");
-  const std::int64_t format =
-      Sqlite(path, has_log ? Sqlite::Access::read : Sqlite::Access::write).integer("PRAGMA user_version");
-  if (format > kHistoryFormat) {
-    fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", path.string(), format,
-         kHistoryFormat);
+  std::int64_t format = 0;
+  try {
+    format = Sqlite(path, has_log ? Sqlite::Access::read : Sqlite::Access::write).integer("PRAGMA user_version");
+  } catch (const Error&) {
+    // It is damaged, busy or out of room. Opening it will find that out again.
+    return;
   }
-} catch (const Damage&) {
-  // It has no format, and opening it will find that out again.
-  return;
+  refuse_newer(path, format);
 }
 
 Sqlite open_history(const std::filesystem::path& path) {
-  require_readable_history(path);
   Sqlite database(path, Sqlite::Access::write);
   const std::int64_t format = database.integer("PRAGMA user_version");
+  refuse_newer(path, format);
+  if (format < 0 || format > kHistoryFormat) throw Damage(fmt::format("it claims to have format {}", format));
   // auto_vacuum takes effect only before the first table.
   if (format == 0) database.script("PRAGMA auto_vacuum = INCREMENTAL");
   database.script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
-  if (format < kHistoryFormat) {
-    database.script(fmt::format("BEGIN IMMEDIATE; {} {} PRAGMA user_version = {}; COMMIT", format < 1 ? kFormat1 : "",
-                                fmt::format(kFormat2, kLongestRun, jobs_in("runs")), kHistoryFormat));
-  }
-  if (database.integer("SELECT count(*) FROM sqlite_schema WHERE name IN ('ids', 'runs')") != 2 ||
-      database.integer("SELECT count(*) FROM ids") != 1) {
-    throw Damage(path.string() + " lacks its tables");
-  }
+  upgrade(database, format);
+
+  Sqlite model(":memory:", Sqlite::Access::write);
+  upgrade(model, 0);
+  if (database.run(kColumns) != model.run(kColumns) || database.integer("SELECT count(*) FROM ids") != 1)
+    throw Damage("it lacks some of its tables or columns");
   return database;
+}
+
+void require_whole_history(Sqlite& database) {
+  const std::string verdict = string_at(database.run("PRAGMA integrity_check(1)").at(0), "integrity_check");
+  if (verdict != "ok") throw Damage(verdict);
+  if (database.integer("SELECT count(*) FROM runs WHERE NOT " + is_sound_run()) > 0)
+    throw Damage("a row holds impossible values");
+  if (database.integer("SELECT count(*) FROM steps WHERE step BETWEEN 0 AND ?", {kLongestRun - 1}) != kLongestRun)
+    throw Damage("the table steps lacks rows");
 }
 
 }  // namespace fkq

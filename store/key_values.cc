@@ -1,14 +1,15 @@
 #include "store/key_values.h"
 
-#include <algorithm>
-#include <fstream>
+#include <fcntl.h>
 
-#include <rocksdb/db.h>
-#include <rocksdb/table.h>
+#include <algorithm>
+#include <cstdlib>
+
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
-#include "store/damage.h"
+#include "store/rocks_check.h"
+#include "store/rocks_salvage.h"
 
 namespace fkq {
 namespace {
@@ -17,83 +18,85 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t kMostWaiting = 20'000;
 
-void check(const rocksdb::Status& status, std::string_view doing) {
-  if (status.ok()) return;
-  const std::string message = fmt::format("cannot {} the tuning store: {}", doing, status.ToString());
-  const bool lacks_a_file = message.find("No such file") != std::string::npos;
-  if (status.IsCorruption() || status.IsInvalidArgument() || status.IsNotSupported() || lacks_a_file)
-    throw Damage(message);
-  throw Error(Code::store_fault, message);
+/// The second line tells a damaged number from a newer one. Files of earlier releases lack it.
+std::string format_text(int format) { return fmt::format("{0}\nformat {0}\n", format); }
+
+std::string read_format_text(const fs::path& folder) {
+  if (!fs::is_regular_file(folder / "FORMAT")) return {};
+  return File::open(folder / "FORMAT", O_RDONLY, Code::store_fault).read_rest();
 }
 
-rocksdb::Options options() {
-  rocksdb::Options options;
-  options.create_if_missing = true;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = 1 << 20;
-  options.stats_dump_period_sec = 0;
-  options.stats_persist_period_sec = 0;
-  options.write_buffer_size = 8 << 20;
-  options.max_open_files = 64;
-  options.allow_fallocate = false;
-  // Pinned, so that the RocksDB of an older distribution still reads what a newer one wrote.
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = 5;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  return options;
-}
-
-std::optional<int> read_format(const fs::path& folder) {
-  int format = 0;
-  return std::ifstream(folder / "FORMAT") >> format ? std::optional(format) : std::nullopt;
-}
-
-void write_format(const fs::path& folder, int format) {
+void write_format_text(const fs::path& folder, int format) try {
   fs::create_directories(folder);
-  if (!(std::ofstream(folder / "FORMAT.new") << format << '\n').flush()) {
-    fail_with_errno(Code::store_fault, "cannot write in " + folder.string());
-  }
+  const File file = File::open(folder / "FORMAT.new", O_WRONLY | O_CREAT | O_TRUNC);
+  file.append(format_text(format));
+  flush_to_disk(file, folder);
   fs::rename(folder / "FORMAT.new", folder / "FORMAT");
+} catch (const std::exception& error) {
+  fail(Code::store_fault, "{}: {}", folder.string(), error.what());
 }
 
-/// RocksDB would take such a folder for a new one, and delete the tables in it.
-void require_whole(const fs::path& folder) {
-  if (!fs::exists(folder)) return;
-  if (!fs::is_directory(folder)) throw Damage("it is not a folder");
-  if (std::ifstream(folder / "FORMAT") && !read_format(folder)) throw Damage("FORMAT does not hold a number");
-  const auto holds_data = [](const fs::directory_entry& file) {
-    return (file.path().extension() == ".sst" || file.path().extension() == ".log") && file.file_size() > 0;
-  };
-  if (!fs::exists(folder / "CURRENT") && std::ranges::any_of(fs::directory_iterator(folder), holds_data))
-    throw Damage("CURRENT is missing");
-}
+/// Where a damaged database's successor is made.
+fs::path successor_of(const fs::path& folder) { return folder.string() + ".new"; }
 
 }  // namespace
 
 void KeyValues::require_readable(const fs::path& folder, int format) {
-  if (const auto found = read_format(folder); found > format) {
+  const std::string text = read_format_text(folder);
+  const std::int64_t found = std::strtoll(text.c_str(), nullptr, 10);
+  if (found > format && !text.ends_with(fmt::format("format {}\n", format))) {
     fail(Code::store_fault, "{} has format {}, from a newer fkq; this one reads up to format {}", folder.string(),
-         *found, format);
+         found, format);
   }
 }
 
-KeyValues::KeyValues(fs::path folder, int format) : folder_(std::move(folder)), format_(format) {
+KeyValues::KeyValues(fs::path folder, int format, NeedsCopy needs_copy, ReportDamage report)
+    : folder_(std::move(folder)),
+      format_(format),
+      needs_copy_(needs_copy),
+      report_(std::move(report)),
+      witness_(std::make_unique<RocksWitness>(folder_)),
+      copies_(folder_) {
   require_readable(folder_, format_);
+  // A crash came between the two renames of `replace_damaged`.
+  if (!fs::exists(folder_) && fs::exists(successor_of(folder_) / "FORMAT")) fs::rename(successor_of(folder_), folder_);
   open();
-  if (!trouble_.empty()) spdlog::error("{}", trouble_);
 }
 
 KeyValues::~KeyValues() {
   recover();
-  if (!waiting_.empty()) spdlog::error("{} records of the tuning store are lost: {}", waiting_.size(), trouble_);
+  if (!waiting_.empty()) report_(fmt::format("{} records of the tuning store are lost: {}", waiting_.size(), trouble_));
+  // Damage costs less in a table than in the log. If this fails, the log still has it all.
+  if (trouble_.empty() && database_->Flush({}).ok()) witness_->note(*database_);
 }
 
 void KeyValues::open_for_writing() {
-  require_whole(folder_);
-  if (!fs::exists(folder_ / "FORMAT")) write_format(folder_, format_);
-  rocksdb::DB* opened = nullptr;
-  check(rocksdb::DB::Open(options(), folder_.string(), &opened), "open");
-  database_.reset(opened);
+  const std::string format = read_format_text(folder_);
+  if (!format_text(format_).starts_with(format)) throw Damage("FORMAT does not hold its format");
+  if (!is_checked_) witness_->require_whole();
+  is_checked_ = true;
+  if (format != format_text(format_)) write_format_text(folder_, format_);
+  database_ = open_rocks(folder_);
+  copies_ = RecordCopies(folder_);
+  witness_->note(*database_);
+}
+
+void KeyValues::replace_damaged(const Damage& damage) {
+  is_checked_ = false;
+  const fs::path fresh = successor_of(folder_);
+  fs::remove_all(fresh);
+  try {
+    const std::string losses = salvage_rocks(folder_, fresh);
+    write_format_text(fresh, format_);
+    report_(move_aside(folder_, damage) + ' ' + losses);
+  } catch (const std::exception& error) {
+    fs::remove_all(fresh);
+    fail(Code::store_fault, "{} is damaged ({}), and cannot be mended yet: {}", folder_.string(), damage.what(),
+         error.what());
+  }
+  fs::rename(fresh, folder_);
+  flush_folder(folder_ / "..");
+  witness_ = std::make_unique<RocksWitness>(folder_);
 }
 
 void KeyValues::open() {
@@ -102,26 +105,38 @@ void KeyValues::open() {
     try {
       open_for_writing();
     } catch (const Damage& damage) {
-      move_aside(folder_, damage);
+      replace_damaged(damage);
       open_for_writing();
     }
-    trouble_.clear();
-    if (!waiting_.empty()) write_locked(waiting_, true);
+    if (!waiting_.empty()) write_now(waiting_, true);
     waiting_.clear();
+    trouble_.clear();
   } catch (const std::exception& error) {
-    trouble_ = error.what();
-    if (on_trouble_) on_trouble_();
-    rocksdb::DB* opened = nullptr;
-    if (!database_ && rocksdb::DB::OpenForReadOnly(options(), folder_.string(), &opened).ok()) database_.reset(opened);
+    note_trouble(error);
+    if (!database_) database_ = open_rocks_leniently(folder_);
   }
+}
+
+void KeyValues::note_trouble(const std::exception& error) {
+  if (dynamic_cast<const Damage*>(&error) != nullptr) is_checked_ = false;
+  if (trouble_.empty()) spdlog::error("choices wait until they can be written: {}", error.what());
+  trouble_ = error.what();
+  if (on_trouble_) on_trouble_();
 }
 
 void KeyValues::recover() {
   const std::scoped_lock lock(mutex_);
-  // A scan on another thread keeps the database open.
+  // A scan keeps the database open.
   if (trouble_.empty() || database_.use_count() > 1) return;
   open();
   if (trouble_.empty()) spdlog::info("the tuning store is being written again");
+}
+
+bool KeyValues::recover_from(const Damage& damage) {
+  const std::scoped_lock lock(mutex_);
+  note_trouble(damage);
+  recover();
+  return trouble_.empty();
 }
 
 void KeyValues::on_trouble(std::function<void()> callback) {
@@ -134,65 +149,117 @@ std::string KeyValues::trouble() const {
   return trouble_;
 }
 
+/// Null for a store that a full disk has kept from being made, and that is therefore empty.
 std::shared_ptr<rocksdb::DB> KeyValues::database() {
   const std::scoped_lock lock(mutex_);
-  if (!database_) throw Error(Code::store_fault, trouble_);
+  if (!database_ && (!is_checked_ || fs::exists(folder_ / "CURRENT"))) throw Error(Code::store_fault, trouble_);
   return database_;
 }
 
-void KeyValues::check_read(const rocksdb::Status& status) try { check(status, "read"); } catch (const Damage& damage) {
-  const std::scoped_lock lock(mutex_);
-  if (!database_) throw;
-  database_.reset();
-  move_aside(folder_, damage);
-  open();
-  throw;
-}
-
-std::optional<std::string> KeyValues::get(const std::string& key) {
+std::optional<std::string> KeyValues::get_once(const std::string& key) {
   if (const std::scoped_lock lock(mutex_); waiting_.contains(key)) return waiting_.at(key);
+  const auto kept = database();
   std::string value;
-  const rocksdb::Status status = database()->Get({}, key, &value);
+  const rocksdb::Status status = kept ? kept->Get({}, key, &value) : rocksdb::Status::NotFound();
   if (status.IsNotFound()) return std::nullopt;
-  check_read(status);
+  require_ok(status, "read");
   return value;
 }
 
-void KeyValues::scan(std::string_view prefix, std::string_view start, const Visit& visit) {
-  rocksdb::Status status;
-  {
-    const auto kept = database();
-    const std::unique_ptr<rocksdb::Iterator> cursor(kept->NewIterator({}));
-    cursor->Seek(std::max(prefix, start));
-    while (cursor->Valid() && cursor->key().starts_with(prefix) &&
-           visit(cursor->key().ToStringView(), cursor->value().ToStringView())) {
-      cursor->Next();
-    }
-    status = cursor->status();
-  }
-  check_read(status);
+std::optional<std::string> KeyValues::get(const std::string& key) try {
+  return get_once(key);
+} catch (const Damage& damage) {
+  if (!recover_from(damage)) throw;
+  return get_once(key);
 }
 
-void KeyValues::write_locked(const Changes& changes, bool syncs) {
+void KeyValues::scan_once(std::string_view prefix, const std::string& start, const Visit& visit) {
+  std::unique_lock lock(mutex_);
+  const auto kept = database();
+  Changes waiting;
+  for (auto one = waiting_.lower_bound(start); one != waiting_.end() && one->first.starts_with(prefix); ++one)
+    waiting.insert(*one);
+  lock.unlock();
+
+  const std::unique_ptr<rocksdb::Iterator> cursor(kept ? kept->NewIterator({}) : rocksdb::NewEmptyIterator());
+  cursor->Seek(start);
+  for (auto change = waiting.begin();;) {
+    require_ok(cursor->status(), "read");
+    const bool has_stored = cursor->Valid() && cursor->key().starts_with(prefix);
+    if (change != waiting.end() && (!has_stored || change->first <= cursor->key().ToStringView())) {
+      const auto& [key, value] = *change++;
+      if (value && !visit(key, *value)) return;
+      if (has_stored && cursor->key() == key) cursor->Next();
+    } else if (has_stored && visit(cursor->key().ToStringView(), cursor->value().ToStringView())) {
+      cursor->Next();
+    } else {
+      return;
+    }
+  }
+}
+
+void KeyValues::scan(std::string_view prefix, std::string_view start, const Visit& visit) {
+  std::string next(std::max(prefix, start));
+  const auto visit_and_advance = [&](std::string_view key, std::string_view value) {
+    const bool goes_on = visit(key, value);
+    next.assign(key).push_back('\0');
+    return goes_on;
+  };
+  try {
+    scan_once(prefix, std::string(next), visit_and_advance);
+  } catch (const Damage& damage) {
+    if (!recover_from(damage)) throw;
+    scan_once(prefix, next, visit);
+  }
+}
+
+void KeyValues::update_copy(const std::string& key, const std::optional<std::string>& value) {
+  copies_.set(key, value && needs_copy_(key, *value) ? value : std::nullopt);
+}
+
+void KeyValues::write_now(const Changes& changes, bool syncs) {
   rocksdb::WriteBatch batch;
-  for (const auto& [key, value] : changes) check(value ? batch.Put(key, *value) : batch.Delete(key), "write to");
+  for (const auto& [key, value] : changes) require_ok(value ? batch.Put(key, *value) : batch.Delete(key), "write to");
   rocksdb::WriteOptions options;
   options.sync = syncs;
-  check(database_->Write(options, &batch), "write to");
+  require_ok(database_->Write(options, &batch), "write to");
+  witness_->note(*database_);
+  for (const auto& [key, value] : changes) update_copy(key, value);
 }
 
 void KeyValues::write(const Changes& changes, bool is_precious) {
   const std::scoped_lock lock(mutex_);
   try {
-    if (trouble_.empty()) return write_locked(changes, is_precious);
-  } catch (const Error& error) {
-    trouble_ = error.what();
-    if (on_trouble_) on_trouble_();
+    if (trouble_.empty()) return write_now(changes, is_precious);
+  } catch (const std::exception& error) {
+    note_trouble(error);
   }
   if (is_precious && waiting_.size() < kMostWaiting) {
     for (const auto& [key, value] : changes) waiting_[key] = value;
+    fail(Code::store_fault, "{}; the change waits in memory until it can be written", trouble_);
   }
   throw Error(Code::store_fault, trouble_);
+}
+
+void KeyValues::write_if(const std::string& key, const std::function<bool(std::string_view)>& passes,
+                         const Changes& changes) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto value = get(key); value && passes(*value)) write(changes, false);
+}
+
+void KeyValues::scrub(const std::stop_token& stop) {
+  std::set<std::string> keys;
+  scan({}, {}, [&](std::string_view key, std::string_view value) {
+    if (needs_copy_(key, value)) keys.emplace(key);
+    return !stop.stop_requested();
+  });
+  std::unique_lock lock(mutex_);
+  for (const auto& [key, value] : copies_.read_all()) keys.insert(key);
+  lock.unlock();
+  for (const std::string& key : keys) {
+    const std::scoped_lock copying(mutex_);
+    if (trouble_.empty()) update_copy(key, get(key));
+  }
 }
 
 }  // namespace fkq

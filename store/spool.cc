@@ -9,16 +9,13 @@
 #include <array>
 
 #include "store/damage.h"
+#include "store/durable.h"
 
 namespace fkq {
 namespace {
 
 constexpr std::array<std::string_view, 3> kExtensions = {".job", ".result", ".draft"};
 constexpr std::int64_t kLengthBytes = 8;
-
-void sync(const File& file, const std::filesystem::path& path) {
-  if (fsync(file.get()) != 0) fail_with_errno(Code::store_fault, "cannot write " + path.string());
-}
 
 std::uint64_t checksum(const File& file, std::int64_t bytes) {
   constexpr std::int64_t kPieceBytes = 1 << 20;
@@ -29,10 +26,6 @@ std::uint64_t checksum(const File& file, std::int64_t bytes) {
     XXH3_64bits_update(state.get(), piece.data(), piece.size());
   }
   return XXH3_64bits_digest(state.get());
-}
-
-void sync_folder(const std::filesystem::path& folder) {
-  sync(File::open(folder, O_RDONLY | O_DIRECTORY, Code::store_fault), folder);
 }
 
 }  // namespace
@@ -65,7 +58,7 @@ std::vector<Spool::Found> Spool::list() const {
 }
 
 File Spool::draft(const Label& label) const {
-  if (mkdir(folder_.c_str(), 0700) == 0) sync_folder(folder_.parent_path());
+  if (mkdir(folder_.c_str(), 0700) == 0) flush_folder(folder_.parent_path());
   // A worker that was given an earlier draft must not reach this one.
   remove(label, Kind::draft);
   return File::open(path(label, Kind::draft), O_RDWR | O_CREAT | O_EXCL, Code::store_fault);
@@ -84,11 +77,11 @@ void Spool::publish(const Label& label, Kind kind, const File& draft, std::int64
   } catch (const Error& error) {
     fail(Code::store_fault, "{}: {}", folder_.string(), error.what());
   }
-  sync(draft, folder_);
+  flush_to_disk(draft, folder_);
   if (rename(path(label, Kind::draft).c_str(), path(label, kind).c_str()) != 0) {
     fail_with_errno(Code::store_fault, "cannot write in " + folder_.string());
   }
-  sync_folder(folder_);
+  flush_folder(folder_);
 }
 
 Spool::Opened Spool::open(const Label& label, Kind kind) const {
@@ -106,8 +99,9 @@ Spool::Opened Spool::open(const Label& label, Kind kind) const {
   } catch (const std::exception& error) {
     throw Damage(fmt::format("the spool's file for job {} is damaged: {}", label.id, error.what()));
   }
-  if (format > kFormat) fail(Code::store_fault, "job {} was spooled in format {}, by a newer fkq", label.id, format);
-  return opened;
+  if (format <= kFormat) return opened;
+  verify(opened);
+  fail(Code::store_fault, "job {} was spooled in format {}, by a newer fkq", label.id, format);
 }
 
 void Spool::verify(const Opened& opened) {

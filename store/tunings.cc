@@ -31,7 +31,23 @@ void fold_in(const std::vector<Candidate>& bans, std::vector<Candidate>& evidenc
   }
 }
 
+bool is_pin_or_bans(std::string_view key, std::string_view text) {
+  return key.starts_with(kBans) || (key.starts_with(kChoice) && Glance(text).flag("pinned"));
+}
+
+/// Of a choice that is not pinned: whether it was searched, and when it was made. The least are pruned first.
+using Worth = std::pair<bool, double>;
+
+std::optional<Worth> worth_of(std::string_view text) {
+  const Glance glance(text);
+  if (glance.flag("pinned")) return std::nullopt;
+  return Worth(glance.flag("searched"), glance.number("chosen_at").value_or(0));
+}
+
 }  // namespace
+
+TuningStore::TuningStore(const std::filesystem::path& folder, ReportDamage report)
+    : records_(folder, kFormat, is_pin_or_bans, std::move(report)) {}
 
 void TuningStore::scan_choices(std::string_view prefix, std::string_view start, const Visit& visit) const {
   std::string place;
@@ -188,19 +204,23 @@ void TuningStore::prune(std::int64_t most) {
   std::int64_t count = 0;
   scan_choices({}, {}, [&](const std::string& /*place*/, std::string_view /*text*/) { return ++count <= most; });
   if (count <= most) return;
-  std::vector<std::tuple<bool, double, std::string>> by_worth;
+  std::vector<std::pair<Worth, std::string>> by_worth;
   scan_choices({}, {}, [&](const std::string& place, std::string_view text) {
-    if (const Glance glance(text); glance.flag("pinned")) {
-      --most;
+    if (const auto worth = worth_of(text)) {
+      by_worth.emplace_back(*worth, place);
     } else {
-      by_worth.emplace_back(glance.flag("searched"), glance.number("chosen_at").value_or(0), place);
+      --most;
     }
     return true;
   });
   std::ranges::sort(by_worth);
   by_worth.resize(std::clamp<std::int64_t>(std::ssize(by_worth) - most, 0, std::ssize(by_worth)));
-  for (const auto& [searched, chosen_at, place] : by_worth)
-    records_.write({{kChoice + place, {}}, {kEvidence + place, {}}}, false);
+  for (const auto& doomed : by_worth) {
+    // It may have been pinned or searched since the scan.
+    const auto is_unchanged = [&](std::string_view text) { return worth_of(text) == doomed.first; };
+    const std::string& place = doomed.second;
+    records_.write_if(kChoice + place, is_unchanged, {{kChoice + place, {}}, {kEvidence + place, {}}});
+  }
 }
 
 }  // namespace fkq

@@ -27,7 +27,8 @@ class TuningStore {
   /// Fails, touching nothing, if the folder holds a store of a newer format.
   static void require_readable(const std::filesystem::path& folder) { KeyValues::require_readable(folder, kFormat); }
 
-  explicit TuningStore(const std::filesystem::path& folder) : records_(folder, kFormat) {}
+  /// Pins and bans are kept twice, so damage to one file does not cost them.
+  explicit TuningStore(const std::filesystem::path& folder, ReportDamage report = log_damage);
 
   [[nodiscard]] std::optional<Choice> find(const Environment& environment, std::string_view problem_bytes) const;
   /// With its evidence and bans.

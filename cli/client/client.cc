@@ -28,16 +28,19 @@ std::string chosen_socket(const std::string& given) {
   return std::filesystem::exists(system_places().socket, unreadable) || unreadable ? system_places().socket : "";
 }
 
-std::optional<Client> Client::try_socket(const std::filesystem::path& path) {
-  File socket = try_connect(path);
+std::optional<Client> Client::try_socket(const std::filesystem::path& path, Patience patience) {
+  File socket = try_connect(path, patience == Patience::limited ? kLongestSilence : std::chrono::seconds(0));
+  if (!socket && errno == EAGAIN) throw Silence("the daemon does not answer: it takes no more connections");
   if (!socket) return std::nullopt;
   // The greeting tells a daemon that serves from one that is just leaving, or failing to start. One that turns us away
   // has said so and closed, so the answer counts and not the sending.
-  Client client(std::move(socket));
+  Client client(std::move(socket), patience);
   static_cast<void>(send_all(client.socket_, "{\"command\": \"hello\"}\n"));
   json::object answer;
   try {
     answer = client.receive().line;
+  } catch (const Silence&) {
+    throw;
   } catch (const std::exception&) {
     errno = ECONNRESET;
     return std::nullopt;
@@ -47,17 +50,17 @@ std::optional<Client> Client::try_socket(const std::filesystem::path& path) {
   return client;
 }
 
-std::optional<Client> Client::connect_if_running(const std::string& socket) {
+std::optional<Client> Client::connect_if_running(const std::string& socket, Patience patience) {
   const std::string path = chosen_socket(socket);
-  if (path.empty()) return find_private_daemon();
-  auto client = try_socket(path);
+  if (path.empty()) return find_private_daemon(patience);
+  auto client = try_socket(path, patience);
   if (!client) fail_with_errno(Code::no_daemon, "no daemon answers on " + path + " (try `fkq doctor`)");
   return client;
 }
 
-Client Client::connect(const std::string& socket) {
-  auto client = chosen_socket(socket).empty() ? std::nullopt : connect_if_running(socket);
-  return client ? *std::move(client) : start_private_daemon();
+Client Client::connect(const std::string& socket, Patience patience) {
+  auto client = chosen_socket(socket).empty() ? std::nullopt : connect_if_running(socket, patience);
+  return client ? *std::move(client) : start_private_daemon(patience);
 }
 
 void Client::take_shortcut() {
@@ -67,6 +70,7 @@ void Client::take_shortcut() {
 
 void Client::read() {
   if (!frames_) {
+    if (patience_ == Patience::limited) await_answer(socket_);
     if (!receive_soon(socket_, received_, files_)) fail_as_gone();
     return;
   }

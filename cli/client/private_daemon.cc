@@ -71,7 +71,9 @@ Client launch(const Places& places, std::vector<std::string> words, const char* 
   const File log = File::open(log_path, O_RDWR | O_CREAT | O_APPEND | (is_long ? O_TRUNC : 0));
   const std::int64_t logged = log.size();
   std::filesystem::remove(signpost(places));
-  std::filesystem::create_symlink(places.socket, signpost(places));
+  // On a full disk the daemon starts without one.
+  std::error_code no_room;
+  std::filesystem::create_symlink(places.socket, signpost(places), no_room);
   words.insert(words.end(), {sibling_program("fkqd"), "--socket", places.socket, "--state-dir", places.state,
                              "--idle-exit", idle_seconds});
   const pid_t daemon = spawn(words, {{STDOUT_FILENO, log}, {STDERR_FILENO, log}}, inherited_variables());
@@ -131,16 +133,16 @@ Client start_under_lock() try {
 
 }  // namespace
 
-std::optional<Client> find_private_daemon() {
+std::optional<Client> find_private_daemon(Patience patience) {
   const Places places = private_places();
-  if (auto client = Client::try_socket(places.socket)) return client;
+  if (auto client = Client::try_socket(places.socket, patience)) return client;
   std::error_code missing;
   const auto elsewhere = std::filesystem::read_symlink(signpost(places), missing);
-  return missing ? std::nullopt : Client::try_socket(elsewhere);
+  return missing ? std::nullopt : Client::try_socket(elsewhere, patience);
 }
 
-Client start_private_daemon() {
-  if (auto client = find_private_daemon(); client && state_gpus(*client).at("same").as_bool())
+Client start_private_daemon(Patience patience) {
+  if (auto client = find_private_daemon(patience); client && state_gpus(*client).at("same").as_bool())
     return *std::move(client);
   return start_under_lock();
 }

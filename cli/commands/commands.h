@@ -48,7 +48,7 @@ int list_tensors(const CommonOptions& common);
 int remove_tensors(const CommonOptions& common, const std::vector<std::string>& names);
 /// `action` is "drain" or "resume".
 int manage_device(const CommonOptions& common, const std::string& action, const std::string& device);
-int run_doctor(const CommonOptions& common);
+int run_doctor(const CommonOptions& common, bool acknowledges);
 int show_status(const CommonOptions& common, bool as_metrics);
 int show_kernels(const CommonOptions& common);
 int stop_daemon(const CommonOptions& common);

@@ -1,6 +1,5 @@
 #include "cli/commands/history.h"
 
-#include <fcntl.h>
 #include <pwd.h>
 #include <unistd.h>
 
@@ -20,7 +19,7 @@ namespace fkq {
 namespace {
 
 constexpr std::int64_t kUsualRows = 20;
-constexpr std::int64_t kPageRows = 20'000;
+constexpr std::int64_t kPageRows = 5000;
 constexpr std::int64_t kMostSums = 100'000;
 constexpr std::int64_t kEveryRow = std::numeric_limits<std::int64_t>::max();
 
@@ -37,50 +36,31 @@ json::object filter_of(const HistoryOptions& options) {
   return filter;
 }
 
-/// The newest page comes first, and each has its oldest job first.
+void print_warning(const json::object& answer) {
+  if (answer.contains("warning")) remark(string_at(answer, "warning"));
+}
+
+/// The oldest page comes first. Jobs that end meanwhile are left out, or a busy daemon would never let it end.
 void for_each_page(Client& client, json::object command, std::int64_t limit,
                    const std::function<void(const json::array&)>& take) {
+  if (limit == kEveryRow) {
+    command["from_id"] = 0;
+  } else {
+    command["last"] = limit;
+  }
   for (std::int64_t left = limit; left > 0; left -= kPageRows) {
     command["limit"] = std::min(left, kPageRows);
     const json::object answer = client.ask(command);
+    if (left == limit) {
+      print_warning(answer);
+      command["before_id"] = answer.at("end_id");
+    }
     const json::array& jobs = answer.at("jobs").as_array();
     take(jobs);
     if (std::ssize(jobs) < kPageRows) return;
-    command["before_id"] = jobs.front().at("id");
+    command["from_id"] = number_at<std::int64_t>(jobs.back(), "id") + 1;
   }
 }
-
-/// Prints pages in the reverse of the order in which they came. A history may be larger than memory, so all but the
-/// last wait in a file.
-class PageStack {
- public:
-  void push(std::string page) {
-    if (!top_.empty()) {
-      if (!file_) file_ = nameless_file();
-      waiting_.emplace_back(file_.size(), top_.size());
-      file_.append(top_);
-    }
-    top_ = std::move(page);
-  }
-
-  void print() const {
-    fmt::print("{}", top_);
-    for (const auto& [start, bytes] : std::views::reverse(waiting_)) fmt::print("{}", file_.read_at(start, bytes));
-  }
-
- private:
-  static File nameless_file() {
-    std::string path = std::filesystem::temp_directory_path() / "fkq-history-XXXXXX";
-    File file(mkostemp(path.data(), O_CLOEXEC), Code::bad_file, "cannot make a temporary file");
-    unlink(path.c_str());
-    return file;
-  }
-
-  std::string top_;
-  File file_;
-  /// Offsets and sizes.
-  std::vector<std::pair<std::int64_t, std::int64_t>> waiting_;
-};
 
 /// As CSV if there are columns, and otherwise as JSON Lines.
 std::string lines_of(const json::array& rows, const Row& csv_columns) {
@@ -103,25 +83,32 @@ void print_jobs_as_lines(Client& client, const json::object& command, std::int64
   const Row columns = as_csv ? start_csv({"id", "submitted_at", "uid", "name", "state", "device", "device_us",
                                           "batch_size", "source", "key", "problem", "choice", "error_code", "error"})
                              : Row();
-  PageStack pages;
-  for_each_page(client, command, limit, [&](const json::array& jobs) { pages.push(lines_of(jobs, columns)); });
-  pages.print();
+  for_each_page(client, command, limit, [&](const json::array& jobs) { fmt::print("{}", lines_of(jobs, columns)); });
 }
 
+Row row_of_job(const json::value& job) {
+  std::string submitted = cell(job, "submitted_at");
+  submitted = submitted.substr(0, submitted.find('.'));
+  std::ranges::replace(submitted, 'T', ' ');
+  return {cell(job, "id"),     submitted,           cell(job, "name"),
+          cell(job, "state"),  cell(job, "device"), time_cell(job, "device_us"),
+          cell(job, "source"), cell(job, "key"),    cell(job, job.as_object().contains("error") ? "error" : "problem")};
+}
+
+/// A later page may widen the columns.
 void print_jobs_as_table(Client& client, const json::object& command, std::int64_t limit, bool is_filtered) {
-  json::array jobs;
-  for_each_page(client, command, limit,
-                [&](const json::array& page) { jobs.insert(jobs.begin(), page.begin(), page.end()); });
-  if (limit == 0) return;
-  if (jobs.empty()) return fmt::print("{}\n", is_filtered ? "No job matches." : "No jobs have run yet.");
   Table table({">ID", "SUBMITTED (UTC)", "NAME", "STATE", "DEVICE", ">TIME", "SOURCE", "KEY", "PROBLEM OR ERROR"});
-  for (const json::value& job : jobs) {
-    table.add({cell(job, "id"), cell(job, "submitted_at").substr(0, 19).replace(10, 1, " "), cell(job, "name"),
-               cell(job, "state"), cell(job, "device"), time_cell(job, "device_us"), cell(job, "source"),
-               cell(job, "key"), cell(job, job.as_object().contains("error") ? "error" : "problem")});
-  }
-  table.print();
-  if (is_filtered && std::ssize(jobs) == limit) fmt::print("These are the last {} that match; -n shows more.\n", limit);
+  std::int64_t shown = 0;
+  for_each_page(client, command, limit, [&](const json::array& jobs) {
+    std::vector<Row> rows;
+    for (const json::value& job : jobs) table.fit(rows.emplace_back(row_of_job(job)));
+    if (shown == 0 && !rows.empty()) table.print_headings();
+    for (const Row& row : rows) table.print_row(row);
+    shown += std::ssize(rows);
+  });
+  if (limit == 0) return;
+  if (shown == 0) return fmt::print("{}\n", is_filtered ? "No job matches." : "No jobs have run yet.");
+  if (is_filtered && shown == limit) fmt::print("These are the last {} that match; -n shows more.\n", limit);
 }
 
 void print_sums_as_table(const json::array& sums, bool by_user, std::int64_t limit) {
@@ -143,7 +130,9 @@ void print_sums_as_table(const json::array& sums, bool by_user, std::int64_t lim
 
 json::array fetch_sums(Client& client, json::object command, const std::string& by) {
   command.insert({{"by", by}, {"limit", kMostSums}});
-  json::array sums = client.ask(command).at("sums").as_array();
+  json::object answer = client.ask(command);
+  print_warning(answer);
+  json::array sums = std::move(answer.at("sums").as_array());
   if (std::ssize(sums) == kMostSums) fmt::print(stderr, "fkq: only the {} largest sums are given\n", kMostSums);
   for (json::value& sum : sums) {
     if (const passwd* user = by == "user" ? getpwuid(number_at<uid_t>(sum, "uid")) : nullptr)

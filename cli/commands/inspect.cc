@@ -16,7 +16,7 @@ int complain(const std::exception& error) {
 }
 
 int show_status(const CommonOptions& common, bool as_metrics) {
-  const json::value status = Client::connect(common.socket).ask({{"command", "status"}});
+  const json::value status = Client::connect(common.socket, Patience::limited).ask({{"command", "status"}});
   if (as_metrics) return fmt::print("{}", as_prometheus(status)), kAllDone;
   if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
   const json::value& jobs = status.at("jobs");
@@ -48,6 +48,7 @@ int show_status(const CommonOptions& common, bool as_metrics) {
     for (const json::value& trouble : troubles->as_array())
       fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
   }
+  if (status.as_object().contains("damage")) fmt::print("\n`fkq doctor --acknowledge` clears the reports of damage.\n");
   return kAllDone;
 }
 
@@ -61,8 +62,13 @@ int manage_device(const CommonOptions& common, const std::string& action, const 
   return kAllDone;
 }
 
-int run_doctor(const CommonOptions& common) {
+int run_doctor(const CommonOptions& common, bool acknowledges) {
   std::vector<Finding> findings = diagnose(examine_gpu());
+  if (acknowledges) {
+    const json::object answer = Client::connect(common.socket, Patience::limited).ask({{"command", "acknowledge"}});
+    for (const json::value& report : answer.at("acknowledged").as_array())
+      findings.push_back({"stores", "acknowledged: " + std::string(report.as_string())});
+  }
   std::ranges::move(diagnose(examine_socket(common.socket)), std::back_inserter(findings));
   int status = kAllDone;
   for (const auto& [subject, text, remedy] : findings) {

@@ -87,7 +87,8 @@ std::string as_prometheus(const json::value& status) {
     page.begin(metric);
     page.add("", number_at(status, metric.key));
   }
-  page.begin({"store_troubles", "gauge", "", "Stores that cannot be written."});
+  page.begin({"store_troubles", "gauge", "",
+              "Stores that cannot be written, and reports of damage that nobody has acknowledged."});
   page.add("", static_cast<double>(status.at("troubles").as_array().size()));
   page.add_by_label({"jobs_total", "counter", "jobs", "Jobs that have ended."}, status, "state");
   page.add_by_label({"plans_total", "counter", "sources", "Jobs that are done, by where their plan came from."}, status,

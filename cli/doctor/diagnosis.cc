@@ -1,5 +1,6 @@
 #include "cli/doctor/diagnosis.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -57,15 +58,22 @@ std::string remedy_for(const std::string& failure) {
   return "Mend the driver first if it is named above. Otherwise see whether `nvidia-smi` works.";
 }
 
+std::string remedy_for_store(const json::value& status, const json::value& trouble) {
+  const json::value* const damage = status.as_object().if_contains("damage");
+  if (damage != nullptr && std::ranges::count(damage->as_array(), trouble) > 0)
+    return "The daemon has gone on with what it could read. Check the disk, then run `fkq doctor --acknowledge`.";
+  if (mentions(std::string(trouble.as_string()), "database is locked"))
+    return "End the other program's transaction on history.db. Writing resumes by itself.";
+  return fmt::format("Make room in {}. Writing resumes by itself.", string_at(status, "state_dir"));
+}
+
 void diagnose_daemon(const json::value& status, std::vector<Finding>& findings) {
   const std::string version = string_at(status, "version");
   findings.push_back({"daemon", fmt::format("fkqd {} answers on {}", version, string_at(status, "socket")),
                       version == FKQ_VERSION ? "" : "This fkq is version " FKQ_VERSION ": restart the daemon."});
   if (!status.as_object().contains("troubles")) return;
-  for (const json::value& trouble : status.at("troubles").as_array()) {
-    findings.push_back({"stores", std::string(trouble.as_string()),
-                        fmt::format("Make room in {}. Writing resumes by itself.", string_at(status, "state_dir"))});
-  }
+  for (const json::value& trouble : status.at("troubles").as_array())
+    findings.push_back({"stores", std::string(trouble.as_string()), remedy_for_store(status, trouble)});
   for (const json::value& device : status.at("devices").as_array()) {
     const std::string name = string_at(device, "device");
     const std::string state = string_at(device, "state");
@@ -116,6 +124,9 @@ std::vector<Finding> diagnose(const SocketFacts& socket) {
   std::vector<Finding> findings;
   if (socket.status) {
     diagnose_daemon(*socket.status, findings);
+  } else if (!socket.silence.empty()) {
+    findings.push_back(
+        {"daemon", socket.silence, "Continue it if it is stopped, wait if it is starting, or else restart it."});
   } else if (!socket.refusal.empty()) {
     findings.push_back({"daemon", socket.refusal, "Close some of your connections, or have the quota raised."});
   } else if (socket.is_private) {

@@ -76,7 +76,8 @@ SocketFacts examine_socket(const std::string& given) {
   facts.is_private = facts.path.empty();
   if (facts.is_private) facts.path = private_places().socket;
   try {
-    auto client = facts.is_private ? Client::connect_if_running({}) : Client::try_socket(facts.path);
+    auto client = facts.is_private ? Client::connect_if_running({}, Patience::limited)
+                                   : Client::try_socket(facts.path, Patience::limited);
     if (client) {
       facts.status = client->ask({{"command", "status"}});
     } else {
@@ -84,7 +85,7 @@ SocketFacts examine_socket(const std::string& given) {
       examine_group(facts);
     }
   } catch (const Error& error) {
-    facts.refusal = error.what();
+    (error.code() == Code::no_daemon ? facts.silence : facts.refusal) = error.what();
   }
   return facts;
 }

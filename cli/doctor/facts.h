@@ -31,9 +31,10 @@ struct SocketFacts {
   std::string group;
   /// The user belongs to `group`, but did not when this login began.
   bool joined_since_login = false;
-  /// The daemon's status, or why it would not give one.
+  /// The daemon's status, or why it would not give one, or why it gave no answer.
   std::optional<json::object> status;
   std::string refusal;
+  std::string silence;
 };
 
 GpuFacts examine_gpu();

@@ -84,12 +84,15 @@ std::vector<Result> run_all(Client& client, const std::vector<WorkItem>& items, 
   return results;
 }
 
-void store_weights(Client& client, const std::map<std::string, double>& weights) {
+/// All users share the stored calls, so the daemon takes only an administrator's.
+void store_weights(Client& client, const std::map<std::string, double>& weights) try {
   for (auto next = weights.begin(); next != weights.end();) {
     json::object calls;
     for (; next != weights.end() && calls.size() < kMostWeightsInCommand; ++next) calls[next->first] = next->second;
     client.ask({{"command", "weigh"}, {"calls", calls}});
   }
+} catch (const Error& error) {
+  if (error.code() != Code::denied) throw;
 }
 
 json::object record_of(Client& client, const Result& result, const json::array& devices) {

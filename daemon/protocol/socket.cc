@@ -41,8 +41,10 @@ File make_socket(int flags) {
 
 }  // namespace
 
-File try_connect(const std::filesystem::path& path) {
+File try_connect(const std::filesystem::path& path, std::chrono::seconds limit) {
   const File socket = make_socket(0);
+  const timeval timeout{.tv_sec = limit.count()};
+  setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   return at_address(connect, socket, path) == 0 ? socket : File();
 }
 

@@ -1,6 +1,7 @@
 // Unix stream sockets that carry descriptors beside their bytes.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <span>
@@ -13,7 +14,8 @@ namespace fkq {
 inline constexpr std::size_t kMostFilesPerMessage = 253;
 
 /// Paths may be longer than the 107 bytes that a socket address holds. `try_connect` sets `errno` if it gives nothing.
-File try_connect(const std::filesystem::path& path);
+/// A `limit` other than 0 ends the wait for a listener whose queue is full, with EAGAIN.
+File try_connect(const std::filesystem::path& path, std::chrono::seconds limit = {});
 File listen_at(const std::filesystem::path& path);
 
 /// Sends what the socket takes now; `files` go with the first byte. 0 if it is full, nothing if the peer is gone.

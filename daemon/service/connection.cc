@@ -29,11 +29,6 @@ std::size_t most_held_files() {
 
 }  // namespace
 
-std::int64_t microseconds_since_1970() {
-  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch())
-      .count();
-}
-
 void Reply::send(const json::object& answer, File with) const {
   const auto connection = connection_.lock();
   if (!connection) return;
@@ -118,7 +113,7 @@ void Connection::advance() {
     if (!congestion_.is_set()) congestion_.set(std::chrono::milliseconds(5), [this] { advance(); });
     return;
   }
-  const std::int64_t now = microseconds_since_1970();
+  const Timestamp now = Timestamp::now();
   int lines = 0;
   while (has_room() && (take_record(now) || (take_line(now) && ++lines < kMostLinesAtATime))) {
   }
@@ -137,7 +132,7 @@ void Connection::count_loose_files() {
   loose_files_ = count > 0 ? events_.borrow_descriptors(count) : Claim();
 }
 
-bool Connection::take_record(std::int64_t now) {
+bool Connection::take_record(const Timestamp& now) {
   const std::string_view input = std::string_view(link_.received).substr(taken_);
   if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark)
     return false;
@@ -153,7 +148,7 @@ bool Connection::take_record(std::int64_t now) {
   return true;
 }
 
-bool Connection::take_line(std::int64_t now) {
+bool Connection::take_line(const Timestamp& now) {
   const std::string_view input = std::string_view(link_.received).substr(taken_);
   const bool is_half_a_record = session_.last_prepared != 0 && !is_skipping_line_ && input.starts_with(kRecordMark);
   std::size_t end = is_half_a_record ? std::string::npos : input.find('\n', scanned_);

@@ -6,6 +6,7 @@
 #include "daemon/io/link.h"
 #include "daemon/protocol/records.h"
 #include "daemon/service/session.h"
+#include "store/timestamp.h"
 
 namespace fkq {
 
@@ -37,8 +38,7 @@ class Reply {
 struct Request {
   Session& session;
   Reply reply;
-  /// Microseconds since 1970.
-  std::int64_t arrived_at = 0;
+  Timestamp arrived_at;
   /// For a record, in place of all that follows.
   std::optional<std::uint32_t> prepared;
   std::string line;
@@ -48,8 +48,6 @@ struct Request {
   bool is_too_long = false;
   Files files;
 };
-
-std::int64_t microseconds_since_1970();
 
 /// A client that sends faster than it is served, or does not read its results, is no longer read from. So it holds
 /// a bounded amount of memory and descriptors, and holds up nobody else.
@@ -93,8 +91,8 @@ class Connection : public LocallyShared<Connection> {
   void send_replies();
   [[nodiscard]] bool has_room() const;
   void count_loose_files();
-  bool take_record(std::int64_t now);
-  bool take_line(std::int64_t now);
+  bool take_record(const Timestamp& now);
+  bool take_line(const Timestamp& now);
   Reply open_slot(std::size_t files, std::size_t bytes);
   Slot& fill_slot(std::uint64_t number);
 

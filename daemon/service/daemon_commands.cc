@@ -3,6 +3,7 @@
 
 #include "daemon/protocol/gpu_grant.h"
 #include "daemon/service/commands.h"
+#include "daemon/service/drains.h"
 
 namespace fkq {
 namespace {
@@ -44,6 +45,8 @@ void status(const Call& call) {
        {host.state.history().trouble(), host.state.tunings().records().trouble(), service.detached.trouble()}) {
     if (!trouble.empty()) troubles.emplace_back(trouble);
   }
+  const json::array damage = to_array(host.state.damage().list());
+  troubles.insert(troubles.end(), damage.begin(), damage.end());
   json::object answer = {
       {"version", FKQ_VERSION},
       {"pid", getpid()},
@@ -56,11 +59,17 @@ void status(const Call& call) {
       {"troubles", troubles},
       {"devices", devices}};
   host.journal.report(answer);
+  if (!damage.empty()) answer["damage"] = damage;
   if (!host.pool.warning().empty()) answer["warning"] = host.pool.warning();
   const Session& session = call.request.session;
   if (!session.gpus.empty()) answer["caller_gpus"] = session.gpus;
   if (!session.gpu_objection.empty()) answer["warning"] = session.gpu_objection;
   call.reply(answer);
+}
+
+void acknowledge(const Call& call) {
+  call.require_admin("acknowledge damage");
+  call.reply({{"acknowledged", to_array(call.host().state.damage().acknowledge())}});
 }
 
 void kernels(const Call& call) {
@@ -88,17 +97,6 @@ void stop(const Call& call) {
   call.reply({{"pid", getpid()}});
 }
 
-/// Those that a name or a waiting job may still need.
-std::vector<ValuePtr> values_in_use(Service& service) {
-  std::vector<ValuePtr> values;
-  for (const auto& [uid, names] : service.host.tensors.by_user()) {
-    for (const auto& [text, name] : names) values.insert(values.end(), {name->latest, name->good});
-  }
-  for (const Ticket& ticket : service.jobs.under_way()) std::ranges::copy(ticket.inputs, std::back_inserter(values));
-  std::erase(values, nullptr);
-  return values;
-}
-
 std::pair<std::vector<DeviceService*>, json::object> named_devices(const Call& call) {
   const auto devices = call.host().pool.covered_by(DeviceName::parse(call.text("device")));
   json::array labels;
@@ -111,19 +109,19 @@ void drain(const Call& call) {
   const auto [devices, answer] = named_devices(call);
   const auto left = std::make_shared<std::size_t>(devices.size());
   for (DeviceService* device : devices) {
-    device->drain([&service = call.service] { return values_in_use(service); },
-                  [left, answer = answer, reply = call.request.reply](const std::optional<Failure>& failure) {
-                    if (*left == 0) return;
-                    *left = failure ? 0 : *left - 1;
-                    if (*left == 0) failure ? reply.fail(*failure) : reply.send(answer);
-                  });
+    drain_device(call.service, *device,
+                 [left, answer = answer, reply = call.request.reply](const std::optional<Failure>& failure) {
+                   if (*left == 0) return;
+                   *left = failure ? 0 : *left - 1;
+                   if (*left == 0) failure ? reply.fail(*failure) : reply.send(answer);
+                 });
   }
 }
 
 void resume(const Call& call) {
   call.require_admin("resume a device");
   const auto [devices, answer] = named_devices(call);
-  for (DeviceService* device : devices) device->resume();
+  for (DeviceService* device : devices) resume_device(call.service, *device);
   call.reply(answer);
 }
 
@@ -135,6 +133,7 @@ std::vector<Command> daemon_commands() {
           {"status", {}, status},
           {"kernels", {}, kernels},
           {"gpus", {"grant", "stop_if_idle"}, gpus},
+          {"acknowledge", {}, acknowledge},
           {"stop", {}, stop},
           {"drain", {"device"}, drain},
           {"resume", {"device"}, resume}};

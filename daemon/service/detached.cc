@@ -32,12 +32,12 @@ struct DetachedTicket final : ListedTicket {
 void describe_row(const HistoryRow& row, json::object& description) {
   description["result"] = to_json(row.result);
   description["problem"] = row.problem;
-  description["submitted_us"] = row.submitted_at;
+  description["submitted_us"] = row.submitted_at.us;
 }
 
 HistoryRow row_in(const json::value& description, std::uint32_t uid) {
   return {result_from_json(description.at("result").as_object()), string_at(description, "problem"), uid,
-          number_at<std::int64_t>(description, "submitted_us")};
+          Timestamp::stored(number_at<std::int64_t>(description, "submitted_us"))};
 }
 
 }  // namespace
@@ -60,11 +60,13 @@ void Detached::take_up(const Spool::Found& found, bool has_result) {
       entry.finished_at = found.written_at;
     } else if (has_result) {
       // The daemon ended between the result and the end of the job's file, so the row may be missing.
-      host_.state.history().add(row_in(spool_.open(found.label, Kind::result).description, uid));
+      const Spool::Opened result = spool_.open(found.label, Kind::result);
+      Spool::verify(result);
+      host_.state.history().add(row_in(result.description, uid));
       host_.state.history().commit_waiting();
       spool_.remove(found.label, Kind::job);
     } else {
-      entry.row = {{.id = id, .state = State::queued}, "", uid, found.written_at * 1'000'000};
+      entry.row = {{.id = id, .state = State::queued}, "", uid, Timestamp::stored(found.written_at * 1'000'000)};
       const json::value description = spool_.open(found.label, Kind::job).description;
       entry.row = row_in(description, uid);
       entry.priority = number_at<std::int64_t>(description, "priority");
@@ -149,33 +151,87 @@ void Detached::advance(std::uint32_t uid) {
   }
 }
 
+void Detached::verify(const Spool::Label& label, Kind kind, std::function<void(const Verified&)> then) {
+  const auto verified = std::make_shared<Verified>();
+  const auto read = [spool = spool_, label, kind, verified] {
+    try {
+      verified->opened = spool.open(label, kind);
+      Spool::verify(verified->opened);
+    } catch (const Damage&) {
+      verified->is_damaged = true;
+      throw;
+    }
+  };
+  host_.chores_of(label.uid).add(read, [verified, then = std::move(then)](const std::optional<Failure>& failure) {
+    verified->failure = failure;
+    then(*verified);
+  });
+}
+
 void Detached::verify_and_run(Entry& entry) {
-  const auto is_damaged = std::make_shared<bool>(false);
-  host_.chores_of(entry.label.uid)
-      .add(
-          [spool = spool_, label = entry.label, is_damaged] {
-            try {
-              Spool::verify(spool.open(label, Kind::job));
-            } catch (const Damage&) {
-              *is_damaged = true;
-              throw;
-            }
-          },
-          [this, &entry, is_damaged](const std::optional<Failure>& failure) {
-            if (*is_damaged) return fail_as_damaged(entry, *failure);
-            failure ? retry_later(entry, *failure, [this, &entry] { verify_and_run(entry); }) : run(entry);
-          });
+  verify(entry.label, Kind::job, [this, &entry](const Verified& job) {
+    if (!job.failure) {
+      run(entry);
+    } else if (job.is_damaged) {
+      fail_as_damaged(entry, *job.failure);
+    } else {
+      retry_later(entry, *job.failure, [this, &entry] { verify_and_run(entry); });
+    }
+  });
+}
+
+/// Every user sees the report, so it quotes nothing from the file.
+void Detached::report_damage(const Entry& entry, Kind kind, std::string_view loss) {
+  const std::filesystem::path path = spool_.path(entry.label, kind);
+  std::string report;
+  try {
+    report = move_aside(path, Damage("it does not match its checksum"));
+  } catch (const std::filesystem::filesystem_error&) {
+    report = path.string() + " is damaged or gone.";
+  }
+  host_.state.damage().add(fmt::format("{} Detached job {} {}.", report, entry.label.id, loss));
 }
 
 void Detached::fail_as_damaged(Entry& entry, const Failure& failure) {
   entry.row.result.state = State::failed;
   entry.row.result.failure = failure;
-  try {
-    move_aside(spool_.path(entry.label, Kind::job), Damage(failure.message));
-  } catch (const std::filesystem::filesystem_error&) {
-    spdlog::error("{}", failure.message);
-  }
+  report_damage(entry, Kind::job, "has failed");
   settle(entry, {});
+}
+
+void Detached::verify_result(const Spool::Label& label, std::function<void(const Verified&)> then) {
+  verify(label, Kind::result, [this, id = label.id, then = std::move(then)](const Verified& result) {
+    // It may have been discarded meanwhile.
+    const auto found = entries_.find(id);
+    if (result.is_damaged && found != entries_.end()) replace_damaged_result(found->second, result.failure);
+    then(result);
+  });
+}
+
+/// With a failure that says so. The history keeps the row of the job as it ran.
+void Detached::replace_damaged_result(Entry& entry, const std::optional<Failure>& failure) try {
+  if (std::exchange(entry.has_lost_result, true)) return;
+  report_damage(entry, Kind::result, "has lost its result");
+  spool_.remove(entry.label, Kind::job);
+  json::object description;
+  describe_row({{.id = entry.label.id, .state = State::failed, .failure = failure}}, description);
+  spool_.publish(entry.label, Kind::result, spool_.draft(entry.label), 0, description);
+} catch (const Error& error) {
+  spdlog::error("detached job {}: {}", entry.label.id, error.what());
+}
+
+void Detached::check_results() {
+  if (!std::exchange(is_checking_, true)) check_results_after(0);
+}
+
+/// One at a time, so that neither their users' requests nor a stop wait long.
+void Detached::check_results_after(std::int64_t id) {
+  const auto next = std::find_if(entries_.upper_bound(id), entries_.end(),
+                                 [](const auto& entry) { return entry.second.finished_at.has_value(); });
+  is_checking_ = next != entries_.end();
+  if (!is_checking_) return;
+  verify_result(next->second.label,
+                [this, checked = next->first](const Verified& /*result*/) { check_results_after(checked); });
 }
 
 void Detached::run(Entry& entry) {
@@ -236,6 +292,8 @@ void Detached::settle(Entry& entry, Outcome outcome) {
   describe_row(entry.row, outcome.description);
   const auto write = [spool = spool_, &history = host_.state.history(), label = entry.label, row = entry.row, outcome] {
     if (!std::filesystem::exists(spool.path(label, Kind::result))) {
+      // The inputs may have been damaged while the job waited.
+      if (outcome.draft) Spool::verify(spool.open(label, Kind::job));
       spool.publish(label, Kind::result, outcome.draft ? outcome.draft : spool.draft(label), outcome.bytes,
                     outcome.description);
     }
@@ -249,12 +307,13 @@ void Detached::settle(Entry& entry, Outcome outcome) {
         static_cast<std::int64_t>(std::filesystem::file_size(spool_.path(entry.label, Kind::result), missing));
     if (failure && missing) {
       // After a failed flush, what the draft holds is unknown.
-      retry_later(entry, *failure,
-                  [this, &entry] { entry.row.result.state == State::done ? run(entry) : settle(entry, {}); });
+      retry_later(entry, *failure, [this, &entry] {
+        entry.row.result.state == State::done ? verify_and_run(entry) : settle(entry, {});
+      });
       return;
     }
     host_.journal.count(std::exchange(entry.row, {}));
-    entry.finished_at = std::time(nullptr);
+    entry.finished_at = host_.state.clock().now();
     entry.space = quota_.charge(entry.label.uid, bytes + kFileBytes);
     entry.retry.reset();
     --unfinished_;
@@ -289,17 +348,13 @@ Detached::Entry& Detached::own_entry(std::uint32_t uid, std::int64_t id) {
 }
 
 void Detached::deliver(const Entry& entry, const Reply& reply) {
-  const auto opened = std::make_shared<Spool::Opened>();
-  const auto read = [spool = spool_, label = entry.label, opened] {
-    Spool::verify(*opened = spool.open(label, Kind::result));
-  };
-  host_.chores_of(entry.label.uid).add(read, [opened, reply](const std::optional<Failure>& failure) {
-    if (failure) return reply.fail(*failure);
-    json::object& description = opened->description;
+  verify_result(entry.label, [reply](const Verified& result) {
+    if (result.failure) return reply.fail(*result.failure);
+    json::object description = result.opened.description;
     json::object answer = description["result"].is_object() ? description["result"].get_object() : json::object();
     if (answer["state"] == "done")
       answer.insert({{"outputs", description["outputs"]}, {"note", description["note"]}, {"fd", 0}});
-    reply.send(answer, answer.contains("fd") ? opened->file : File());
+    reply.send(answer, answer.contains("fd") ? result.opened.file : File());
   });
 }
 
@@ -365,7 +420,7 @@ std::vector<Spool::Label> Detached::kept_results(std::uint32_t uid, std::int64_t
 }
 
 void Detached::remove_expired() {
-  const std::int64_t oldest = std::time(nullptr) - host_.config.keep_detached.count();
+  const std::int64_t oldest = host_.state.clock().cutoff(host_.config.keep_detached);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     const Entry& one = entry++->second;
     if (one.finished_at.value_or(oldest) < oldest) discard(one.label.uid, one.label.id);

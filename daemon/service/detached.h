@@ -34,6 +34,8 @@ class Detached {
   /// Why jobs wait for the spool. Empty if none does.
   [[nodiscard]] std::string trouble() const { return stuck_.empty() ? "" : trouble_; }
   void remove_expired();
+  /// Begins to read the kept results through, so that damage is found before somebody needs them.
+  void check_results();
 
   /// Jobs without a result, and those of them that are on their way to one.
   [[nodiscard]] std::size_t unfinished() const { return unfinished_; }
@@ -53,6 +55,7 @@ class Detached {
     int retries = 0;
     /// Its file has lain on the disk since an earlier daemon wrote it.
     bool needs_verifying = false;
+    bool has_lost_result = false;
   };
   struct Queue {
     /// By minus priority, then by id.
@@ -65,12 +68,23 @@ class Detached {
     std::int64_t bytes = 0;
     json::object description;
   };
+  /// A file that has been read through, or why that failed.
+  struct Verified {
+    Spool::Opened opened;
+    std::optional<Failure> failure;
+    bool is_damaged = false;
+  };
 
   void take_up(const Spool::Found& found, bool has_result);
   void enqueue(Entry& entry);
   void advance(std::uint32_t uid);
   void run(Entry& entry);
+  void verify(const Spool::Label& label, Spool::Kind kind, std::function<void(const Verified&)> then);
   void verify_and_run(Entry& entry);
+  void verify_result(const Spool::Label& label, std::function<void(const Verified&)> then);
+  void check_results_after(std::int64_t id);
+  void report_damage(const Entry& entry, Spool::Kind kind, std::string_view loss);
+  void replace_damaged_result(Entry& entry, const std::optional<Failure>& failure);
   void fail_as_damaged(Entry& entry, const Failure& failure);
   void leave_for_other_gpus(Entry& entry, const std::string& gpus);
   void on_ran(Entry& entry, const Outcome& outcome);
@@ -92,6 +106,7 @@ class Detached {
   std::string trouble_;
   std::size_t unfinished_ = 0;
   bool is_open_ = false;
+  bool is_checking_ = false;
 };
 
 }  // namespace fkq

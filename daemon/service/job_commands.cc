@@ -112,8 +112,7 @@ void queue(const Call& call) {
   const auto has_room = [&](std::uint32_t uid) { return (sees_all || uid == call.uid()) && count++ < limit; };
   const auto add = [&](const HistoryRow& row) -> json::object& {
     json::object object = to_json(row.result);
-    object.insert(
-        {{"uid", row.uid}, {"problem", row.problem}, {"waited_us", call.request.arrived_at - row.submitted_at}});
+    object.insert({{"uid", row.uid}, {"problem", row.problem}, {"waited_us", row.submitted_at.age().count()}});
     return rows.emplace_back(std::move(object)).get_object();
   };
   for (const ListedTicket& ticket : call.service.jobs.under_way()) {
@@ -142,12 +141,24 @@ void history(const Call& call) {
   if (const auto key = fields.text("key")) query.key = fold_spelling(*key);
   const auto by = fields.text("by");
   if (by && by != "problem" && by != "user") refuse("by is \"{:.64}\", but must be problem or user", *by);
+  const auto from_id = fields.integer("from_id", 0, kLargest);
+  const std::int64_t last = fields.integer("last", 0, kLargest).value_or(query.most);
   call.host().journal.flush();
-  call.reply_when_done([&history = call.host().state.history(), query, by] {
-    history.commit_waiting();
+  call.reply_when_done([&history = call.host().state.history(), query, by, from_id, last] {
     json::object answer;
-    answer[by ? "sums" : "jobs"] = by ? sum_jobs(history.path(), query, by == "user" ? SumBy::user : SumBy::problem)
-                                      : latest_jobs(history.path(), query);
+    try {
+      if (history.backlog() > 0) history.commit_waiting();
+    } catch (const Error& error) {
+      answer["warning"] = fmt::format("the latest jobs are left out, until they can be written: {}", error.what());
+    }
+    history.read([&](Sqlite& database) {
+      if (by) {
+        answer["sums"] = sum_jobs(database, query, by == "user" ? SumBy::user : SumBy::problem);
+      } else {
+        answer["jobs"] = jobs_from(database, query, from_id ? *from_id : start_of_last_jobs(database, query, last));
+        answer["end_id"] = end_of_jobs(database);
+      }
+    });
     return answer;
   });
 }
@@ -164,7 +175,9 @@ std::vector<Command> job_commands() {
           {"results", {"after_id"}, results},
           {"cancel", {"id"}, cancel},
           {"queue", {"limit"}, queue},
-          {"history", {"limit", "since_us", "until_us", "state", "key", "name", "before_id", "by"}, history}};
+          {"history",
+           {"limit", "since_us", "until_us", "state", "key", "name", "before_id", "from_id", "last", "by"},
+           history}};
 }
 
 }  // namespace fkq

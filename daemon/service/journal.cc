@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "daemon/service/connection.h"
-
 namespace fkq {
 
 Result JobTicket::result() const {
@@ -42,10 +40,10 @@ bool Journal::continues_run(const JobTicket& ticket) const {
   if (!run_ || run_->count == kLongestRun || ticket.state != State::done || run_->result.state != State::done)
     return false;
   const Result& first = run_->result;
-  return ticket.id == first.id + run_->count && ticket.uid == run_->uid && ticket.submitted_at == run_->submitted_at &&
-         ticket.program == program_ && ticket.merged == merged_ && ticket.source == first.source &&
-         ticket.device_us == first.device_us && ticket.batch_size == first.batch_size &&
-         ticket.recipe->job.name == first.name;
+  return ticket.id == first.id + run_->count && ticket.uid == run_->uid &&
+         ticket.submitted_at.us == run_->submitted_at.us && ticket.program == program_ && ticket.merged == merged_ &&
+         ticket.source == first.source && ticket.device_us == first.device_us &&
+         ticket.batch_size == first.batch_size && ticket.recipe->job.name == first.name;
 }
 
 void Journal::add(const JobTicket& ticket) {
@@ -69,7 +67,7 @@ void Journal::count(const HistoryRow& row) {
   if (row.result.state != State::done) return;
   by_source_.at(static_cast<std::size_t>(row.result.source)) += row.count;
   batch_sizes_.add(row.result.batch_size, row.count);
-  latencies_.add(static_cast<double>(microseconds_since_1970() - row.submitted_at) / 1e6, row.count);
+  latencies_.add(std::chrono::duration<double>(row.submitted_at.age()).count(), row.count);
 }
 
 void Journal::flush() {

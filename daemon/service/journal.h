@@ -9,8 +9,7 @@ namespace fkq {
 
 /// A job's ticket.
 struct JobTicket : Ticket {
-  /// Microseconds since 1970.
-  std::int64_t submitted_at = 0;
+  Timestamp submitted_at;
 
   [[nodiscard]] Result result() const;
   [[nodiscard]] HistoryRow row() const { return {result(), recipe->description, uid, submitted_at}; }

@@ -153,6 +153,7 @@ void forget(const Call& call) {
 }
 
 void weigh(const Call& call) {
+  call.require_admin("change the stored calls");
   const json::object* const given = call.value("calls").if_object();
   if (given == nullptr || given->size() > kMostWeighed)
     refuse("calls must be an object with {} keys at most", kMostWeighed);

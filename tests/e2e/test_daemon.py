@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import PROGRAMS, Daemon, fkq, wait_for
+from conftest import PROGRAMS, Daemon, fkq, stopped, wait_for
 
 GEMM = {"op": "gemm", "a": [8, 8], "b": [8, 8], "tune": "off"}
 
@@ -119,6 +119,19 @@ def test_exit_statuses(daemon):
     assert fkq("status", env=os.environ | {"FKQ_SOCKET": "nobody.sock"}).returncode == 3
 
 
+def test_status_and_doctor_give_up_on_a_stopped_daemon(fresh):
+    words = f"process {fresh.process.pid} is stopped"
+    with stopped(fresh.process.pid):
+        status, doctor = (
+            subprocess.run(
+                [PROGRAMS / "fkq", "--socket", fresh.socket, name], capture_output=True, text=True, timeout=30
+            )
+            for name in ("status", "doctor")
+        )
+    assert (status.returncode, words in status.stderr) == (3, True)
+    assert (doctor.returncode, words in doctor.stdout) == (1, True)
+
+
 def test_a_daemon_exits_when_idle(tmp_path):
     idle = Daemon(tmp_path)
     idle.command += ["--idle-exit", "1"]
@@ -140,7 +153,7 @@ def test_clients_that_start_at_once_share_one_private_daemon(tmp_path):
         [pid] = {json.loads(run.stdout)["pid"] for run in runs}
         assert (tmp_path / "state/fkq/history.db").exists()
     finally:
-        stopped = fkq("stop", env=login)
-    assert stopped.stdout == "The daemon has stopped.\n"
+        stop = fkq("stop", env=login)
+    assert stop.stdout == "The daemon has stopped.\n"
     assert fkq("stop", env=login).stdout == "No daemon was running.\n"
     wait_for(lambda: not Path(f"/proc/{pid}/exe").exists())

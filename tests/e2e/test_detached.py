@@ -29,7 +29,7 @@ def test_a_detached_job_needs_neither_its_files_nor_its_folder_later(fresh, tmp_
     assert [(row["id"], row["detached"]) for row in fresh.ask("queue")] == [(job, True)]
     Path("a.npy").unlink(), Path("b.npy").write_text("junk")
     fresh.kill()
-    fresh.start()
+    fresh.start().run("device", "resume", fresh.status()["devices"][0]["device"])
     for _ in range(2):
         [result] = fresh.ask("wait", job, cwd="/")
         assert (result["state"], result["name"], result["id"]) == ("done", "later", job)
@@ -113,7 +113,8 @@ def test_a_damaged_job_fails_alone_and_its_file_is_kept(fresh):
     os.truncate(fresh.state / f"spool/{ids[0]}-{os.getuid()}.job", 20)
     with (fresh.state / f"spool/{ids[1]}-{os.getuid()}.job").open("r+b") as file:
         file.write(b"\x55")
-    *damaged, whole = fresh.start().ask("wait", *ids)
+    fresh.start().run("device", "resume", fresh.status()["devices"][0]["device"])
+    *damaged, whole = fresh.ask("wait", *ids)
     assert ["damaged" in result["error"]["message"] for result in damaged] == [True, True]
     assert whole["state"] == "done"
     assert len(list(fresh.state.glob("spool/*.damaged-*"))) == 2

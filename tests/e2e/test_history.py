@@ -1,11 +1,14 @@
 """`fkq history`: filters, sums and CSV."""
 
+import contextlib
 import csv
 import io
 import os
 import pwd
+import sqlite3
 import subprocess
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 from conftest import PROGRAMS
@@ -88,3 +91,27 @@ def test_a_long_history_comes_whole_and_in_order(fresh):
         for _ in range(count // 1000):
             wire.done(*[job] * 1000)
     assert [int(row["id"]) for row in as_csv(fresh)] == list(range(1, count + 1))
+    assert ids(fresh.ask("history", "-n", 12_345)) == list(range(count - 12_344, count + 1))
+
+
+def test_a_long_table_is_printed_in_little_memory(fresh):
+    runs, length = 200, 1000
+    fresh.done(gemm([1, 1], [1, 1], name="layer"))
+    fresh.stop()
+    with contextlib.closing(sqlite3.connect(fresh.state / "history.db")) as database, database:
+        database.execute("UPDATE runs SET count = ?", [length])
+        columns = "uid, submitted_us, name, state, count"
+        copy = f"INSERT INTO runs (id, {columns}) SELECT ?, {columns} FROM runs WHERE id = 1"
+        database.executemany(copy, [[1 + run * length] for run in range(1, runs)])
+    command = [PROGRAMS / "fkq", "--socket", fresh.start().socket, "history", "--name", "lay*", "-n", "1000000"]
+    peaks = []
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=1"}
+    ) as history:
+        assert history.stdout.readline().split()[0] == "ID"
+        for number, line in enumerate(history.stdout, 1):
+            assert int(line.split()[0]) == number
+            if number == runs * length - 5000:
+                peaks.append(int(Path(f"/proc/{history.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
+    assert (history.returncode, number) == (0, runs * length)
+    assert peaks[0] < 100 << 10, "in KiB"

@@ -159,7 +159,9 @@ def test_only_administrators_change_choices(exported):
         try:
             host.socket.chmod(0o666)
             host.ask("tunings", "import", write("all.jsonl", exported))
+            host.run("tune", "-", input=json.dumps(exported[0]["job"] | {"calls": 5}))
             before = host.ask("tunings", "export")
+            assert [record["calls"] for record in before if record["key"] == key] == [5]
             command = [shutil.copy(PROGRAMS / "fkq", folder), "--socket", host.socket, "tunings"]
             stranger = {"user": 5001, "group": 5001, "extra_groups": [], "capture_output": True, "text": True}
             # A bundle's programs have their libraries beside them.
@@ -167,6 +169,9 @@ def test_only_administrators_change_choices(exported):
             for words in (["pin", key, "1"], ["ban", key, "1"], ["forget", key], ["import", "-"]):
                 run = subprocess.run(command + words, input=json.dumps(exported[0]), timeout=60, **stranger)
                 assert (run.returncode, "the group fkq-admin may" in run.stderr) == (1, True), run.stderr
+            job = json.dumps(exported[0]["job"] | {"calls": 987})
+            run = subprocess.run([*command[:-1], "tune", "-"], input=job, timeout=600, **stranger)
+            assert (run.returncode, "987" in run.stdout) == (0, True), run.stderr
             run = subprocess.run([*command, "export"], timeout=60, **stranger)
             assert [json.loads(line) for line in run.stdout.splitlines()] == before
         finally:

@@ -1,18 +1,23 @@
-"""Damaged stores, a full disk, retention, and the state folders of earlier releases."""
+"""A full disk, a busy history, retention, clocks, locks, modes, and the state folders of earlier releases."""
 
 import contextlib
+import fcntl
 import json
 import os
 import sqlite3
+import stat
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Daemon, wait_for
+from conftest import ROOT, Daemon, fkq, wait_for
+from plugin_builder import build_plugin
 from wire import Wire, gemm, integers
 
+DAY = 86_400
 NOW = gemm([9, 8], [8, 7], tune="now")
 FIXTURES = sorted(Path(__file__).with_name("fixtures").glob("*.tar.xz"))
 
@@ -21,51 +26,6 @@ def query(daemon, sql):
     with contextlib.closing(sqlite3.connect(daemon.state / "history.db")) as database:
         database.row_factory = sqlite3.Row
         return [dict(row) for row in database.execute(sql)]
-
-
-def scribble(path):
-    path.write_bytes(b"\xa5" * max(path.stat().st_size, 64))
-
-
-DAMAGES = {
-    "manifest": lambda store: [scribble(path) for path in store.glob("MANIFEST-*")],
-    "no manifest": lambda store: [path.unlink() for path in store.glob("MANIFEST-*")],
-    "no current": lambda store: (store / "CURRENT").unlink(),
-    "format": lambda store: scribble(store / "FORMAT"),
-    "tables": lambda store: [scribble(path) for path in store.glob("*.sst")],
-    "one block": lambda store: [
-        path.write_bytes(b"\xa5" * 64 + path.read_bytes()[64:]) for path in store.glob("*.sst")
-    ],
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGES)
-def test_a_damaged_tuning_store_is_moved_aside_and_jobs_go_on(fresh, damage):
-    fresh.done(NOW)
-    fresh.restart()
-    fresh.stop()
-    DAMAGES[damage](fresh.state / "tunings")
-    tables = {path.name: path.read_bytes() for path in fresh.state.glob("tunings/*.sst")}
-    assert fresh.start().done(NOW)["source"] == "searched"
-    [aside] = fresh.state.glob("tunings.damaged-*")
-    assert tables
-    assert tables == {path.name: path.read_bytes() for path in aside.glob("*.sst")}
-    assert "is damaged, so it was moved to" in fresh.log.read_text()
-    fresh.restart()
-    assert fresh.done(NOW)["source"] == "stored"
-
-
-@pytest.mark.parametrize("kept_bytes", [0, 8192])
-def test_a_damaged_history_is_moved_aside_and_no_id_is_used_twice(fresh, kept_bytes):
-    before = fresh.done(NOW)
-    fresh.stop()
-    history = fresh.state / "history.db"
-    damaged = history.read_bytes()[:kept_bytes].ljust(history.stat().st_size, b"\xa5")
-    history.write_bytes(damaged)
-    after = fresh.start().done(NOW)
-    assert after["id"] > before["id"]
-    assert [row["id"] for row in fresh.ask("history")] == [after["id"]]
-    assert len([path for path in fresh.state.glob("history.db.damaged-*") if path.name[-1].isdigit()]) == 1
 
 
 @pytest.fixture
@@ -85,14 +45,18 @@ def small_disk(tmp_path):
         (daemon.state / "filler").unlink()
 
     try:
-        yield daemon.start(), full
-        daemon.stop()
+        yield daemon, full
+        if daemon.process:
+            daemon.stop()
     finally:
+        if daemon.process:
+            daemon.kill()
         subprocess.run(["umount", "--lazy", daemon.state], check=True)
 
 
 def test_a_full_disk_gives_clear_errors_loses_nothing_and_clears_by_itself(small_disk):
     daemon, full = small_disk
+    daemon.start()
     a = integers(64, 64)
     np.save("a.npy", a)
     later = gemm("a.npy", "a.npy", "y.npy")
@@ -120,6 +84,205 @@ def test_a_full_disk_gives_clear_errors_loses_nothing_and_clears_by_itself(small
         result["id"] for result in (*results, acknowledged, refused)
     }
     assert {daemon.done(job)["source"] for job in searched} == {"stored"}
+
+
+def run_many(daemon, count):
+    with Wire(daemon) as wire:
+        job = wire.prepare(gemm([1, 1], [1, 1]))
+        return [result["id"] for _ in range(count // 1000) for result in wire.done(*[job] * 1000)]
+
+
+def test_a_daemon_restarts_serves_and_frees_results_on_a_full_disk(small_disk):
+    daemon, full = small_disk
+    searched = daemon.start().done(NOW)
+    [kept] = daemon.submit(gemm([2, 2], [2, 2]), flags=["--detach"])
+    daemon.ask("wait", kept["id"])
+    daemon.stop()
+    with full():
+        assert daemon.start().done(NOW)["source"] == "stored"
+        ids = run_many(daemon, 5000)
+        assert min(ids) > kept["id"]
+        history = daemon.run("--json", "history")
+        assert [json.loads(line)["id"] for line in history.stdout.splitlines()] == [searched["id"], kept["id"]]
+        assert "left out" in history.stderr
+        later = daemon.done(NOW | {"a": [3, 8]})
+        # The stores try again every two seconds.
+        time.sleep(3)
+        assert daemon.ask("wait", "--remove", kept["id"])[0]["state"] == "done"
+        assert not list(daemon.state.glob("spool/*"))
+    wait_for(lambda: daemon.status()["troubles"] == [])
+    daemon.restart()
+    assert daemon.done(NOW | {"a": [3, 8]})["source"] == "stored"
+    assert {*ids, later["id"]} <= {row["id"] for row in query(daemon, "SELECT id FROM jobs")}
+    assert daemon.status()["troubles"] == []
+
+
+def test_a_first_start_on_a_full_disk_serves_and_recovers(small_disk):
+    daemon, full = small_disk
+    with full():
+        first = daemon.start().done(NOW)
+        assert "waits in memory" in daemon.run("tunings", "pin", first["key"], "1").stderr
+    wait_for(lambda: daemon.status()["troubles"] == [])
+    assert daemon.done(NOW)["source"] == "pinned"
+    daemon.restart()
+    assert daemon.ask("history")[0]["id"] == first["id"]
+    assert daemon.done(NOW)["source"] == "pinned"
+
+
+def test_a_private_daemon_starts_on_a_full_disk(small_disk, tmp_path):
+    daemon, full = small_disk
+    # A long path does not fit into a symbolic link's inode.
+    runtime = tmp_path / ("long" * 40)
+    runtime.mkdir()
+    user = os.environ | {"FKQ_SOCKET": "", "XDG_STATE_HOME": str(daemon.state), "XDG_RUNTIME_DIR": str(runtime)}
+    if Path("/run/fkq/fkqd.sock").exists():
+        pytest.skip("a system service would answer instead")
+    with full():
+        run = fkq("submit", "-", input=json.dumps(gemm([2, 2], [2, 2])), env=user)
+        fkq("stop", env=user)
+    assert run.returncode == 0, run.stderr
+
+
+def test_rows_that_a_full_disk_never_took_are_reported_and_their_ids_stay_used(small_disk):
+    daemon, full = small_disk
+    daemon.start().restart()
+    with full():
+        ids = run_many(daemon, 1000)
+        daemon.stop()
+    assert daemon.start().done(NOW)["id"] > max(ids)
+    assert "lost the rows of the last 1000 job(s)" in daemon.run("status").stdout
+
+
+@contextlib.contextmanager
+def busy(daemon):
+    with contextlib.closing(sqlite3.connect(daemon.state / "history.db", timeout=60)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def test_a_busy_history_leaves_no_mark(fresh):
+    ids = run_many(fresh, 1000)
+    with busy(fresh):
+        fresh.reload("[retention]\nhistory_days = 30")
+        wait_for(lambda: "old records cannot be removed" in fresh.log.read_text())
+    ids += run_many(fresh, 10_000)
+    fresh.restart()
+    assert [row["id"] for row in query(fresh, "SELECT id FROM jobs ORDER BY id")] == ids
+    assert fresh.status()["troubles"] == []
+
+
+def test_a_history_that_is_busy_through_a_start_and_a_stop_costs_no_row_and_no_id(fresh):
+    ids = [fresh.done(NOW)["id"]]
+    fresh.stop()
+    with busy(fresh):
+        ids += run_many(fresh.start(), 5000)
+        assert "other program's transaction" in wait_for(
+            lambda: fresh.status()["troubles"] and fresh.run("doctor").stdout
+        )
+        fresh.process.terminate()
+        time.sleep(4.5)
+    assert fresh.process.wait(60) == 0
+    ids.append(fresh.start().done(NOW)["id"])
+    assert [row["id"] for row in fresh.ask("history", "-n", 9999)] == ids
+
+
+@pytest.fixture
+def set_clock(tmp_path):
+    """A daemon, and a way to move its time of day by some seconds."""
+    daemon = Daemon(tmp_path, config="[retention]\nhistory_days = 30")
+    offset = tmp_path / "offset"
+    library = build_plugin(tmp_path / "clock/clock.so", ROOT / "tests/e2e/shifted_clock.c", OFFSET=f'"{offset}"')
+    daemon.environment |= {
+        "LD_PRELOAD": str(library),
+        "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
+    }
+
+    def shift(seconds):
+        offset.with_suffix(".new").symlink_to(str(seconds))
+        offset.with_suffix(".new").rename(offset)
+
+    yield daemon.start(), shift
+    daemon.stop()
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_clock_that_jumps_ahead_expires_nothing(set_clock, restarts):
+    daemon, shift = set_clock
+    [kept] = daemon.submit(gemm([2, 2], [2, 2]), flags=["--detach"])
+    daemon.ask("wait", kept["id"])
+    if restarts:
+        daemon.stop()
+    shift(400 * DAY)
+    if restarts:
+        daemon.start()
+    daemon.reload(daemon.config.read_text())
+    daemon.restart()
+    assert daemon.ask("wait", kept["id"])[0]["state"] == "done"
+    assert [row["id"] for row in daemon.ask("history")] == [kept["id"]]
+
+
+@pytest.mark.parametrize("seconds", [-3600, 3600])
+def test_ages_and_latencies_do_not_follow_the_clock(set_clock, seconds):
+    daemon, shift = set_clock
+    name = daemon.status()["devices"][0]["device"]
+    daemon.run("device", "drain", name)
+    [job] = daemon.submit(gemm([2, 2], [2, 2]), flags=["--detach"])
+    shift(seconds)
+    assert 0 <= daemon.ask("queue")[0]["waited_us"] < 600e6
+    daemon.run("device", "resume", name)
+    daemon.ask("wait", job["id"])
+    assert 0 < daemon.status()["latencies_s"]["sum"] < 600
+
+
+def test_a_drain_lasts_until_it_is_undone(start):
+    daemon = start(devices="cpu:0,cpu:1")
+    daemon.run("device", "drain", "cpu:0")
+    daemon.kill()
+    daemon.start()
+    wait_for(lambda: daemon.status()["devices"][0]["state"] != "draining")
+    drained, other = daemon.status()["devices"]
+    assert (drained["state"], drained["worker_pid"], other["state"]) == ("drained", 0, "ready")
+    assert daemon.done(NOW)["device"] == "cpu:1"
+    daemon.run("device", "resume", "cpu:0")
+    daemon.restart()
+    assert [device["state"] for device in daemon.status()["devices"]] == ["ready", "ready"]
+
+
+def test_the_lock_that_other_hosts_see_keeps_a_daemon_out(tmp_path):
+    """Over NFS, only the locks of regular files reach the server."""
+    daemon = Daemon(tmp_path)
+    daemon.state.mkdir()
+    with (daemon.state / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run = subprocess.run([*daemon.command, "--idle-exit", "1"], capture_output=True, text=True, timeout=60)
+    assert (run.returncode, "another fkqd is using" in run.stderr) == (1, True)
+    assert [path.name for path in daemon.state.iterdir()] == ["lock"]
+
+
+def open_to_others(*paths):
+    return [path.name for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)]
+
+
+def test_files_and_socket_are_private_whatever_the_umask(tmp_path):
+    daemon = Daemon(tmp_path)
+    usual = os.umask(0)
+    try:
+        daemon.state.mkdir()
+        daemon.start()
+    finally:
+        os.umask(usual)
+    try:
+        daemon.done(NOW)
+        daemon.ask("wait", daemon.submit(NOW, flags=["--detach"])[0]["id"])
+        assert open_to_others(daemon.socket, daemon.state, *daemon.state.rglob("*")) == []
+        daemon.stop()
+        (daemon.state / "notes.txt").touch()
+        for path in (daemon.state, *daemon.state.rglob("*")):
+            path.chmod(0o755)
+        daemon.start()
+        assert open_to_others(daemon.state, *daemon.state.rglob("*")) == ["state", "notes.txt"]
+    finally:
+        daemon.stop()
 
 
 def test_retention_drops_the_oldest_rows_and_the_cheapest_choices(fresh):

@@ -71,7 +71,7 @@ def test_jobs_are_each_users_own(host):
 def test_only_administrators_drain_and_only_the_owner_stops(host):
     daemon, one, _ = host
     name = one.device()["device"]
-    for command, keys in [("drain", {"device": name}), ("resume", {"device": name}), ("stop", {})]:
+    for command, keys in [("drain", {"device": name}), ("resume", {"device": name}), ("stop", {}), ("acknowledge", {})]:
         assert one.attempt(command, **keys)["error"]["code"] == "denied"
     assert one.done(gemm([5, 5], [5, 5], tune="now"))[0]["source"] == "searched"
     with connected_as(daemon, 5003, [ADMINS.gr_gid]) as admin:

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include <gmock/gmock.h>
 
 #include "kernels/problem/key.h"
@@ -30,7 +32,10 @@ std::vector<std::string> problems_in(const TuningStore& store, const TuningQuery
 
 json::array latest(History& history, const HistoryQuery& query) {
   history.commit_waiting();
-  return latest_jobs(history.path(), query);
+  json::array jobs;
+  history.read(
+      [&](Sqlite& database) { jobs = jobs_from(database, query, start_of_last_jobs(database, query, query.most)); });
+  return jobs;
 }
 
 TEST(TuningStore, KeepsChoicesApartByEnvironmentAcrossARestart) {
@@ -100,18 +105,41 @@ TEST(TuningStore, PruningSparesPins) {
   EXPECT_THAT(problems_in(store, {.sort = SortBy::problem}), testing::ElementsAre("1x7x5", "4x7x5"));
 }
 
+TEST(TuningStore, PruningSparesPinsThatAreMadeWhileItRuns) {
+  constexpr int kChoices = 1500;
+  constexpr int kPins = 20;
+  const TemporaryFolder folder;
+  TuningStore store(folder / "tunings");
+  std::vector<Record> records;
+  for (int rows = 1; rows <= kChoices; ++rows) {
+    records.push_back(record_for(rows, tuning_with("mma")));
+    records.back().tuning.choice.chosen_at = rows;
+  }
+  store.put(records);
+  const std::span<Record> pins = std::span(records).last(kPins + 1).first(kPins);
+  for (Record& pin : pins) pin.tuning.choice.is_pinned = true;
+
+  std::thread pruner([&] { store.prune(1); });
+  // The oldest goes first, once all that are to go have been chosen.
+  while (store.find(card(""), canonical_bytes(records.front().problem))) std::this_thread::yield();
+  store.put(pins);
+  pruner.join();
+  EXPECT_EQ(store.list({.standing = Standing::pinned}).records.size(), kPins);
+}
+
 TEST(History, PagesAndSumsCutThroughARunOfLikeJobs) {
   const TemporaryFolder folder;
   History history(folder / "history.db");
-  history.add({{.id = 1, .name = "fc1", .state = State::done, .key = "ab", .device_us = 2}, "one", 7, 100, 10});
-  history.add({{.id = 11, .name = "fc2", .state = State::failed, .key = "cd"}, "two", 7, 200});
+  history.add({{.id = 1, .name = "fc1", .state = State::done, .key = "ab", .device_us = 2}, "one", 7, {100}, 10});
+  history.add({{.id = 11, .name = "fc2", .state = State::failed, .key = "cd"}, "two", 7, {200}});
   const json::array page = latest(history, {.name = "fc*", .before_id = 6, .most = 3});
   ASSERT_EQ(page.size(), 3);
   EXPECT_EQ(page.front().at("id"), 3);
   EXPECT_EQ(page.back().at("id"), 5);
   EXPECT_EQ(latest(history, {.since_us = 100, .until_us = 200, .most = 99}).size(), 10);
   EXPECT_EQ(latest(history, {.state = "failed", .key = "c", .most = 99}).size(), 1);
-  EXPECT_EQ(to_text(sum_jobs(history.path(), {.most = 9}, SumBy::user)),
+  Sqlite reader(folder / "history.db", Sqlite::Access::read);
+  EXPECT_EQ(to_text(sum_jobs(reader, {.most = 9}, SumBy::user)),
             to_text(parse_json(R"([{"uid": 7, "jobs": 11, "failed": 1, "device_us": 20.0}])")));
 }
 
@@ -120,7 +148,7 @@ TEST(History, ShowsAUserOnlyTheirOwnRowsAndKeepsNamesAsText) {
   History history(folder / "history.db");
   const std::string name = "x'); DROP TABLE runs; --";
   history.add(
-      {{.id = history.next_id(), .name = name, .state = State::done, .device_us = 7.5}, "", 1000, 86'400'000'000});
+      {{.id = history.next_id(), .name = name, .state = State::done, .device_us = 7.5}, "", 1000, {86'400'000'000}});
   history.add({{.id = history.next_id(), .failure = Failure{Code::bad_file, "gone"}}, "", 1001});
   EXPECT_EQ(latest(history, {.most = 10}).size(), 2);
   const json::array own = latest(history, {.uid = 1000, .most = 10});
