@@ -1,6 +1,8 @@
 #include "cli/api/choices.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <sstream>
 
@@ -35,18 +37,23 @@ void Choices::use_daemon(const std::string& socket) {
 void Choices::keep_in(const std::filesystem::path& path) {
   kept_ = std::filesystem::absolute(path);
   kept_bytes_read_ = 0;
+  last_kept_line_.clear();
 }
 
 /// Other processes add to the file too. A line that one left half written is passed over.
 void Choices::read_what_was_kept() {
   if (kept_.empty() || !std::filesystem::exists(kept_)) return;
   const File file = File::open(kept_, O_RDONLY);
-  if (file.size() < kept_bytes_read_) kept_bytes_read_ = 0;
-  std::string fresh = file.read_at(kept_bytes_read_, file.size() - kept_bytes_read_);
+  const std::int64_t size = file.size();
+  const bool is_replaced = size < kept_bytes_read_ || file.read_at(kept_bytes_read_ - std::ssize(last_kept_line_),
+                                                                   std::ssize(last_kept_line_)) != last_kept_line_;
+  if (is_replaced) keep_in(kept_);
+  std::string fresh = file.read_at(kept_bytes_read_, size - kept_bytes_read_);
   fresh.resize(fresh.rfind('\n') + 1);
   kept_bytes_read_ += std::ssize(fresh);
   std::istringstream text(fresh);
   for (std::string line; std::getline(text, line);) {
+    last_kept_line_ = line + '\n';
     try {
       lines_.emplace(string_at(parse_json(line), "key"), line);
     } catch (const std::exception&) {
@@ -82,8 +89,16 @@ Choices::Found Choices::find(const Problem& problem) {
 void Choices::append_to_kept(const std::string& line) const {
   make_private_folder(kept_.parent_path());
   const File file = File::open(kept_, O_RDWR | O_CREAT | O_APPEND);
-  const bool is_torn = file.size() > 0 && file.read_at(file.size() - 1, 1) != "\n";
-  file.append((is_torn ? "\n" : "") + line + '\n');
+  const bool is_locked = TEMP_FAILURE_RETRY(flock(file.get(), LOCK_EX)) == 0;
+  const std::int64_t size = file.size();
+  const bool is_torn = size > 0 && file.read_at(size - 1, 1) != "\n";
+  try {
+    file.append((is_torn ? "\n" : "") + line + '\n');
+  } catch (const Error&) {
+    // Half a line would keep the file from being read as an export.
+    if (is_locked) file.resize(size);
+    throw;
+  }
 }
 
 std::string Choices::keep(const Record& record, bool offers_to_daemon) {

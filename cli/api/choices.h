@@ -36,6 +36,8 @@ class Choices {
   std::optional<std::string> socket_;
   std::filesystem::path kept_;
   std::int64_t kept_bytes_read_ = 0;
+  /// It ends there, unless the file has been replaced.
+  std::string last_kept_line_;
 };
 
 }  // namespace fkq

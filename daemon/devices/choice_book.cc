@@ -114,6 +114,9 @@ ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string&
 void ChoiceBook::rewrite(const Problem& problem, const Choice& choice) try {
   auto record = store_.read(environment_, key_of(problem));
   if (!record) return;
+  std::vector<Candidate>& evidence = record->tuning.evidence;
+  const auto chosen = std::ranges::find(evidence, describe(record->tuning.choice.plan), &Candidate::plan);
+  if (chosen != evidence.end()) chosen->plan = describe(choice.plan);
   record->tuning.choice = choice;
   store_.put(*record);
 } catch (const std::exception& error) {

@@ -10,8 +10,7 @@ constexpr std::chrono::seconds kBackOff{5};
 }  // namespace
 
 IdleSearches::IdleSearches(DeviceContext& device, ServingWorker& worker, Tuner& tuner, Callback on_change)
-    : device_(device),
-      worker_(worker),
+    : worker_(worker),
       tuner_(tuner),
       on_change_(std::move(on_change)),
       quiet_timer_(device.loop),

@@ -21,7 +21,6 @@ class IdleSearches {
   [[nodiscard]] std::size_t waiting() const { return wishes_.size(); }
 
  private:
-  DeviceContext& device_;
   ServingWorker& worker_;
   Tuner& tuner_;
   Callback on_change_;

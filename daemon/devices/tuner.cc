@@ -273,8 +273,8 @@ void Tuner::judge_unchecked(const Task& task, const Tuning& tuning) {
   const Problem& problem = task.request.problem;
   const Candidate& verdict = tuning.evidence.front();
   if (verdict.rejected.empty()) return book.confirm(problem, *present, tuning.choice.plan);
-  const bool has_never_worked = !present->is_checked && !present->is_pinned;
-  if (verdict.is_wrong || is_for_fault(verdict) || has_never_worked) {
+  const bool has_passed_before = present->is_checked && present->check_version >= kCheckVersion;
+  if (verdict.is_wrong || is_for_fault(verdict) || !(has_passed_before || present->is_pinned)) {
     book.reject(problem, verdict.rejected);
   } else {
     book.suspend(problem, verdict.rejected);

@@ -137,7 +137,7 @@ void ban(const Call& call) {
   if (candidate == tuning.evidence.end()) fail(Code::not_found, "no candidate is \"{:.200}\"", call.text("plan"));
   candidate->rejected = "banned by an administrator";
   subject.record.bans = {{.plan = candidate->plan, .rejected = candidate->rejected, .plugin = candidate->plugin}};
-  const bool was_chosen = candidate->plan == describe(tuning.choice.plan);
+  const bool was_chosen = forbids(subject.record.bans.front(), tuning.choice.plan);
   // No job runs on an unchecked choice, and a banned plan fails the check. So the ban holds from this write on.
   if (was_chosen) tuning.choice.is_checked = false;
   subject.store();

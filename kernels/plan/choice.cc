@@ -75,7 +75,10 @@ bool FamilyInfo::is_plugin_for(const Problem& problem) const {
 bool is_for_fault(const Candidate& ban) { return ban.rejected.starts_with(kBannedForFault); }
 
 bool forbids(const Candidate& ban, const Plan& plan) {
-  if (!is_for_fault(ban)) return ban.plan == describe(plan);
+  // The finish follows from the rest of a plan, and another version of fkq may have another.
+  if (!is_for_fault(ban))
+    return (ban.plan + " > ")
+        .starts_with(describe(Plan{.restatements = plan.restatements, .kernel = plan.kernel}) + " > ");
   // A plugin that has changed may have been mended.
   if (ban.plugin != plan.kernel.plugin) return false;
   return (" > " + ban.plan + " > ").find(" > " + describe(Plan{.kernel = plan.kernel}) + " > ") != std::string::npos;

@@ -14,10 +14,12 @@ class OlderCheck : public testing::Test {
   OlderCheck() {
     json::value written = to_json(searched("fft").choice);
     written.as_object().erase("check_version");
-    store.put(Record{problem, job.line, environment, {choice_from_json(written)}});
+    store.put(Record{problem, job.line, environment, {choice_from_json(written), {{.plan = "fft"}}}});
   }
 
-  static Tuning searched(const char* family) { return {{.plan = parse_plan(family), .effort = Tune::now}}; }
+  static Tuning searched(const char* family) {
+    return {{.plan = parse_plan(family), .effort = Tune::now, .time_us = 7, .default_us = 9}};
+  }
   /// As after a restart.
   ChoiceBook open() { return {loop, store, environment, {}}; }
 
@@ -40,6 +42,14 @@ TEST_F(OlderCheck, AChoiceServesOnlyOnceItHasPassedAgainAndTakesThePlansNewText)
   const auto kept = open().find(problem, bytes, Tune::now);
   ASSERT_NE(kept, nullptr);
   EXPECT_EQ(describe(kept->plan), "fft > guard");
+  EXPECT_EQ(store.read(environment, key_of(problem))->tuning.evidence.at(0).plan, "fft > guard");
+}
+
+TEST_F(OlderCheck, ABanHoldsForThePlansNewText) {
+  ChoiceBook book = open();
+  book.ban(bytes, {.plan = "fft", .rejected = "banned by an administrator"});
+  EXPECT_TRUE(book.is_banned(bytes, parse_plan("fft > guard")));
+  EXPECT_FALSE(book.is_banned(bytes, parse_plan("fft(tile=2)")));
 }
 
 TEST_F(OlderCheck, AChoiceThatIsRejectedLapsesUntilASearchReplacesIt) {

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,26 @@ def test_another_hosts_ban_for_a_fault_does_not_hold_here(context, record):
     ban = {"plan": record["choice"], "workspace": 0, "rejected": "banned: the worker made no progress for 1 s"}
     call("use_export", context, exported(record | {"bans": [ban]}))
     assert Plan(context).verified()["source"] == "stored"
+
+
+def test_a_choice_that_finds_no_room_leaves_the_kept_file_whole(context, record):
+    before = Path(exported(record)).read_text()
+    call("keep_choices", context, "export.jsonl")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 50, usual[1]))
+    try:
+        facts = Plan(context, JOB | {"a": [5, 20], "tune": "now"}).facts
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert "the choice is not stored" in facts["note"]
+    assert Path("export.jsonl").read_text() == before
+
+
+def test_a_kept_file_that_was_replaced_is_read_from_its_start(context, record):
+    call("keep_choices", context, exported(record))
+    assert Plan(context).verified()["source"] == "stored"
+    exported(record | {"pinned": True})
+    assert Plan(context).verified()["source"] == "pinned"
 
 
 def test_a_wrong_plugin_builds_no_plan(context, tmp_path):
