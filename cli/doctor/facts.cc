@@ -46,6 +46,12 @@ void try_worker(GpuFacts& facts) {
   facts.worker_failure = said.empty() ? "the worker " + end : said;
 }
 
+std::optional<Client> reach_private_daemon() {
+  std::error_code unreadable;
+  if (fs::exists(private_places().state / kDamageFile, unreadable)) return Client::connect({}, Patience::limited);
+  return Client::connect_if_running({}, Patience::limited);
+}
+
 void examine_group(SocketFacts& facts) {
   struct stat status{};
   if (stat(facts.path.c_str(), &status) != 0) return;
@@ -76,8 +82,7 @@ SocketFacts examine_socket(const std::string& given) {
   facts.is_private = facts.path.empty();
   if (facts.is_private) facts.path = private_places().socket;
   try {
-    auto client = facts.is_private ? Client::connect_if_running({}, Patience::limited)
-                                   : Client::try_socket(facts.path, Patience::limited);
+    auto client = facts.is_private ? reach_private_daemon() : Client::try_socket(facts.path, Patience::limited);
     if (client) {
       facts.status = client->ask({{"command", "status"}});
     } else {

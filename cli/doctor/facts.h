@@ -38,7 +38,7 @@ struct SocketFacts {
 };
 
 GpuFacts examine_gpu();
-/// Starts no daemon.
+/// Starts no daemon, except a private one that has damage to report.
 SocketFacts examine_socket(const std::string& given);
 
 }  // namespace fkq

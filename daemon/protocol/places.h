@@ -12,6 +12,9 @@ struct Places {
   std::filesystem::path config;
 };
 
+/// In a state folder. It exists while there are reports of damage that nobody has acknowledged.
+inline constexpr const char* kDamageFile = "damage.txt";
+
 Places system_places();
 /// The user's own: under XDG_RUNTIME_DIR and XDG_STATE_HOME. Without the former, the socket lies with the state.
 Places private_places();

@@ -74,7 +74,7 @@ void make_files_private(const fs::path& folder) {
 StateFolder::StateFolder(const fs::path& folder)
     : path_(fs::absolute(folder)),
       locks_(claim(path_)),
-      damage_(path_ / "damage.txt"),
+      damage_(path_ / kDamageFile),
       clock_(path_ / "clock"),
       tunings_(path_ / kTunings, damage_.reporter()),
       history_(path_ / kHistory, damage_.reporter()) {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Daemon, wait_for
+from conftest import Daemon, fkq, wait_for
 from wire import Wire, gemm
 
 NOW = gemm([9, 8], [8, 7], tune="now")
@@ -115,6 +115,20 @@ def test_a_lost_history_is_reported_and_no_id_is_used_twice(fresh, harm):
     assert after["id"] > before["id"]
     assert [row["id"] for row in fresh.ask("history")] == [after["id"]]
     assert_reported(fresh, "history.db")
+
+
+@pytest.mark.skipif(Path("/run/fkq/fkqd.sock").exists(), reason="a system service would answer instead")
+def test_doctor_reports_the_damage_of_a_private_daemon_that_has_left(tmp_path):
+    user = os.environ | {"FKQ_SOCKET": "", "XDG_RUNTIME_DIR": "", "XDG_STATE_HOME": str(tmp_path)}
+    (tmp_path / "fkq").mkdir()
+    (tmp_path / "fkq/history.db").write_text("no database " * 100)
+    try:
+        fkq("status", env=user)
+        fkq("stop", env=user)
+        doctor = fkq("doctor", env=user)
+    finally:
+        fkq("stop", env=user)
+    assert (doctor.returncode, "history.db is damaged" in doctor.stdout) == (1, True)
 
 
 @contextlib.contextmanager
