@@ -169,12 +169,12 @@ Context::Built Context::build(const Job& job, const std::optional<Record>& given
   return built;
 }
 
-void Context::run(const Kernel& kernel, Phase phase, const Arguments& arguments, void* native_stream) {
+void Context::on_stream(void* native_stream, const std::function<void(Stream&)>& action) {
   // A CPU's stream holds nothing, and its launches take long.
-  if (device_.traits().compute_capability == 0) return (kernel.*phase)(*launcher_, arguments);
+  if (device_.traits().compute_capability == 0) return action(*launcher_);
   const auto enqueue = [&] {
     launcher_->borrow(native_stream);
-    (kernel.*phase)(*launcher_, arguments);
+    action(*launcher_);
   };
   const std::scoped_lock lock(launching_);
   device_.while_current(std::cref(enqueue));

@@ -30,8 +30,8 @@ class Context {
   /// With `given`, it looks for no other choice.
   Built build(const Job& job, const std::optional<Record>& given);
 
-  using Phase = void (Kernel::*)(Stream&, const Arguments&) const;
-  void run(const Kernel& kernel, Phase phase, const Arguments& arguments, void* native_stream);
+  /// Calls `action` with a stream that stands for the caller's own.
+  void on_stream(void* native_stream, const std::function<void(Stream&)>& action);
 
  private:
   Built choose(const Job& job, const std::optional<Record>& given);

@@ -4,6 +4,7 @@
 
 #include "kernels/problem/fields.h"
 #include "kernels/problem/key.h"
+#include "kernels/runtime/overflow.h"
 
 namespace fkq {
 namespace {
@@ -83,10 +84,20 @@ void LocalPlan::run(bool launches, const fkq_arguments& given, void* native_stre
   if (const fkq_scalars* scalars = given.scalars) {
     if (scalars->alpha != 1 && !problem.scaled)
       refuse("alpha is {}, but the plan was built for a job whose alpha is 1", scalars->alpha);
+    if (scalars->beta != 0 && scalars->beta != 1 && (problem.op != Op::gemm || !problem.has(kAddend)))
+      refuse("beta is {}, but there is no c to multiply", scalars->beta);
     if (!(scalars->clip >= 0)) refuse("clip is {}, but cannot be negative", scalars->clip);
     arguments.scalars = {scalars->alpha, problem.op == Op::gemm ? scalars->beta : 1, scalars->clip};
   }
-  context_->run(*kernel_, launches ? &Kernel::launch : &Kernel::prepare, arguments, native_stream);
+  const auto action = [&](Stream& stream) {
+    if (launches) {
+      kernel_->launch(stream, arguments);
+      require_sums_fit(stream, problem, arguments);
+    } else {
+      kernel_->prepare(stream, arguments);
+    }
+  };
+  context_->on_stream(native_stream, std::cref(action));
 }
 
 }  // namespace fkq

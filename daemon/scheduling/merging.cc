@@ -25,7 +25,7 @@ bool may_merge(const Ticket& ticket) {
   const Problem& problem = ticket.recipe->problem();
   const bool is_plain = !problem.deterministic && problem.family.empty() && !problem.is_packed() &&
                         ticket.recipe->job.work.declared_sparse == Sparse::none && !ticket.recipe->job.has_views &&
-                        !ticket.program->choice->is_pinned;
+                        !ticket.program->choice->is_pinned && !problem.may_overflow_int32();
   return is_plain && ticket.recipe->outputs[0].place.elements > 0 && ticket.recipe->inputs[kA].place.elements > 0;
 }
 

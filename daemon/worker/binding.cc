@@ -4,6 +4,7 @@
 
 #include "daemon/worker/sparsity.h"
 #include "kernels/problem/names.h"
+#include "kernels/runtime/overflow.h"
 
 namespace fkq {
 namespace {
@@ -39,6 +40,10 @@ void BoundLaunch::enqueue(Stream& stream) const {
   stream.copy_all(gathers);
   program->plan->launch(stream, complete);
   stream.copy_all(scatters);
+}
+
+void BoundLaunch::confirm(Stream& stream) const {
+  require_sums_fit(stream, program->definition.problem, {arguments.inputs, outputs});
 }
 
 std::byte* Binder::keep(Block block) { return kept_.emplace_back(std::move(block)).get(); }

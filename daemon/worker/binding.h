@@ -17,6 +17,8 @@ struct BoundLaunch {
 
   /// Neither allocates nor waits, so it can be recorded.
   void enqueue(Stream& stream) const;
+  /// Follows `enqueue`. See `require_sums_fit`.
+  void confirm(Stream& stream) const;
 };
 
 /// What the threads of a serving worker have in common.

@@ -16,6 +16,7 @@ void Express::enqueue(const Batch& batch, Running& running) {
     }
   }
   running.run = replays_.enqueue(running.launches, *running.interval);
+  for (const BoundLaunch& launch : running.launches) launch.confirm(*stream_);
   running.binder.send_shared_outputs();
   running.interval->end();
 }

@@ -36,6 +36,7 @@ void run_launch(Workshop& workshop, Stream& stream, const Launch& launch, const 
     const bool is_small = floor_us(bound.program->definition.problem, workshop.device.rates()) < kWorthWarmingUs;
     if (!bound.program->has_run.exchange(true) && is_small) bound.enqueue(stream);
     ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
+    bound.confirm(stream);
     binder.send_shared_outputs();
     for (const auto& [place, memory] : binder.outputs()) {
       if (place.is_held()) workshop.holdings.hold(place.id, memory);

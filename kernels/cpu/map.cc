@@ -42,8 +42,8 @@ class MapKernel final : public Kernel {
     };
     const Scalars& scalars = arguments.scalars;
     const double scaled = scalars.alpha * input_or(kScaleA, 1) * input_or(kScaleB, 1) * value;
-    return activate(problem_.activation, scaled + scalars.beta * input_or(kAddend, 0) + input_or(kBias, 0),
-                    scalars.clip);
+    const double addend = arguments.addend() != nullptr ? scalars.beta * input_or(kAddend, 0) : 0;
+    return activate(problem_.activation, scaled + addend + input_or(kBias, 0), scalars.clip);
   }
 
   Problem problem_;

@@ -35,23 +35,25 @@ class CudaInterval final : public Interval {
   Handle<cudaEvent_t, cudaEventDestroy> end_;
 };
 
+/// After these, every later call fails.
+bool ruins_the_process(cudaError_t status) {
+  // Older toolkits have no names for them.
+  constexpr int kContained = 226;
+  constexpr int kTensorMemoryLeak = 721;
+  constexpr auto kSticky = std::to_array<int>(
+      {cudaErrorIllegalAddress, cudaErrorLaunchFailure, cudaErrorLaunchTimeout, cudaErrorIllegalInstruction,
+       cudaErrorMisalignedAddress, cudaErrorInvalidPc, cudaErrorHardwareStackError, cudaErrorInvalidAddressSpace,
+       cudaErrorAssert, cudaErrorECCUncorrectable, cudaErrorNvlinkUncorrectable, cudaErrorMpsClientTerminated,
+       cudaErrorExternalDevice, cudaErrorUnknown, kContained, kTensorMemoryLeak});
+  return std::ranges::count(kSticky, status) > 0;
+}
+
 }  // namespace
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());
-  constexpr std::array kSticky = {cudaErrorIllegalAddress,
-                                  cudaErrorLaunchFailure,
-                                  cudaErrorLaunchTimeout,
-                                  cudaErrorIllegalInstruction,
-                                  cudaErrorMisalignedAddress,
-                                  cudaErrorInvalidPc,
-                                  cudaErrorHardwareStackError,
-                                  cudaErrorInvalidAddressSpace,
-                                  cudaErrorAssert,
-                                  cudaErrorECCUncorrectable,
-                                  cudaErrorUnknown};
-  Code code = std::ranges::count(kSticky, status) > 0 ? Code::device_fault : Code::unsupported;
+  Code code = ruins_the_process(status) ? Code::device_fault : Code::unsupported;
   if (status == cudaErrorMemoryAllocation) code = Code::out_of_memory;
   fail(code, "CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }

@@ -1,6 +1,7 @@
 // Comparing every output of a large problem with the sums of a small one.
 #pragma once
 
+#include "kernels/element/outliers.h"
 #include "kernels/element/tolerance.h"
 
 namespace fkq {
@@ -47,6 +48,14 @@ struct Comparison {
   [[nodiscard]] FKQ_PORTABLE Sample sample(std::int64_t number) const {
     const Index in_part = part.walk.index(number);
     const Index index = part.in_whole(in_part);
+    const double got = part.view.at(in_part);
+    const Exposure exposure = outliers.exposure(index);
+    if (are_outliers_nans && exposure == Exposure::direct) {
+      return {got, NAN, std::isnan(got) || is_integer(part.view.dtype)};
+    }
+    // A finite outlier adds nothing through the first tap, whose weight is then zero.
+    if (exposure != Exposure::none && (are_outliers_nans || exposure != Exposure::first_tap)) return {};
+
     Index folded{};
     FKQ_UNROLL
     for (int axis = 0; axis < kMaxRank; ++axis) {
@@ -54,7 +63,6 @@ struct Comparison {
       folded[axis] = folds[axis](index[axis]);
     }
     const Exact exact = formula.finish(index, sums.at(folded));
-    const double got = part.view.at(in_part);
     const double want = tolerance.target(exact.value);
     return {got, want, fabs(got - want) <= tolerance.allowed(exact, formula.factor(index))};
   }
@@ -64,6 +72,9 @@ struct Comparison {
   View sums;
   std::array<Fold, kMaxRank> folds;
   Tolerance tolerance;
+  /// `sums` are those without them.
+  Outliers outliers;
+  bool are_outliers_nans = false;
 };
 
 }  // namespace fkq

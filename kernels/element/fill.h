@@ -1,8 +1,7 @@
 // Seeded values that the host and every device compute alike.
 #pragma once
 
-#include "kernels/element/view.h"
-#include "kernels/problem/problem.h"
+#include "kernels/element/outliers.h"
 
 namespace fkq {
 
@@ -14,6 +13,10 @@ enum class Pattern : std::uint8_t {
   /// +-1, repeating with `periods`. Each term of a sum has a partner at the mirrored place along k or the channels.
   /// a is equal at both, and b opposite at all but a few, so the sum is small although no term is zero.
   cancelling,
+  /// -128 or -127, repeating with `periods`.
+  least_int8,
+  /// `amplitude` throughout.
+  constant,
 };
 
 FKQ_PORTABLE std::uint64_t scramble(std::uint64_t bits) {
@@ -24,14 +27,16 @@ FKQ_PORTABLE std::uint64_t scramble(std::uint64_t bits) {
 
 struct Fill {
   Fill() = default;
-  /// Generated values for the input in `role`, 2:4 if the problem says so.
-  Fill(const Problem& problem, int role, void* start, std::uint64_t given_seed);
+  /// Generated values for the input in that role, 2:4 if the problem says so.
+  Fill(const Problem& problem, int given_role, void* start, std::uint64_t given_seed);
+
+  static std::uint64_t seed_from(std::uint64_t given) { return scramble(given + kGolden); }
 
   /// Sets the element that `walk` gives this number.
   FKQ_PORTABLE void write(std::int64_t number) const {
     const Index index = walk.index(number);
     const std::int64_t offset = view.offset(index);
-    const double value = value_at(index, offset);
+    const double value = is_absent(index) ? 0 : value_at(index, offset);
     store(view.dtype, view.data, offset, value);
   }
 
@@ -48,6 +53,15 @@ struct Fill {
   /// The share of partners that are opposite.
   double opposite_share = 0;
   bool two_of_four = false;
+  /// Along the summed axis, uniform values are in turn 2 to this power times as large, as they are, and that much
+  /// smaller.
+  int exponent_spread = 0;
+  /// A filter's first tap is zero.
+  bool lacks_first_tap = false;
+  /// Unless 0, the value of this factor's `outliers`.
+  double outlier = 0;
+  Outliers outliers;
+  int role = kA;
 
  private:
   static constexpr std::uint64_t kGolden = 0x9e3779b97f4a7c15;
@@ -65,26 +79,59 @@ struct Fill {
     return scramble(bits);
   }
 
-  [[nodiscard]] FKQ_PORTABLE double value_at(Index index, std::int64_t offset) const {
-    bool mirrored = false;
-    if (pattern == Pattern::cancelling) {
-      const std::int64_t place = component(index, depth_axis);
-      const std::int64_t partner = place + depth_span - 1 - 2 * (place % depth_span);
-      mirrored = partner < place;
-      if (mirrored) index = with_component(index, depth_axis, partner);
+  /// The index of the first of two partners, in a pattern that has those.
+  [[nodiscard]] FKQ_PORTABLE Index unmirrored(const Index& index) const {
+    if (pattern != Pattern::cancelling) return index;
+    const std::int64_t place = component(index, depth_axis);
+    const std::int64_t partner = place + depth_span - 1 - 2 * (place % depth_span);
+    return partner < place ? with_component(index, depth_axis, partner) : index;
+  }
+
+  /// Whether the element is one of the zeros of a 2:4 factor, or in a first tap that is lacking.
+  [[nodiscard]] FKQ_PORTABLE bool is_absent(const Index& given) const {
+    if (lacks_first_tap) return given[2] + given[3] + given[4] == 0;
+    if (!two_of_four) return false;
+    const Index index = unmirrored(given);
+    const std::int64_t place = component(index, depth_axis);
+    constexpr unsigned kSixMasks = 0xca9653;
+    const auto mask = kSixMasks >> (hash(with_component(index, depth_axis, ~(place / 4))) % 6 * 4);
+    // A group in the very middle is its own mirror image, so it keeps just one pair.
+    const bool is_middle = pattern == Pattern::cancelling && place / 4 * 8 + 4 == depth_span;
+    return ((is_middle ? 1 : mask) >> (place % 4) & 1) == 0;
+  }
+
+  [[nodiscard]] FKQ_PORTABLE double signed_unit(std::uint64_t bits) const { return (2 * unit(bits) - 1) * amplitude; }
+
+  [[nodiscard]] FKQ_PORTABLE double uniform_at(const Index& index) const {
+    if (outlier != 0 && outliers.has(role, index)) return outlier;
+    const double value = signed_unit(hash(index));
+    if (exponent_spread == 0) return value;
+    const auto turn = static_cast<int>(component(index, depth_axis) % depth_span % 3);
+    return value * power_of_two(exponent_spread * (1 - turn));
+  }
+
+  [[nodiscard]] FKQ_PORTABLE double sign_at(const Index& index) const {
+    const Index first = unmirrored(index);
+    const std::uint64_t bits = hash(first);
+    const bool is_second = component(first, depth_axis) != component(index, depth_axis);
+    const bool is_flipped = is_second && unit(bits) < opposite_share;
+    return ((bits & 1) != 0) != is_flipped ? 1 : -1;
+  }
+
+  [[nodiscard]] FKQ_PORTABLE double value_at(const Index& index, std::int64_t offset) const {
+    switch (pattern) {
+      case Pattern::generated:
+        return signed_unit(scramble(seed + static_cast<std::uint64_t>(offset) * kGolden));
+      case Pattern::uniform:
+        return uniform_at(index);
+      case Pattern::cancelling:
+        return sign_at(index);
+      case Pattern::least_int8:
+        return (hash(index) & 1) != 0 ? -128 : -127;
+      case Pattern::constant:
+        break;
     }
-    if (two_of_four) {
-      const std::int64_t place = component(index, depth_axis);
-      constexpr unsigned kSixMasks = 0xca9653;
-      const auto mask = kSixMasks >> (hash(with_component(index, depth_axis, ~(place / 4))) % 6 * 4);
-      // A group in the very middle is its own mirror image, so it keeps just one pair.
-      const bool is_middle = pattern == Pattern::cancelling && place / 4 * 8 + 4 == depth_span;
-      if (((is_middle ? 1 : mask) >> (place % 4) & 1) == 0) return 0;
-    }
-    const std::uint64_t bits =
-        pattern == Pattern::generated ? scramble(seed + static_cast<std::uint64_t>(offset) * kGolden) : hash(index);
-    if (pattern != Pattern::cancelling) return (2 * unit(bits) - 1) * amplitude;
-    return ((bits & 1) != 0) != (mirrored && unit(bits) < opposite_share) ? 1 : -1;
+    return amplitude;
   }
 };
 

@@ -14,6 +14,7 @@ Formula::Formula(const Problem& problem, const InputPointers& pointers, const Sc
   for (int role = 0; role < kRoleCount; ++role) {
     if (const auto& input = problem.inputs[role]) inputs[role] = View(*input, pointers[role]);
   }
+  if (scalars.beta == 0) inputs[kAddend] = {};
   if (op == Op::conv) filters_per_group = std::max<std::int64_t>(problem.b().size(0) / problem.groups, 1);
 }
 

@@ -38,9 +38,11 @@ FKQ_PORTABLE Real activate(Activation activation, Real value, Real clip) {
   }
 }
 
-/// An output before it is rounded, and the summed sizes of the terms that entered its activation.
+/// An output before it is rounded.
 struct Exact {
   double value = 0;
+  /// What entered the activation, and the summed sizes of the product and the addends that made it up.
+  double sum = 0;
   double magnitude = 0;
 };
 
@@ -63,7 +65,8 @@ struct Formula {
     const double scaled = factor(index) * sum;
     const double addend = scalars.beta * input_or(kAddend, index, 0);
     const double bias = input_or(kBias, index, 0);
-    return {activate(activation, scaled + addend + bias, scalars.clip), fabs(scaled) + fabs(addend) + fabs(bias)};
+    const double whole = scaled + addend + bias;
+    return {activate(activation, whole, scalars.clip), whole, fabs(scaled) + fabs(addend) + fabs(bias)};
   }
 
   Op op = Op::gemm;

@@ -69,9 +69,12 @@ FKQ_PORTABLE std::int8_t to_int8(double value) {
   return static_cast<std::int8_t>(std::isnan(value) ? 0 : rint(clamped(value, -128, 127)));
 }
 
-/// Wraps round, as a sum kept in int32 does.
+inline constexpr double kLeastInt32 = -0x1p31;
+inline constexpr double kMostInt32 = 0x1p31 - 1;
+
+/// Saturates, which lets `require_sums_fit` find a sum that is too large.
 FKQ_PORTABLE std::int32_t to_int32(double value) {
-  return static_cast<std::int32_t>(static_cast<std::int64_t>(std::isnan(value) ? 0 : clamped(value, -0x1p62, 0x1p62)));
+  return static_cast<std::int32_t>(std::isnan(value) ? 0 : clamped(value, kLeastInt32, kMostInt32));
 }
 
 FKQ_PORTABLE double load(DType dtype, const void* data, std::int64_t offset) {

@@ -34,8 +34,12 @@ Precision precision_of(DType dtype) {
 }  // namespace
 
 Tolerance::Tolerance(const Problem& problem, double typical_sum, double slack)
-    : wraps(problem.out.dtype == DType::int32) {
-  if (wraps) return;
+    : adds_before_rounding(problem.adds_before_rounding()) {
+  if (problem.out.dtype == DType::int32) {
+    least = kLeastInt32;
+    most = kMostInt32;
+    return;
+  }
   constexpr double kTf32Summing = 3e-3;
   const Precision precision = precision_of(problem.out.dtype);
   absolute = precision.absolute;

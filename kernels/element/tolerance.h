@@ -10,14 +10,13 @@ struct Tolerance {
   /// `typical_sum` is the root mean square of the sums of products. `slack` multiplies what summing may add.
   Tolerance(const Problem& problem, double typical_sum, double slack = 1);
 
-  /// The exact value, brought into the range of the output type if that saturates or wraps.
-  [[nodiscard]] FKQ_PORTABLE double target(double value) const {
-    return wraps ? to_int32(value) : clamped(value, least, most);
-  }
+  /// The exact value, brought into the range of the output type if that saturates.
+  [[nodiscard]] FKQ_PORTABLE double target(double value) const { return clamped(value, least, most); }
 
   /// `factor` is what the sum was multiplied by.
   [[nodiscard]] FKQ_PORTABLE double allowed(const Exact& exact, double factor) const {
-    return absolute + summing * fabs(factor) + rounding * (exact.magnitude + fabs(exact.value));
+    const double rounded = adds_before_rounding ? fabs(exact.sum) : exact.magnitude;
+    return absolute + summing * fabs(factor) + rounding * (rounded + fabs(exact.value));
   }
 
   double absolute = 0;
@@ -25,7 +24,7 @@ struct Tolerance {
   double rounding = 0;
   double least = -INFINITY;
   double most = INFINITY;
-  bool wraps = false;
+  bool adds_before_rounding = false;
 };
 
 }  // namespace fkq

@@ -141,7 +141,7 @@ json::value to_json(const Candidate& candidate) {
   json::object object = {{"plan", candidate.plan}, {"workspace", candidate.workspace}};
   if (candidate.time_us) object["time_us"] = thousandths(*candidate.time_us);
   if (candidate.spread) object["spread"] = thousandths(*candidate.spread);
-  if (candidate.error) object["error"] = std::stod(fmt::format("{:.2g}", *candidate.error));
+  if (candidate.error) object["error"] = parse_json(fmt::format("{:.1e}", *candidate.error));
   if (!candidate.rejected.empty()) object["rejected"] = candidate.rejected;
   if (candidate.is_wrong) object["wrong"] = true;
   if (!candidate.plugin.empty()) object["plugin"] = candidate.plugin;

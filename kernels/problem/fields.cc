@@ -1,6 +1,7 @@
 #include "kernels/problem/fields.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <map>
@@ -90,13 +91,14 @@ std::optional<std::int64_t> Fields::byte_size(std::string_view key) const {
   const auto* value = find(key);
   if (value == nullptr || !value->is_string()) return integer(key, 0, kMostBytes);
 
-  const char* start = value->get_string().c_str();
-  char* end = nullptr;
-  const double count = std::strtod(start, &end);
-  std::string unit = fold_spelling(end);
+  std::string_view text = value->get_string();
+  text.remove_prefix(std::min(text.find_first_not_of(" \t+"), text.size()));
+  double count = -1;
+  const char* const end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  std::string unit = fold_spelling(text.substr(end - text.data()));
   std::erase(unit, ' ');
   const auto scale = kUnits.find(unit);
-  const double bytes = scale != kUnits.end() && end != start ? count * scale->second : -1;
+  const double bytes = scale != kUnits.end() ? count * scale->second : -1;
   if (std::isnan(bytes) || bytes < 0 || bytes > static_cast<double>(kMostBytes)) {
     refuse("{} is {}, but must be a number of bytes or a size such as \"256MiB\"", path(key), mention(*value));
   }

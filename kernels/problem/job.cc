@@ -20,6 +20,12 @@ void read_epilogue(const Fields& fields, Work& work) {
   work.scalars = {fields.number("alpha").value_or(1), fields.number("beta").value_or(1), clip.value_or(0)};
 }
 
+/// 1 is the default, and 0 is how BLAS says that there is no c.
+void require_addend_for_beta(const Work& work) {
+  const double beta = work.scalars.beta;
+  if (beta != 0 && beta != 1 && !work.problem.has(kAddend)) refuse("beta is {}, but there is no c to multiply", beta);
+}
+
 void require_plain_int32(const Work& work) {
   const Problem& problem = work.problem;
   if (problem.out.dtype != DType::int32) return;
@@ -137,6 +143,7 @@ Job parse_job(const json::value& value, const FindResident& find_resident) {
   read_epilogue(fields, job.work);
   GivenTensors tensors = read_tensors(*op, fields, find_resident);
   (op == Op::gemm ? shape_gemm : shape_conv)(fields, tensors, job);
+  require_addend_for_beta(job.work);
   require_plain_int32(job.work);
   shape_parts(fields, tensors, job);
 

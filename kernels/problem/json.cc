@@ -1,8 +1,8 @@
 #include "kernels/problem/json.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <set>
 #include <vector>
 
@@ -15,7 +15,7 @@
 namespace fkq {
 namespace {
 
-/// Builds a value as Boost's own parser does, but converts doubles with strtod and notices repeated keys.
+/// Builds a value as Boost's own parser does, but converts doubles exactly and notices repeated keys.
 struct Builder {
   using Status = boost::system::error_code;
   using Text = json::string_view;
@@ -48,8 +48,12 @@ struct Builder {
   bool on_string(Text last, std::size_t, Status&) { return stack.push_string(whole(last)), true; }
   bool on_int64(std::int64_t value, Text, Status&) { return partial.clear(), stack.push_int64(value), true; }
   bool on_uint64(std::uint64_t value, Text, Status&) { return partial.clear(), stack.push_uint64(value), true; }
-  bool on_double(double, Text last, Status&) {
-    return stack.push_double(std::strtod(whole(last).c_str(), nullptr)), true;
+  /// Boost's own `value` stands only for a number that is out of range.
+  bool on_double(double value, Text last, Status&) {
+    const std::string text = whole(last);
+    std::from_chars(text.data(), text.data() + text.size(), value);
+    stack.push_double(value);
+    return true;
   }
   bool on_bool(bool value, Status&) { return stack.push_bool(value), true; }
   bool on_null(Status&) { return stack.push_null(), true; }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
+#include <locale>
 #include <numeric>
 
 #include <fmt/format.h>
@@ -56,7 +56,7 @@ Spellings spellings(Code) { return kCodes; }
 std::string fold_spelling(std::string_view word) {
   std::string folded(word);
   for (char& letter : folded) {
-    letter = letter == '-' ? '_' : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    letter = letter == '-' ? '_' : std::tolower(letter, std::locale::classic());
   }
   return folded;
 }

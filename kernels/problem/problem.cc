@@ -1,6 +1,7 @@
 #include "kernels/problem/problem.h"
 
 #include <algorithm>
+#include <limits>
 
 #include <fmt/format.h>
 
@@ -51,6 +52,10 @@ std::string describe_conv(const Problem& problem) {
 
 bool Problem::has_epilogue() const {
   return has(kAddend) || has(kBias) || has_scales() || activation != Activation::identity;
+}
+
+bool Problem::may_overflow_int32() const {
+  return has_integer_sums() && depth() > std::numeric_limits<std::int32_t>::max() / kLargestInt8Term;
 }
 
 bool Problem::is_packed() const {

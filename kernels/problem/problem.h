@@ -16,6 +16,10 @@ inline constexpr int kConvRank = 2 + kSpatialRank;
 using Spatial = std::array<std::int64_t, kSpatialRank>;
 /// Into how many tensors `split` can cut an output.
 inline constexpr std::size_t kMostParts = 64;
+/// The largest product of two int8 values.
+inline constexpr std::int64_t kLargestInt8Term = std::int64_t{128} * 128;
+/// fp32 holds every integer up to this.
+inline constexpr std::int64_t kLargestExactInFp32 = 1 << 24;
 
 /// out = activation(alpha * scale_a * scale_b * P + beta * addend + bias), where P depends on `op`:
 ///
@@ -23,7 +27,8 @@ inline constexpr std::size_t kMostParts = 64;
 ///   conv  a [n, c, d, h, w] correlated with b [filters, c / groups, taps...]
 ///   map   a itself, extended with zeros wherever `out` is larger
 ///
-/// Transposes, layouts and broadcasts are all strides. Addend, bias and scales have the shape of `out`.
+/// Transposes, layouts and broadcasts are all strides. Addend, bias and scales have the shape of `out`. The addend is
+/// not read if beta is 0.
 struct Problem {
   Op op = Op::gemm;
   std::array<std::optional<Operand>, kRoleCount> inputs{};
@@ -56,6 +61,15 @@ struct Problem {
   }
   /// Whether anything but alpha follows the product.
   [[nodiscard]] bool has_epilogue() const;
+  /// Whether both factors are int8, so that the sums are exact.
+  [[nodiscard]] bool has_integer_sums() const { return a().dtype == DType::int8 && b().dtype == DType::int8; }
+  /// Whether integer sums have so many terms that int32 may not hold them.
+  [[nodiscard]] bool may_overflow_int32() const;
+  /// Whether it is a GEMM with a 16-bit output and addends. Those join its sums before they are rounded, as in
+  /// PyTorch's `addmm`. A convolution's may follow the rounding, as in its `conv2d`.
+  [[nodiscard]] bool adds_before_rounding() const {
+    return op == Op::gemm && is_half(out.dtype) && (has(kAddend) || has(kBias));
+  }
   /// Whether the output is split or an operand interleaved.
   [[nodiscard]] bool is_packed() const;
   /// How many terms each output sums.

@@ -48,6 +48,20 @@ bool is_misaligned(const Problem& problem, const Operand& operand) {
   return run_alignment(operand, present_axes(problem, operand).back()) < kFullAlignment;
 }
 
+/// Gives the addends that the core has kept the shape of its output. They stay broadcast where they were.
+void pad_addends(Draft& draft) {
+  const Operand out = draft.core().out;
+  for (const Role role : {kAddend, kBias}) {
+    const auto addend = draft.core().inputs[role];
+    if (!addend || addend->shape == out.shape) continue;
+    Dims stored = out.shape;
+    for (int axis = 0; axis < out.rank(); ++axis) {
+      if (addend->strides[axis] == 0) stored[axis] = 1;
+    }
+    draft.restage(role, cropped(dense(addend->dtype, stored, present_axes(draft.core(), out)), out.shape));
+  }
+}
+
 class Pad final : public Restatement {
  public:
   [[nodiscard]] FamilyInfo info() const override {
@@ -90,7 +104,8 @@ class Pad final : public Restatement {
       const Operand staged = staging_for(operand, operand.dtype, shape, present_axes(problem, operand),
                                          is_gemm ? multiple_for(problem) : 1);
       if (which == 2) {
-        draft.redirect(staged.shape, staged.strides);
+        draft.redirect_narrowly(staged.shape, staged.strides);
+        pad_addends(draft);
       } else {
         draft.restage(static_cast<Role>(which), staged);
       }

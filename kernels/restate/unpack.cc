@@ -81,7 +81,8 @@ class Unpack final : public Restatement {
       if (draft.core().inputs[role]->order != Order::strided) unpack_input(draft, role);
     }
     if (draft.core().out.order != Order::strided) pack_output(draft);
-    if (const Operand out = draft.core().out; !draft.core().split.empty()) draft.redirect(out.shape, out.strides);
+    if (const Operand out = draft.core().out; !draft.core().split.empty())
+      draft.redirect_narrowly(out.shape, out.strides);
   }
 };
 

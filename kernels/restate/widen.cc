@@ -23,9 +23,10 @@ class Widen final : public Restatement {
     };
     if (product_dtype(problem) == DType::fp64) {
       offer(DType::fp64);
-    } else if (a == DType::int8 && b == DType::int8) {
+    } else if (problem.has_integer_sums()) {
       // Integer sums must stay exact. fp32 promises that below 2^24, and only if no transform comes between.
-      offer(problem.op == Op::gemm && problem.depth() <= (1 << 24) / (128 * 128) ? DType::fp32 : DType::fp64);
+      offer(problem.op == Op::gemm && problem.depth() <= kLargestExactInFp32 / kLargestInt8Term ? DType::fp32
+                                                                                                : DType::fp64);
     } else {
       const bool prefers_bf16 =
           is_half(a) || is_half(b) ? a == DType::bf16 || b == DType::bf16 : problem.out.dtype == DType::bf16;
@@ -38,13 +39,14 @@ class Widen final : public Restatement {
   void apply(Draft& draft, const std::string& variant) const override {
     const auto wide = parse_name<DType>("widen", variant);
     // While the factors are still integers, this takes alpha out of the product, which then stays exact.
-    if (product_dtype(draft.core()) == DType::int32) redirect_densely(draft);
+    if (draft.core().has_integer_sums()) redirect_densely(draft);
     for (const Role role : {kA, kB}) {
       const Operand factor = *draft.core().inputs[role];
       if (factor.dtype == wide) continue;
       draft.restage(role, staging_for(factor, wide, factor.shape, present_axes(draft.core(), factor)));
     }
-    if (product_dtype(draft.core()) != draft.core().out.dtype) redirect_densely(draft);
+    const Problem& core = draft.core();
+    if (product_dtype(core) != core.out.dtype && !finishes_its_sums(core)) redirect_densely(draft);
   }
 };
 

@@ -10,8 +10,9 @@
 
 #include "kernels/element/comparison.h"
 #include "kernels/element/fill.h"
-#include "kernels/plan/choice.h"
+#include "kernels/plan/environment.h"
 #include "kernels/plan/floor.h"
+#include "kernels/plan/plan.h"
 
 namespace fkq {
 

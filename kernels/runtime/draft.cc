@@ -40,18 +40,27 @@ void append_parts(const Step& step, Problem whole, std::vector<Step>& steps) {
   }
 }
 
-}  // namespace
-
-DType product_dtype(const Problem& problem) {
+/// `product_dtype`, were there no addends.
+DType bare_product_dtype(const Problem& problem) {
   const DType a = problem.a().dtype;
   const DType b = problem.b().dtype;
   const DType out = problem.out.dtype;
-  if (a == DType::int8 && b == DType::int8) return DType::int32;
+  if (problem.has_integer_sums()) return problem.may_overflow_int32() ? DType::fp64 : DType::int32;
   if (a == DType::fp64 || b == DType::fp64 || out == DType::fp64) return DType::fp64;
   const DType factor = a == DType::int8 ? b : a;
   // cuDNN fixes alpha when a plan is built, so a convolution applies it afterwards, and fp16 might overflow first.
   const bool scales_later = problem.has_scales() || (problem.op == Op::conv && problem.scaled && out == DType::fp16);
   return is_half(out) && (factor == out || is_fp8(factor)) && !scales_later ? out : DType::fp32;
+}
+
+}  // namespace
+
+bool finishes_its_sums(const Problem& problem) {
+  return problem.adds_before_rounding() && bare_product_dtype(problem) == problem.out.dtype;
+}
+
+DType product_dtype(const Problem& problem) {
+  return finishes_its_sums(problem) ? DType::fp32 : bare_product_dtype(problem);
 }
 
 bool follows_first_axis(const Problem& problem, int role) {
@@ -99,31 +108,52 @@ void Draft::scatter(const Operand& from, const Operand& to) {
   redirected_ = false;
 }
 
-void Draft::move_epilogue_after(const Operand& staged, const Binding& binding) {
+/// The new pass takes over the core's outputs and activation.
+void Draft::add_last_pass(const Operand& staged, const Binding& binding) {
   Problem& core = core_.problem;
   Step finish = copy_step(staged, binding, core.out, {});
   finish.outputs = std::exchange(core_.outputs, {binding});
-  for (int role = kAddend; role < kRoleCount; ++role) {
-    finish.problem.inputs[role] = std::exchange(core.inputs[role], std::nullopt);
-    finish.inputs[role] = core_.inputs[role];
-  }
   finish.problem.activation = std::exchange(core.activation, Activation::identity);
   finish.problem.split = std::exchange(core.split, {});
   if (core.op == Op::conv || staged.dtype == DType::int32) finish.problem.scaled = std::exchange(core.scaled, false);
   after_.insert(after_.begin(), std::move(finish));
 }
 
-void Draft::redirect(const Dims& shape, const Dims& strides) {
-  const Operand staged{.dtype = product_dtype(core()), .shape = shape, .strides = strides};
-  if (!std::exchange(redirected_, true)) move_epilogue_after(staged, add_scratch(staged));
+void Draft::defer_addends_and_scales() {
+  Step& finish = after_.front();
+  for (int role = kAddend; role < kRoleCount; ++role) {
+    auto& input = core_.problem.inputs[role];
+    if (!input) continue;
+    finish.problem.inputs[role] = cropped(*input, finish.problem.out.shape);
+    finish.inputs[role] = core_.inputs[role];
+    input.reset();
+  }
+}
+
+void Draft::redirect_to(const Operand& staged) {
+  if (!std::exchange(redirected_, true)) add_last_pass(staged, add_scratch(staged));
   Problem& finish = after_.front().problem;
   finish.inputs[kA] = cropped(staged, finish.out.shape);
   scratch_[core_.outputs.front().slot].bytes = staged.bytes();
   core_.problem.out = staged;
 }
 
+void Draft::redirect(const Dims& shape, const Dims& strides) {
+  redirect_to({.dtype = product_dtype(core()), .shape = shape, .strides = strides});
+  defer_addends_and_scales();
+}
+
+void Draft::redirect_narrowly(const Dims& shape, const Dims& strides) {
+  if (finishes_its_sums(core())) {
+    redirect_to({.dtype = core().out.dtype, .shape = shape, .strides = strides});
+  } else {
+    redirect(shape, strides);
+  }
+}
+
 void Draft::redirect_in_place() {
-  move_epilogue_after(core().out, Binding(core_.outputs.front()));
+  add_last_pass(core().out, Binding(core_.outputs.front()));
+  if (!finishes_its_sums(core())) defer_addends_and_scales();
   redirected_ = false;
 }
 

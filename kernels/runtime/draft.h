@@ -28,7 +28,10 @@ class Draft {
   /// Makes the core write its bare product to scratch laid out as `shape` and `strides`. One pass after it then crops,
   /// rearranges, splits and applies the epilogue.
   void redirect(const Dims& shape, const Dims& strides);
-  /// Like `redirect`, but with the output itself as scratch. It must be of `product_dtype`.
+  /// Like `redirect`, but if `finishes_its_sums` the core keeps its addends, and the scratch has the output's type.
+  void redirect_narrowly(const Dims& shape, const Dims& strides);
+  /// Like `redirect_narrowly`, but with the output itself as scratch. It must be of `product_dtype`, unless
+  /// `finishes_its_sums`.
   void redirect_in_place();
 
   /// Copies `from`, a view of an input's present memory, into new scratch, which becomes that input.
@@ -56,7 +59,9 @@ class Draft {
 
  private:
   Binding add_scratch(const Operand& operand);
-  void move_epilogue_after(const Operand& staged, const Binding& binding);
+  void add_last_pass(const Operand& staged, const Binding& binding);
+  void redirect_to(const Operand& staged);
+  void defer_addends_and_scales();
   [[nodiscard]] std::int64_t bytes_per_row(const Binding& binding) const;
 
   Problem whole_;
@@ -65,14 +70,18 @@ class Draft {
   std::vector<Step> after_;
   std::vector<Scratch> scratch_;
   Dims starts_{0};
-  /// For a and b, the step in `before_` whose output the core reads as it is.
-  std::array<std::optional<std::size_t>, 2> staging_;
+  /// For each input, the step in `before_` whose output the core reads as it is.
+  std::array<std::optional<std::size_t>, kRoleCount> staging_;
   /// Whether the first of `after_` reads the core's output as it is.
   bool redirected_ = false;
 };
 
 /// The type in which a bare product can wait for its epilogue without overflowing or losing more than the output will.
 DType product_dtype(const Problem& problem);
+
+/// Whether only its addends keep a GEMM's product from waiting in the output's type. A kernel that adds them itself
+/// spares the plan a scratch of twice the size.
+bool finishes_its_sums(const Problem& problem);
 
 /// Whether an input is cut along with the output's first axis. Weights are not, unless they have a batch axis.
 bool follows_first_axis(const Problem& problem, int role);

@@ -15,6 +15,9 @@ class Draft;
 
 /// The memory and values of one launch.
 struct Arguments {
+  /// Null where a kernel must not read it.
+  [[nodiscard]] const void* addend() const { return scalars.beta != 0 ? inputs[kAddend] : nullptr; }
+
   InputPointers inputs{};
   /// One for each output part.
   std::span<void* const> outputs;

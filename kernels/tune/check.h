@@ -3,43 +3,43 @@
 
 #include "kernels/tune/folding.h"
 #include "kernels/tune/operand_set.h"
+#include "kernels/tune/trials.h"
 
 namespace fkq {
 
-/// Runs a kernel on two kinds of operands, and compares every output with float64 sums from no vendor library:
-///
-///  - signs that nearly cancel, so that the answer is a small integer which one lost term changes, in any output type;
-///  - random values, for precision, transforms and activations.
+/// Runs a kernel on each `Trial`'s operands, and compares every output with float64 sums from no vendor library.
 ///
 /// The operands repeat (see `Folding`), so the reference costs little at any size. Output and workspace are poisoned
 /// first and lie between guards.
 class Check {
  public:
-  /// Overwrites the factors in `operands`, and leaves random values there after each check that passes.
+  /// Overwrites the inputs in `operands`, and leaves random values there after each check that passes.
   Check(const Device& device, Stream& stream, const Problem& problem, const OperandSet& operands);
 
   /// Returns `Candidate::error`, or fails with `Code::wrong_result`. `pause` is called between two launches.
   [[nodiscard]] double require_right(const Kernel& kernel, const std::function<void()>& pause = {}) const;
 
  private:
-  struct Trial {
-    Pattern pattern = Pattern::uniform;
-    std::uint64_t seed = 0;
-    Scalars scalars;
-    double typical_sum = 1;
-    Buffer sums;
+  /// A trial with its right answer.
+  struct Reference {
+    Trial trial;
+    Trial::Scale scale;
+    /// Of the folded problem.
+    std::shared_ptr<std::byte[]> sums;
+    double root_mean_square = 0;
   };
 
-  [[nodiscard]] Trial make_trial(const Kernel& reference, Pattern pattern, std::uint64_t seed) const;
-  void fill_factors(const Problem& problem, const OperandSet& operands, const Trial& trial) const;
-  void refill_others() const;
-  [[nodiscard]] double run(const Kernel& kernel, const Trial& trial) const;
+  [[nodiscard]] Reference solve(const Kernel& direct, const Trial& trial) const;
+  [[nodiscard]] Fill fill_of(const Problem& problem, const OperandSet& operands, const Trial& trial, int role) const;
+  void fill_inputs(const Trial& trial, int first_role) const;
+  [[nodiscard]] double compare(const Reference& reference) const;
+  [[nodiscard]] double run(const Kernel& kernel, const Reference& reference) const;
 
   Stream& stream_;
   Problem problem_;
   const OperandSet& operands_;
   Folding folding_;
-  std::vector<Trial> trials_;
+  std::vector<Reference> references_;
 };
 
 }  // namespace fkq

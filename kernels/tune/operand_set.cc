@@ -18,22 +18,18 @@ bool GuardedBuffer::guards_intact(Stream& stream) const {
   return std::ranges::count(guards, kPoison) == std::ssize(guards);
 }
 
-OperandSet::OperandSet(Stream& stream, const Problem& problem, std::uint64_t seed) : seed_(seed) {
+OperandSet::OperandSet(Stream& stream, const Problem& problem, std::uint64_t seed) {
   for (int role = 0; role < kRoleCount; ++role) {
     if (!problem.has(role)) continue;
     // An operand is aligned no better than its problem promises.
     const int shift = problem.inputs[role]->alignment % kFullAlignment;
     input_pointers_[role] =
         static_cast<std::byte*>(inputs_.emplace_back(stream, problem.inputs[role]->bytes() + shift).data()) + shift;
-    refill(stream, problem, role);
+    stream.fill(Fill(problem, role, input(role), seed * kRoleCount + role));
   }
   for (const OutputPart& part : output_parts(problem)) {
     output_pointers_.push_back(outputs_.emplace_back(stream, part.operand.bytes()).data());
   }
-}
-
-void OperandSet::refill(Stream& stream, const Problem& problem, int role) const {
-  stream.fill(Fill(problem, role, input(role), seed_ * kRoleCount + role));
 }
 
 }  // namespace fkq

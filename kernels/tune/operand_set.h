@@ -29,16 +29,12 @@ class OperandSet {
  public:
   OperandSet(Stream& stream, const Problem& problem, std::uint64_t seed);
 
-  /// Gives an input the values that it began with.
-  void refill(Stream& stream, const Problem& problem, int role) const;
-
   [[nodiscard]] void* input(int role) const { return const_cast<void*>(input_pointers_[role]); }
   [[nodiscard]] const std::vector<GuardedBuffer>& outputs() const { return outputs_; }
   /// Without workspace or scalars.
   [[nodiscard]] Arguments arguments() const { return {input_pointers_, output_pointers_}; }
 
  private:
-  std::uint64_t seed_;
   std::vector<GuardedBuffer> inputs_;
   std::vector<GuardedBuffer> outputs_;
   InputPointers input_pointers_{};

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "kernels/plan/choice.h"
 #include "kernels/runtime/family.h"
 
 namespace fkq {

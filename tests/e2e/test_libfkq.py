@@ -2,7 +2,9 @@
 
 import ctypes
 import json
+import locale
 import resource
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -225,3 +227,35 @@ def test_mistakes_are_errors(context):
     ]:
         with pytest.raises(Refused, match=message):
             attempt()
+
+
+def test_a_sum_past_int32_fails_its_launch(context):
+    a = aligned([1, 150_000], np.int8)
+    a[...] = -128
+    plan = Plan(context, {"op": "gemm", "dtype": "int8", "a": a.shape, "b": a.shape, "trans_b": True})
+    with pytest.raises(Refused, match="add up to 2457600000"):
+        plan.launch(a, a)
+
+
+@pytest.fixture
+def decimal_commas(monkeypatch):
+    """A locale that writes 0,75, as Germany's does."""
+    Path("commas").write_text('LC_NUMERIC\ndecimal_point ","\nthousands_sep "."\ngrouping 3\nEND LC_NUMERIC\n')
+    Path("charmap").write_text("CHARMAP\n<U0000>..<U007F> \\x00\nEND CHARMAP\n")
+    subprocess.run(["localedef", "--force", "--quiet", "-f", "./charmap", "-i", "./commas", "./de"], check=False)
+    monkeypatch.setenv("LOCPATH", str(Path.cwd()))
+    before = locale.setlocale(locale.LC_NUMERIC)
+    locale.setlocale(locale.LC_NUMERIC, "de")
+    assert locale.str(0.75) == "0,75"
+    yield
+    locale.setlocale(locale.LC_NUMERIC, before)
+
+
+@pytest.mark.usefixtures("decimal_commas")
+def test_numbers_mean_the_same_in_any_locale(context):
+    call("keep_choices", context, "kept.jsonl")
+    a, b = filled(JOB["a"]), filled(JOB["b"])
+    plan = Plan(context, JOB | {"alpha": 0.75, "workspace_limit": "1.5MiB", "tune": "now"})
+    np.testing.assert_array_equal(plan.launch(a, b), 0.75 * a @ b)
+    evidence = json.loads(Path("kept.jsonl").read_text())["candidates"]
+    assert 0 < max(candidate.get("error", 0) for candidate in evidence) < 1e-4

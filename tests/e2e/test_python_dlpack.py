@@ -226,6 +226,23 @@ def test_cupy_captures_a_convolution():
         assert_array_equal(out.get(), correlate(x.transpose(0, 3, 1, 2), w))
 
 
+def test_a_cupy_graph_keeps_its_workspace_to_itself():
+    cupy = need_gpu("cupy")
+    x, w = integers(2, 3, 20, 20), integers(4, 3, 3, 3)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        given = cupy.asarray(x), cupy.asarray(w)
+        # The unfolded images lie in the workspace.
+        out = fkq.conv(*given, family="lower")
+        out.fill(0)
+        stream.begin_capture()
+        fkq.conv(*given, family="lower", out=out)
+        graph = stream.end_capture()
+        later = [cupy.full(2**power, 7, np.uint8) for power in range(20, 8, -1) for _ in range(8)]
+        graph.launch()
+        assert_array_equal(out.get(), correlate(x, w))
+        assert all((array.get() == 7).all() for array in later)
+
+
 def test_jax_gets_its_own_arrays(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jnp = need_gpu("jax.numpy")

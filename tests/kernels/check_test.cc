@@ -22,7 +22,14 @@ enum class Fault : std::uint8_t {
   swaps_tiles,
   overruns,
   ignores_alpha,
-  lacks_memory
+  lacks_memory,
+  shares_errors,
+  spreads_nans,
+  hides_nans,
+  reads_unused_addend,
+  rounds_before_addends,
+  sums_integers_in_fp32,
+  wraps_round,
 };
 
 /// A 2D GEMM that claims to be the fastest of all.
@@ -46,7 +53,12 @@ class Planted final : public KernelFamily, public Kernel {
       const Index index = part.walk.index(number);
       const Index source =
           fault_ == Fault::swaps_tiles && index[0] >= 128 ? with_component(index, 0, index[0] - 64) : index;
-      part.view.set(index, formula.finish(index, sum(formula, source)).value);
+      double value = formula.finish(index, sum(formula, source)).value;
+      if (fault_ == Fault::hides_nans) value = std::fmax(value, 0);
+      if (fault_ == Fault::reads_unused_addend)
+        value += 0 * View(*problem_.inputs[kAddend], arguments.inputs[kAddend]).at(index);
+      if (fault_ == Fault::wraps_round) value = static_cast<std::int32_t>(static_cast<std::int64_t>(value));
+      part.view.set(index, value);
     }
     if (fault_ == Fault::overruns) store(problem_.out.dtype, arguments.outputs[0], part.walk.count, 0);
   }
@@ -55,6 +67,13 @@ class Planted final : public KernelFamily, public Kernel {
   [[nodiscard]] double sum(Formula formula, const Index& index) const {
     if (fault_ == Fault::drops_tail) formula.inputs[kA].shape[1] -= problem_.depth() % 64;
     if (fault_ == Fault::drops_one_term) return formula.sum(index) - formula.sum(index, 4321, 1 << 30);
+    const Index row_above = with_component(index, 0, std::max<std::int64_t>(index[0] - 1, 0));
+    if (fault_ == Fault::shares_errors) return formula.sum(index) + 1e-9 * formula.sum(row_above);
+    if (fault_ == Fault::spreads_nans) return formula.sum(index) + 0 * formula.sum(row_above);
+    if (fault_ == Fault::sums_integers_in_fp32) return static_cast<float>(formula.sum(index));
+    if (fault_ == Fault::rounds_before_addends) {
+      return Fp16::decode(Fp16::encode(formula.sum(index) * formula.factor(index))) / formula.factor(index);
+    }
     if (fault_ != Fault::narrow_partial_sums) return formula.sum(index);
     double total = 0;
     for (int piece = 0; piece < 4; ++piece) total += Fp16::decode(Fp16::encode(formula.sum(index, piece, 4)));
@@ -86,6 +105,45 @@ TEST(Check, SeesLostTermsInEveryOutputTypeAndBehindEveryActivation) {
 TEST(Check, SeesPartialSumsKeptInFp16) {
   EXPECT_THAT(rejection(Fault::narrow_partial_sums, "'dtype':'fp16','a':[49,1024],'b':[1024,64]"),
               HasSubstr("wrong on random data"));
+}
+
+TEST(Check, SeesAnErrorThatFollowsAnotherOutputsTerms) {
+  for (const std::string dtype : {"'fp32'", "'bf16'"}) {
+    EXPECT_THAT(rejection(Fault::shares_errors, "'a':[9,40],'b':[40,7],'dtype':" + dtype), HasSubstr("many sizes"));
+  }
+}
+
+TEST(Check, SeesANanInAnOutputWhoseTermsHoldNone) {
+  for (const std::string dtype : {"'fp64'", "'fp32'", "'fp16'", "'e4m3'"}) {
+    EXPECT_THAT(rejection(Fault::spreads_nans, "'a':[9,40],'b':[40,7],'dtype':" + dtype), HasSubstr("with NaNs"));
+  }
+}
+
+TEST(Check, SeesANanThatAnActivationHides) {
+  EXPECT_THAT(rejection(Fault::hides_nans, "'a':[9,40],'b':[40,7],'activation':'relu'"), HasSubstr("with NaNs"));
+}
+
+TEST(Check, SeesAnAddendThatIsReadThoughBetaIsZero) {
+  EXPECT_THAT(rejection(Fault::reads_unused_addend, "'a':[9,40],'b':[40,7],'c':[9,7]"), HasSubstr("with NaNs"));
+}
+
+TEST(Check, SeesAProductThatIsRoundedBeforeItsAddends) {
+  for (const std::string addend : {"'c':[9,7]", "'bias':[7]", "'c':[9,7],'bias':[7],'activation':'gelu'"}) {
+    const std::string job = "'dtype':'fp16','a':[9,40],'b':[40,7]," + addend;
+    EXPECT_EQ(rejection(Fault::none, job), "") << job;
+    EXPECT_THAT(rejection(Fault::rounds_before_addends, job), HasSubstr("wrong")) << job;
+  }
+}
+
+TEST(Check, SeesIntegerSumsThatPassThroughFp32) {
+  EXPECT_THAT(rejection(Fault::sums_integers_in_fp32, "'dtype':'int8','a':[9,1600],'b':[1600,7]"),
+              HasSubstr("wrong on large integers"));
+}
+
+TEST(Check, SeesAnIntegerSumThatWrapsRound) {
+  const std::string job = "'dtype':'int8','a':[1,131072],'b':[131072,2]";
+  EXPECT_EQ(rejection(Fault::none, job), "");
+  EXPECT_THAT(rejection(Fault::wraps_round, job), HasSubstr("past int32"));
 }
 
 TEST(Check, SeesOneUnwrittenOutputAmongMany) {

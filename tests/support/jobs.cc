@@ -51,9 +51,12 @@ std::set<std::string> expect_routes_right(Device& device, const Problem& problem
         families.insert(plan.kernel.family);
         for (const Restating& restating : plan.restatements) families.insert(restating.family);
       } catch (const Error& error) {
-        // A vendor's kernel may decline, or be less precise than we ask. Ours may do neither.
+        // A vendor's kernel may decline, or keep less than we promise. Ours may do neither. Only a kernel that was
+        // told the wrong problem fails on small integers.
         const bool is_vendors = plan.kernel.family.starts_with("cu");
-        const bool is_imprecise = std::string_view(error.what()).find("random data") != std::string_view::npos;
+        const std::string_view reason = error.what();
+        const bool is_imprecise =
+            reason.find("wrong on") != reason.npos && reason.find("small integers") == reason.npos;
         EXPECT_TRUE(is_vendors && (error.code() == Code::unsupported || is_imprecise))
             << describe(plan) << ": " << error.what();
         if (error.code() == Code::device_fault) throw;

@@ -60,6 +60,11 @@ const std::vector<std::string>& ragged_jobs() {
         "'w':[24,3,3,16],'padding':1,'residual':{'shape':[2,9,8,24],'alignment':2},'bias':{'shape':[24],'alignment':2}",
     "'op':'conv','dtype':'fp16','x':{'shape':[2,8,12,16],'strides':[3200,200,16,1],'alignment':2},'groups':8,"
         "'w':{'shape':[8,1,3,3],'alignment':2},'padding':1",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,9,8,16],'w':{'shape':[24,3,3,16],'strides':[400,120,32,1]},"
+        "'padding':1",
+    "'op':'conv','dtype':'fp16','x':[2,16,9,8],'w':[24,16,3,3],'bias':{'shape':[24],'strides':[2]}",
+    "'op':'gemm','dtype':'fp16','a':[70,64],'b':[139,64],'trans_b':true,'c':[70,139],'activation':'gelu'",
+    "'op':'gemm','dtype':'int8','a':[2,131100],'b':[3,131100],'trans_b':true",
     "'op':'conv','dtype':'fp16','x':[2,0,5],'w':[3,0,2],'bias':[3],'activation':'relu'",
   };
   // clang-format on

@@ -17,6 +17,8 @@ class Framework(abc.ABC):
     is_writable = True
     # Whether it would not wait for the stream by itself.
     needs_settling = False
+    # Whether memory that is allocated during a capture stays with the graph after its tensor has gone.
+    graphs_own_memory = False
 
     @abc.abstractmethod
     def owns(self, tensor: object) -> bool: ...

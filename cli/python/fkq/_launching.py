@@ -15,6 +15,8 @@ Reach = tuple[int, int, int]
 _MOST_TARGETS = 64
 # A CUDA graph may refer to what a plan owns, and nothing tells when the graph has ended.
 _captured: set[Plan] = set()
+# Likewise the scratch tensors of captured calls, where the framework would hand their memory out again.
+_captured_scratch: list[Any] = []
 
 
 class Call:
@@ -55,15 +57,18 @@ class Call:
     ) -> Any:
         """`tensors` and `addresses` are by role, with None and 0 for those that the job lacks."""
         framework, plan, first = self.framework, self.plan, tensors[0]
+        stream = framework.stream(first)
         for place in self.copies:
             tensors[place] = framework.copy(tensors[place])
+            self._keep_for_graph(tensors[place], stream)
             addresses[place] = framework.address(tensors[place])
         if outs is None:
             outs = [make(first) for make in self._allocators] if self.is_split else [self._allocators[0](first)]
-        workspace, stream = 0, framework.stream(first)
+        workspace = 0
         if plan.workspace_bytes:
             scratch = framework.workspace(first, plan.workspace_bytes + 255, stream)
             workspace = framework.address(scratch)
+            self._keep_for_graph(scratch, stream)
         if stream and plan not in _captured and framework.is_capturing(first):
             _captured.add(plan)
         plan.launch(addresses, map(framework.address, outs), stream, workspace, prepared, scalars, only_prepare)
@@ -94,7 +99,12 @@ class Call:
             results = self.run(tensors, addresses, scalars)
             for part, result in zip(outs, results if self.is_split else [results], strict=True):
                 part[...] = result
+                self._keep_for_graph(result, framework.stream(result))
         return out
+
+    def _keep_for_graph(self, scratch: Any, stream: int) -> None:
+        if stream and not self.framework.graphs_own_memory and self.framework.is_capturing(scratch):
+            _captured_scratch.append(scratch)
 
     def _examine(self, tensors: list[Any], outs: list[Any]) -> list[Reach]:
         """Refuses outputs that do not fit. Gives their reaches and the inputs', if the plan can write to them."""

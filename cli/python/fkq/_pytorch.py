@@ -41,6 +41,7 @@ def has_derivative(tensor: Any) -> bool:
 
 class PyTorch(Framework):
     name = "PyTorch"
+    graphs_own_memory = True
 
     def __init__(self) -> None:
         self._workspaces: dict[tuple[int, int], Any] = {}

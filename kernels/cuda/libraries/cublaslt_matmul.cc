@@ -48,6 +48,7 @@ bool has_native_types(const Problem& problem) {
   if (is_fp8(a) && is_fp8(b))
     return (a == DType::fp8_e4m3 || b == DType::fp8_e4m3) && (is_half(out) || out == DType::fp32);
   if (a != b) return false;
+  if (problem.may_overflow_int32()) return false;
   if (a == DType::int8) return out == DType::int32 && !problem.scaled && !problem.has_epilogue();
   return out == a || (is_half(a) && out == DType::fp32);
 }

@@ -46,6 +46,8 @@ bool keeps_promises(const Descriptor& engine, const Problem& problem) {
   const auto notes =
       engine.read<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
+    // A transform mixes the terms of neighbouring outputs, so their errors and NaNs spread.
+    if (note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD) return true;
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) return problem.deterministic;
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return problem.out.dtype == DType::fp32 && !problem.allow_tf32;
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS && !problem.may_use_tf32();

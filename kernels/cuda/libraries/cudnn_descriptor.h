@@ -13,7 +13,8 @@ namespace fkq::cuda {
 
 inline void check(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
-  const bool is_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+  const bool is_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+                         status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
   fail(is_memory ? Code::out_of_memory : Code::unsupported, "cuDNN failed while {}: {}", doing,
        cudnnGetErrorString(status));
 }

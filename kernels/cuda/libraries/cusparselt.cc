@@ -21,7 +21,8 @@ const SharedLibrary& library() {
 
 void check(cusparseStatus_t status, const char* doing) {
   if (status == CUSPARSE_STATUS_SUCCESS) return;
-  fail(Code::unsupported, "cuSPARSELt failed while {}: {}", doing, FKQ_SPARSE(GetErrorString)(status));
+  fail(status == CUSPARSE_STATUS_ALLOC_FAILED ? Code::out_of_memory : Code::unsupported,
+       "cuSPARSELt failed while {}: {}", doing, FKQ_SPARSE(GetErrorString)(status));
 }
 
 /// Its objects are structs whose sizes change between minor versions.
@@ -171,10 +172,13 @@ class Cusparselt final : public KernelFamily {
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     if (problem.sparse == Sparse::none || problem.out.rank() != 2 || problem.has_epilogue()) return std::nullopt;
     const DType dtype = problem.a().dtype;
-    const bool has_types = dtype == DType::int8 ? problem.out.dtype == DType::int32 && !problem.scaled
-                                                : is_half(dtype) && problem.out.dtype == dtype;
+    const bool has_types = dtype == DType::int8
+                               ? problem.out.dtype == DType::int32 && !problem.scaled
+                               : is_half(dtype) && (problem.out.dtype == dtype || problem.out.dtype == DType::fp32);
     const auto out = as_matrix(problem.out);
     if (!has_types || problem.b().dtype != dtype || !out) return std::nullopt;
+    // It multiplies integer sums by an fp32 alpha, which rounds the large ones.
+    if (dtype == DType::int8 && problem.depth() / 2 * kLargestInt8Term > kLargestExactInFp32) return std::nullopt;
     const std::int64_t multiple = 32 / size_of(dtype);
     for (const auto& [operand, run] :
          {std::pair{&problem.a(), 1}, {&problem.b(), 0}, {&problem.out, out->run_axis()}}) {

@@ -1,4 +1,4 @@
-// Convolution with a large filter through cuFFT: pad, transform, multiply, transform back, crop.
+// Convolution with a large filter through cuFFT: pad, transform, multiply, transform back, guard, crop.
 #include <cufft.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/libraries/shared_library.h"
+#include "kernels/cuda/own/fft_guard.h"
 #include "kernels/cuda/own/spectra.h"
 
 namespace fkq::cuda {
@@ -20,8 +21,9 @@ const SharedLibrary& library() {
 #define FKQ_FFT(name) FKQ_SYMBOL(library(), cufft##name)
 
 void check(cufftResult status, const char* doing) {
-  if (status != CUFFT_SUCCESS)
-    fail(Code::unsupported, "cuFFT failed while {}: status {}", doing, static_cast<int>(status));
+  if (status == CUFFT_SUCCESS) return;
+  fail(status == CUFFT_ALLOC_FAILED ? Code::out_of_memory : Code::unsupported, "cuFFT failed while {}: status {}",
+       doing, static_cast<int>(status));
 }
 
 /// The least even size of at least `size` with no prime factor above 5: those are cuFFT's fast ones.
@@ -47,6 +49,10 @@ Dims transform_shape(const Problem& problem) {
 /// The planes of `operand`, each extended to `shape`.
 Operand planes_of(const Operand& operand, const Dims& shape) {
   return dense(DType::fp32, {operand.size(0), operand.size(1), shape[0], shape[1], shape[2]});
+}
+
+std::array<int, kSpatialRank> spatial_shape(const Operand& operand) {
+  return {static_cast<int>(operand.size(2)), static_cast<int>(operand.size(3)), static_cast<int>(operand.size(4))};
 }
 
 class Transform {
@@ -104,9 +110,11 @@ class FftKernel final : public Kernel {
     const auto reserve = [&](std::int64_t bytes) {
       return std::exchange(workspace_bytes_, workspace_bytes_ + round_up(bytes, kBufferAlignment));
     };
-    reserve(std::max({planes_[0].bytes(), planes_[1].bytes(), planes_[2].bytes()}));
+    for (int which = 0; which <= kOut; ++which) peaks_[which] = reserve(count(which) * std::int64_t{sizeof(unsigned)});
+    peak_bytes_ = workspace_bytes_;
     for (int which = 0; which <= kOut; ++which) {
-      spectra_[which] = reserve(planes_[which].size(0) * planes_[which].size(1) * bins_ * std::int64_t{sizeof(float2)});
+      values_[which] = reserve(planes_[which].bytes());
+      spectra_[which] = reserve(count(which) * bins_ * std::int64_t{sizeof(float2)});
     }
     work_area_ = reserve(std::max(
         {transforms_[0].workspace_bytes(), transforms_[1].workspace_bytes(), transforms_[2].workspace_bytes()}));
@@ -116,27 +124,39 @@ class FftKernel final : public Kernel {
 
   void launch(Stream& any_stream, const Arguments& arguments) const override {
     CudaStream& stream = CudaStream::from(any_stream);
-    void* const planes = arguments.workspace;
-    const auto at = [&](std::int64_t offset) {
-      return reinterpret_cast<float2*>(static_cast<std::byte*>(planes) + offset);
+    auto* const workspace = static_cast<std::byte*>(arguments.workspace);
+    const auto planes = [&](int which) {
+      return Planes{reinterpret_cast<float*>(workspace + values_[which]),
+                    reinterpret_cast<unsigned*>(workspace + peaks_[which]), count(which)};
     };
+    const auto spectra = [&](int which) { return reinterpret_cast<float2*>(workspace + spectra_[which]); };
+    const auto transform = [&](int which) { return transforms_[which].on(stream, workspace + work_area_); };
+    const auto images = static_cast<int>(problem_.out.size(0));
+    const auto filters = static_cast<int>(problem_.out.size(1));
+    const auto channels_per_group = static_cast<int>(problem_.b().size(1));
+    const auto groups = static_cast<int>(problem_.groups);
+
     const std::scoped_lock lock(mutex_);
+    stream.set_bytes(workspace, 0, peak_bytes_);
     for (const Role role : {kA, kB}) {
-      maps_[role]->launch(stream, {.inputs = {arguments.inputs[role]}, .outputs = {&planes, 1}});
-      check(FKQ_FFT(ExecR2C)(transforms_[role].on(stream, at(work_area_)), static_cast<float*>(planes),
-                             at(spectra_[role])),
-            "transforming");
+      void* const padded = planes(role).values;
+      maps_[role]->launch(stream, {.inputs = {arguments.inputs[role]}, .outputs = {&padded, 1}});
+      check(FKQ_FFT(ExecR2C)(transform(role), planes(role).values, spectra(role)), "transforming");
     }
-    const Operand& out = problem_.out;
-    correlate_spectra(stream, {at(spectra_[kA]), at(spectra_[kB]), at(spectra_[kOut]), static_cast<int>(bins_),
-                               static_cast<int>(out.size(0)), static_cast<int>(problem_.b().size(1)),
-                               static_cast<int>(problem_.groups), static_cast<int>(out.size(1)),
-                               1 / static_cast<float>(product(shape_))});
-    check(
-        FKQ_FFT(ExecC2R)(transforms_[kOut].on(stream, at(work_area_)), at(spectra_[kOut]), static_cast<float*>(planes)),
-        "transforming back");
+    correlate_spectra(stream, {spectra(kA), spectra(kB), spectra(kOut), static_cast<int>(bins_), images,
+                               channels_per_group, groups, filters, 1 / static_cast<float>(product(shape_))});
+    check(FKQ_FFT(ExecC2R)(transform(kOut), spectra(kOut), planes(kOut).values), "transforming back");
+    mend_inexact_outputs(stream, {.x = planes(kA),
+                                  .w = planes(kB),
+                                  .out = planes(kOut),
+                                  .plane = spatial_shape(planes_[kOut]),
+                                  .taps = spatial_shape(problem_.b()),
+                                  .outputs = spatial_shape(problem_.out),
+                                  .channels_per_group = channels_per_group,
+                                  .groups = groups,
+                                  .filters = filters});
     Arguments finish = arguments;
-    finish.inputs[kA] = planes;
+    finish.inputs[kA] = planes(kOut).values;
     maps_[kOut]->launch(stream, finish);
   }
 
@@ -144,12 +164,18 @@ class FftKernel final : public Kernel {
   /// The arrays below hold x, w and then the output.
   static constexpr int kOut = 2;
 
+  [[nodiscard]] int count(int which) const { return static_cast<int>(planes_[which].size(0) * planes_[which].size(1)); }
+
   Problem problem_;
   Dims shape_;
   std::int64_t bins_;
   std::array<Operand, 3> planes_;
   std::array<Transform, 3> transforms_;
   std::array<std::unique_ptr<Kernel>, 3> maps_;
+  /// Places in the workspace, which starts with all the peaks.
+  std::array<std::int64_t, 3> peaks_{};
+  std::int64_t peak_bytes_ = 0;
+  std::array<std::int64_t, 3> values_{};
   std::array<std::int64_t, 3> spectra_{};
   std::int64_t work_area_ = 0;
   std::int64_t workspace_bytes_ = 0;
@@ -174,11 +200,11 @@ class Fft final : public KernelFamily {
     const Dims shape = transform_shape(problem);
     if (shape.back() == 1 || product(shape) > kMostBins) return std::nullopt;
 
-    // Each plane is padded or cropped, and crosses memory about twice in its transform.
+    // Each plane is padded or cropped, crosses memory about twice in its transform, and is read by the guard.
     const auto planes = [](const Operand& operand) { return static_cast<double>(operand.size(0) * operand.size(1)); };
-    const double passes = 8 * (planes(problem.a()) + planes(problem.b()) + planes(problem.out)) +
+    const double passes = 10 * (planes(problem.a()) + planes(problem.b()) + planes(problem.out)) +
                           planes(problem.out) * static_cast<double>(problem.b().size(1));
-    return passes * static_cast<double>(product(shape)) * sizeof(float) / rates.bytes + 15 * rates.launch_us;
+    return passes * static_cast<double>(product(shape)) * sizeof(float) / rates.bytes + 20 * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& problem,

@@ -120,11 +120,12 @@ struct Bias {
 };
 
 /// Whether factors and output share one type, and the epilogue is one that `Epilogue` and `Bias` cover, with an addend
-/// that lies as the output does.
+/// that lies as the output does and a bias without gaps.
 inline bool has_plain_epilogue(const Problem& problem) {
   const DType dtype = problem.out.dtype;
   const auto& bias = problem.inputs[kBias];
   const auto& addend = problem.inputs[kAddend];
+  if (bias && bias->span() != product(distinct(*bias).shape)) return false;
   return problem.a().dtype == dtype && problem.b().dtype == dtype && !problem.has_scales() &&
          (!bias || bias->dtype == dtype || bias->dtype == DType::fp32) &&
          (!addend || (addend->dtype == dtype && addend->strides == problem.out.strides &&

@@ -277,17 +277,22 @@ __global__ void __launch_bounds__(kDepthwiseThreads) convolve_lines(const __grid
   for (int own = lane * kChunk; own < kSegment && start + own < w.out_width.value; own += 32 * kChunk) {
     Vector<float, kChunk> sums{};
     auto near = chunk_at(own);
-#pragma unroll 2
-    for (int first = 0; first < taps; first += kChunk) {
+    // The taps past the last are left out, since a weight of zero would still pass a NaN on.
+    const auto add_taps = [&](int first, int count) {
       const auto far = chunk_at(own + first + kChunk);
       const auto some = unpack<float>(load_packed<kChunk>(weights + first));
       FKQ_UNROLL
-      for (int cell = 0; cell < kChunk * kChunk; ++cell) {
-        const int reach = cell / kChunk + cell % kChunk;
-        sums[cell % kChunk] += some[cell / kChunk] * (reach < kChunk ? near : far)[reach % kChunk];
+      for (int tap = 0; tap < kChunk; ++tap) {
+        if (tap >= count) break;
+        FKQ_UNROLL
+        for (int i = 0; i < kChunk; ++i) sums[i] += some[tap] * (tap + i < kChunk ? near : far)[(tap + i) % kChunk];
       }
       near = far;
-    }
+    };
+    const int last = taps - kChunk;
+#pragma unroll 2
+    for (int first = 0; first < last; first += kChunk) add_taps(first, kChunk);
+    add_taps(last, w.terms - last);
     const Span span{image * p.out_image_stride + channel * p.out_channel_stride + start + own, 1, 0,
                     w.out_width.value - start - own};
     FKQ_UNROLL

@@ -92,6 +92,7 @@ class MapKernel final : public Kernel {
     if (grid_.blocks.x == 0) return;
     MapParameters p = parameters_;
     for (int role = 0; role < kRoleCount; ++role) p.inputs[role] = map_.has(role) ? arguments.inputs[role] : nullptr;
+    if (map_.has(kAddend)) p.inputs[kAddend] = arguments.addend();
     p.inputs[kA] = static_cast<const std::byte*>(p.inputs[kA]) - source_shift_;
     p.out = arguments.outputs[0];
     p.prefetch = Prefetch(map_, arguments);

@@ -21,7 +21,7 @@ class MmaKernel final : public Kernel {
     MmaParameters p = tiling_.casting.parameters;
     p.filters = arguments.inputs[tiling_.casting.filters];
     p.pixels = arguments.inputs[1 - tiling_.casting.filters];
-    p.addend = arguments.inputs[kAddend];
+    p.addend = arguments.addend();
     p.out = arguments.outputs[0];
     p.partials = tiling_.partial_bytes > 0 ? static_cast<float4*>(arguments.workspace) : nullptr;
     p.bias = {problem_, arguments};

@@ -94,6 +94,7 @@ inline std::optional<Casting> cast_gemm(const Problem& gemm, Role filters) {
   Casting casting{.filters = filters};
   MmaParameters& p = casting.parameters;
   Windows& w = p.windows;
+  p.finishes_in_patches = gemm.has(kAddend);
   w.pixels = w.width = static_cast<int>(gemm.out.size(pixel_axis));
   w.terms = static_cast<int>(gemm.depth());
   w.out_width = p.plane = Divisor(w.pixels);

@@ -130,8 +130,7 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
     multiply_tiles(const __grid_constant__ MmaParameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   p.prefetch.start();
-  const bool is_shared = p.splits.value > 1;
-  if (is_shared && p.partials == nullptr) greet_cluster();
+  if (p.finishes_in_patches && p.partials == nullptr) greet_cluster();
   // The shuffle tells the compiler that the whole warp has the same value.
   const int warp = __shfl_sync(~0U, thread_number() / 32, 0);
   int lane = static_cast<int>(blockIdx.x);
@@ -160,7 +159,7 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
     loader.fetch(p, cursor);
     loader.start_copies(p);
     await_products(sums);
-    if (ends_tile && !is_shared) finish_tile<T, kTile>(p, place, warp, sums);
+    if (ends_tile && !p.finishes_in_patches) finish_tile<T, kTile>(p, place, warp, sums);
   }
 
   if (p.partials != nullptr) {
@@ -169,7 +168,7 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
       *partial_at(p, j * kMmaWarps + warp, static_cast<int>(blockIdx.z)) = {sums[4 * j], sums[4 * j + 1],
                                                                             sums[4 * j + 2], sums[4 * j + 3]};
     }
-  } else if (is_shared) {
+  } else if (p.finishes_in_patches) {
     finish_in_cluster<T, kTile>(p, place, warp, sums);
   }
 }

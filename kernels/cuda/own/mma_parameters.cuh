@@ -89,6 +89,8 @@ struct MmaParameters {
   /// The terms are shared among this many blocks, each taking `rounds` rounds. Each then has one tile.
   Divisor splits;
   int rounds;
+  /// The sums meet in fp32, a patch at a time: where blocks share the terms, or an addend must join before rounding.
+  bool finishes_in_patches;
   /// Rounds of loads in flight, plus the one being multiplied.
   int stages;
   /// All the block's filters fit in shared memory, so they are loaded once.

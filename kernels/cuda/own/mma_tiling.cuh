@@ -34,8 +34,8 @@ inline int place_in_shared_memory(MmaParameters& p, Feed feed, bool uses_partial
   };
   p.pixels_at = (p.filters_stay ? p.rounds : buffers(p.stages)) * tile.filters * kRowBytes;
   int end = p.pixels_at + buffers(feed == Feed::gather ? 2 : p.stages) * tile.pixels * kRowBytes;
-  p.outputs_at = tiles == 1 && p.splits.value == 1 ? 0 : end;
-  if (p.splits.value == 1) {
+  p.outputs_at = tiles == 1 && !p.finishes_in_patches ? 0 : end;
+  if (!p.finishes_in_patches) {
     const int lines = p.out_runs_along_pixels ? tile.filters : tile.pixels;
     end = std::max(end, p.outputs_at + 2 * (tile.pixels * tile.filters + lines * kLinePadding));
   } else if (!uses_partials) {
@@ -56,15 +56,16 @@ inline std::optional<Tiling> lay_out(const Casting& casting, std::size_t tile_nu
   MmaParameters& p = tiling.casting.parameters;
   p.tile = kTileShapes[tile_number];
   p.splits = Divisor(splits);
+  if (splits > 1) p.finishes_in_patches = true;
   p.rounds = ceil_div(ceil_div(p.windows.terms, kRoundTerms), splits);
   p.filter_tiles = Divisor(ceil_div(p.filter_count, p.tile.filters));
   p.pixel_tiles = ceil_div(p.windows.pixels, p.tile.pixels);
   const std::int64_t columns = std::int64_t{p.filter_tiles.value} * p.batches * splits;
   if (p.rounds > kMostRounds || columns * p.pixel_tiles <= std::int64_t{resident - 1} * hardware.multiprocessors / 2)
     return std::nullopt;
-  p.lanes =
-      Divisor(splits > 1 ? p.pixel_tiles
-                         : std::clamp<std::int64_t>(resident * hardware.multiprocessors / columns, 1, p.pixel_tiles));
+  p.lanes = Divisor(p.finishes_in_patches
+                        ? p.pixel_tiles
+                        : std::clamp<std::int64_t>(resident * hardware.multiprocessors / columns, 1, p.pixel_tiles));
   if (splits > kMostClusterBlocks)
     tiling.partial_bytes = columns * p.pixel_tiles * p.tile.pixels * p.tile.filters * std::int64_t{sizeof(float)};
   if (tiling.partial_bytes > kMostPartialBytes) return std::nullopt;
@@ -99,7 +100,7 @@ inline double model_cycles(const Tiling& tiling, const Hardware& hardware) {
   if (feed == Feed::gather) feeding += 2.5 * pixels * fill * std::min(p.windows.step.x, 3);
   if (feed == Feed::columns) feeding += pixels * (8.0 / p.pixels_per_copy - 1);
   const double round = std::hypot(pixels * std::max(filters, 64.0) / 28, feeding + 100);
-  const double per_output = splits > 1 ? 0.12 : (p.out_width > 1 ? 0.05 : 0.15);
+  const double per_output = p.finishes_in_patches ? 0.12 : (p.out_width > 1 ? 0.05 : 0.15);
   const double finishing = 200 + pixels * filters * per_output;
 
   const double blocks = static_cast<double>(tiling.grid.blocks.x) * p.batches * splits;

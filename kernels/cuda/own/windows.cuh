@@ -8,9 +8,10 @@ namespace fkq::cuda {
 /// A kernel may step past the last pixel by as many again.
 inline constexpr std::int64_t kMostPixels = kMostIndexed / 2;
 
-/// Whether the depth axis is trivial and every index fits 32 bits.
+/// Whether the depth axis is trivial, the weights have no gaps in either layout, and every index fits 32 bits.
 inline bool is_planar_conv(const Problem& problem) {
   if (problem.op != Op::conv || !merged(problem.out, 2, kSpatialRank)) return false;
+  if (!is_dense(problem.b()) && !is_dense(problem.b(), layout_axes(Layout::channels_last, kConvRank))) return false;
   const std::int64_t overhang = (problem.padding[1] + problem.padding_after(1)) * problem.a().stride(3) +
                                 (problem.padding[2] + problem.padding_after(2)) * problem.a().stride(4);
   return problem.a().size(2) == 1 && problem.b().size(2) == 1 && problem.out.size(2) == 1 && problem.padding[0] == 0 &&

@@ -79,12 +79,14 @@ typedef struct fkq_arguments {
    * each. */
   void* workspace;
   void* prepared;
-  /* Null for the job's own. A convolution's alpha can differ from 1 only if the job's did. */
+  /* Null for the job's own. A convolution's alpha can differ from 1 only if the job's did. Without a GEMM's c, beta
+   * must be 0 or 1. */
   const fkq_scalars* scalars;
 } fkq_arguments;
 
 /* These enqueue work on `stream`, a cudaStream_t; a CPU ignores it and does the work at once. They involve no daemon,
- * never wait for the GPU, and can be captured into a CUDA graph. */
+ * never wait for the GPU, and can be captured into a CUDA graph. The exception is a launch whose int32 outputs have more
+ * than 131,071 terms: it waits, and fails if a sum does not fit. */
 /* Fills `prepared` from the constant tensors. Call it before the first launch, and again if those change. */
 FKQ_API const fkq_error* fkq_prepare(const fkq_plan* plan, const fkq_arguments* arguments, void* stream);
 FKQ_API const fkq_error* fkq_launch(const fkq_plan* plan, const fkq_arguments* arguments, void* stream);

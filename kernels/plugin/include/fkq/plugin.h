@@ -72,7 +72,11 @@ typedef struct fkq_attribute {
  *       x is [n, c, d, h, w] and w is [filters, c / groups, d, h, w], in any layout; axes that a job lacks have size 1.
  *
  * Only a, b, x, w and out are always there. The others have the shape of the whole output, through strides of 0, and
- * any float type. Sums must be kept in fp32 or wider.
+ * any float type.
+ *
+ * The check holds a kernel to the promises of docs/jobs.md. Sums are kept in fp32 or wider, and a GEMM's addends join
+ * them before they are rounded. c is not read if beta is 0. A NaN reaches exactly the outputs whose terms hold it, even
+ * through relu. Integer sums are exact, and saturate where int32 cannot hold them.
  *
  * Attributes: activation (text, as in a job), allow_tf32 and deterministic (integer); and for a convolution groups
  * (integer), stride, dilation and padding (integers: d, h, w; the zeros after an axis follow from the output's shape).
