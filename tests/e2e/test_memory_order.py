@@ -74,10 +74,11 @@ def test_the_order_holds_under_any_name_of_the_bytes(wire, way):
         return {"memory": wire.ask("share", [os.dup(descriptor)])["memory"], "offset": offset}
 
     first = gemm("@x", "@w", place(0), bias={"values": [1] * 8})
-    second = gemm(reading(place(0)), "@w", place(X.nbytes))
+    second = gemm(reading(place(0)), "@w", place(X.nbytes), priority=5)
     for jobs in ([second], [first, second]):
-        for job in jobs:
-            wire.send(job, fds=[os.dup(descriptor)] * (way == "passed"))
+        with stopped(wire.daemon.process.pid):
+            for job in jobs:
+                wire.send(job, fds=[os.dup(descriptor)] * (way == "passed"))
         assert {wire.receive()["state"] for _ in jobs} == {"done"}
     os.close(descriptor)
     assert_array_equal(rows[8:], (X @ W + 1) @ W)
