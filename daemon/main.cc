@@ -9,8 +9,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "daemon/protocol/printable.h"
 #include "daemon/server.h"
+#include "daemon/system/printable.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 
 #include "daemon/housekeeping.h"
 #include "daemon/listener.h"
-#include "daemon/protocol/places.h"
+#include "daemon/system/places.h"
 #include "daemon/systemd.h"
 
 namespace fkq {

@@ -10,7 +10,7 @@
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 
-#include "daemon/protocol/printable.h"
+#include "daemon/system/printable.h"
 
 namespace fkq {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 

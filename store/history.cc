@@ -4,7 +4,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 #include "store/history_salvage.h"
 
 namespace fkq {

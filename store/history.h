@@ -8,8 +8,8 @@
 #include <set>
 #include <thread>
 
+#include "kernels/base/lru_cache.h"
 #include "kernels/plan/result.h"
-#include "kernels/problem/lru_cache.h"
 #include "store/history_schema.h"
 #include "store/job_ids.h"
 #include "store/timestamp.h"

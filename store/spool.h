@@ -1,7 +1,7 @@
 // Detached jobs and their results, as files.
 #pragma once
 
-#include "kernels/problem/json.h"
+#include "kernels/base/json.h"
 #include "store/file/file.h"
 
 namespace fkq {

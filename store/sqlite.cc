@@ -3,8 +3,8 @@
 #include <sqlite3.h>
 #include <unistd.h>
 
+#include "kernels/base/error.h"
 #include "kernels/plan/result.h"
-#include "kernels/problem/error.h"
 
 namespace fkq {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/problem/json.h"
+#include "kernels/base/json.h"
 #include "store/damage.h"
 
 struct sqlite3;

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "kernels/problem/json.h"
+#include "kernels/base/json.h"
 #include "store/file/file.h"
 
 namespace fkq {

@@ -4,9 +4,9 @@
 #include <functional>
 #include <map>
 
+#include "kernels/base/json.h"
+#include "kernels/base/names.h"
 #include "kernels/plan/choice.h"
-#include "kernels/problem/json.h"
-#include "kernels/problem/names.h"
 
 namespace fkq {
 

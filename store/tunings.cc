@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {

@@ -20,7 +20,7 @@ endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fkq)
 install(TARGETS fkq_library fkq_api fkq_plugin_abi EXPORT fkq INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ../cli/library/include/ ../cli/api/include/ ../kernels/plugin/include/ TYPE INCLUDE)
+install(DIRECTORY ../cli/sdk/client/include/ ../cli/sdk/c/include/ ../kernels/plugin/include/ TYPE INCLUDE)
 install(EXPORT fkq NAMESPACE fkq:: FILE fkq-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(fkq-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/fkq-config-version.cmake DESTINATION ${package_folder})

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "daemon/protocol/records.h"
-#include "daemon/protocol/salvage.h"
+#include "kernels/job/salvage.h"
 
 namespace fkq {
 namespace {

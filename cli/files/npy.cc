@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "kernels/element/view.h"
-#include "kernels/problem/fields.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/problem/fields.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 namespace {

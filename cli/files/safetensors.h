@@ -5,7 +5,7 @@
 
 #include "cli/files/draft.h"
 #include "cli/files/tensor_file.h"
-#include "kernels/problem/json.h"
+#include "kernels/base/json.h"
 
 namespace fkq {
 

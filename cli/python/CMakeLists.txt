@@ -20,7 +20,7 @@ set_target_properties(fkq_api PROPERTIES INSTALL_RPATH "$ORIGIN" VERSION 0)
 install(TARGETS ${programs} DESTINATION fkq/bin COMPONENT wheel)
 install(TARGETS fkq_api LIBRARY DESTINATION fkq/lib COMPONENT wheel NAMELINK_SKIP)
 install(TARGETS ${modules} DESTINATION fkq/lib/fkq COMPONENT wheel)
-install(DIRECTORY ../api/include DESTINATION fkq COMPONENT wheel)
+install(DIRECTORY ../sdk/c/include DESTINATION fkq COMPONENT wheel)
 
 set(targets ${programs} ${modules} fkq_api)
 if(TARGET fkq_int8_weights)

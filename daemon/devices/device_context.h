@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "daemon/devices/choice_book.h"
-#include "daemon/devices/plugin_folder.h"
+#include "daemon/config/config.h"
 #include "daemon/io/event_loop.h"
-#include "daemon/scheduling/config.h"
 #include "daemon/scheduling/job_queue.h"
+#include "daemon/tuning/choice_book.h"
+#include "daemon/tuning/plugin_folder.h"
 
 namespace fkq {
 

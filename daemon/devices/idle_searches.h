@@ -3,7 +3,7 @@
 
 #include "daemon/devices/flights.h"
 #include "daemon/devices/tuner.h"
-#include "daemon/scheduling/wish_list.h"
+#include "daemon/tuning/wish_list.h"
 
 namespace fkq {
 

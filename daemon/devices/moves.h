@@ -1,7 +1,7 @@
 // Bringing a resident value to where it is needed: from its backing to a device, or from a device to a new backing.
 #pragma once
 
-#include "daemon/scheduling/ticket.h"
+#include "daemon/jobs/ticket.h"
 
 namespace fkq {
 

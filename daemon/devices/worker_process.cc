@@ -8,7 +8,7 @@
 #include <csignal>
 #include <thread>
 
-#include "daemon/protocol/process.h"
+#include "daemon/system/process.h"
 
 namespace fkq {
 namespace {

@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "daemon/io/link.h"
-#include "daemon/protocol/running_time.h"
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/protocol/worker_start.h"
+#include "daemon/system/running_time.h"
 
 namespace fkq {
 

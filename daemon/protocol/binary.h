@@ -10,7 +10,7 @@
 
 #include <boost/pfr/core.hpp>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq::binary {
 

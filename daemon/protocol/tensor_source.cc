@@ -1,7 +1,7 @@
 #include "daemon/protocol/tensor_source.h"
 
+#include "kernels/base/names.h"
 #include "kernels/element/fill.h"
-#include "kernels/problem/names.h"
 
 namespace fkq {
 namespace {

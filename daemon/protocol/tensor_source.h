@@ -1,7 +1,7 @@
 // The values of a job's inputs, in the types that its problem has.
 #pragma once
 
-#include "kernels/problem/job.h"
+#include "kernels/job/job.h"
 #include "store/file/file.h"
 
 namespace fkq {

@@ -3,9 +3,9 @@
 
 #include <variant>
 
+#include "kernels/job/job.h"
 #include "kernels/plan/choice.h"
 #include "kernels/plan/result.h"
-#include "kernels/problem/job.h"
 
 namespace fkq {
 

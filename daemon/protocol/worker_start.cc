@@ -9,9 +9,9 @@
 #include <array>
 #include <csignal>
 
-#include "daemon/protocol/process.h"
-#include "daemon/protocol/running_time.h"
 #include "daemon/protocol/socket.h"
+#include "daemon/system/process.h"
+#include "daemon/system/running_time.h"
 
 namespace fkq {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <chrono>
 
-#include "daemon/protocol/device_name.h"
 #include "daemon/protocol/frames.h"
 #include "daemon/protocol/worker_messages.h"
+#include "daemon/system/device_name.h"
 
 namespace fkq {
 

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "daemon/protocol/recycling.h"
-#include "daemon/scheduling/ticket.h"
+#include "daemon/jobs/ticket.h"
+#include "kernels/base/recycling.h"
 
 namespace fkq {
 

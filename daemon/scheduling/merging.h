@@ -4,7 +4,7 @@
 #include <bitset>
 #include <span>
 
-#include "daemon/scheduling/ticket.h"
+#include "daemon/jobs/ticket.h"
 
 namespace fkq {
 

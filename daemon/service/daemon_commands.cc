@@ -1,9 +1,9 @@
 // The commands about the daemon itself and its devices.
 #include <unistd.h>
 
-#include "daemon/protocol/gpu_grant.h"
 #include "daemon/service/commands.h"
 #include "daemon/service/drains.h"
+#include "daemon/system/gpu_grant.h"
 
 namespace fkq {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include "daemon/protocol/gpu_grant.h"
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/spooling.h"
-#include "kernels/problem/fields.h"
+#include "daemon/system/gpu_grant.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 namespace {

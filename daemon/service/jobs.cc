@@ -1,7 +1,7 @@
 #include "daemon/service/jobs.h"
 
 #include "daemon/protocol/tensor_source.h"
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 
 namespace fkq {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/io/event_loop.h"
-#include "daemon/scheduling/ticket.h"
+#include "daemon/jobs/ticket.h"
 #include "store/history.h"
 
 namespace fkq {

@@ -1,7 +1,7 @@
 #include "daemon/service/service.h"
 
-#include "daemon/protocol/salvage.h"
 #include "daemon/service/commands.h"
+#include "kernels/job/salvage.h"
 
 namespace fkq {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/service/detached.h"
-#include "kernels/problem/fields.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 

@@ -3,7 +3,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "daemon/scheduling/bound_job.h"
+#include "daemon/jobs/bound_job.h"
 
 namespace fkq {
 

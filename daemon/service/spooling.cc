@@ -1,6 +1,6 @@
 #include "daemon/service/spooling.h"
 
-#include "kernels/problem/fields.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 namespace {

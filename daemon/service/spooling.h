@@ -1,7 +1,7 @@
 // A detached job as it lies in the spool: reading from descriptor 0, its own file, and writing to descriptor 1.
 #pragma once
 
-#include "daemon/scheduling/recipe.h"
+#include "daemon/jobs/recipe.h"
 
 namespace fkq {
 

@@ -9,7 +9,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "daemon/protocol/places.h"
+#include "daemon/system/places.h"
 
 namespace fkq {
 namespace {

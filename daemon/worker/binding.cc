@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "daemon/worker/sparsity.h"
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 #include "kernels/runtime/overflow.h"
 
 namespace fkq {

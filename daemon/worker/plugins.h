@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "daemon/protocol/plugin_file.h"
+#include "daemon/system/plugin_file.h"
 #include "daemon/worker/channel.h"
 #include "kernels/plugin/plugged_device.h"
 

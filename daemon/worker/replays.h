@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "daemon/worker/binding.h"
-#include "kernels/problem/lru_cache.h"
+#include "kernels/base/lru_cache.h"
 
 namespace fkq {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "daemon/protocol/recycling.h"
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
+#include "kernels/base/recycling.h"
 
 namespace fkq {
 namespace {

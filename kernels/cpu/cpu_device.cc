@@ -10,7 +10,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq::cpu {

@@ -11,27 +11,33 @@ list(TRANSFORM tiles REPLACE "^ +CUBLASLT_MATMUL_TILE_([0-9]+)x([0-9]+) += ([0-9
 list(JOIN tiles "\n" tiles)
 file(CONFIGURE OUTPUT cublaslt_tiles.inc CONTENT "${tiles}\n")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc libraries/*.cc own/*.cc own/*.cu)
-if(NOT CUSPARSELT_INCLUDE_DIR)
-  message(STATUS "No cusparseLt.h: sparse jobs will run dense")
-  list(FILTER sources EXCLUDE REGEX "cusparselt\\.cc$")
-endif()
+# CMake 3.25 does not know that nvcc speaks C++20.
+set(CMAKE_CUDA_STANDARD_REQUIRED OFF)
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Xcompiler=-Wall;-Werror=all-warnings>")
+
+fkq_library(fkq_cuda_common common fkq_runtime CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(fkq_cuda_common SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
+fkq_library(fkq_cuda_libraries libraries fkq_cuda_common)
+target_include_directories(fkq_cuda_libraries SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+fkq_library(fkq_cuda_map map fkq_cuda_common)
+fkq_library(fkq_cuda_fft fft fkq_cuda_map)
+fkq_library(fkq_cuda_depthwise depthwise fkq_cuda_common)
+fkq_library(fkq_cuda_thin thin fkq_cuda_common)
+fkq_library(fkq_cuda . fkq_restate fkq_cuda_libraries fkq_cuda_fft fkq_cuda_depthwise fkq_cuda_thin)
+
 # The mma family needs Hopper's own instructions.
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
-  add_compile_definitions(FKQ_HAS_SM90A)
-else()
-  list(FILTER sources EXCLUDE REGEX "/mma[^/]*\\.cu$")
+  fkq_library(fkq_cuda_mma mma fkq_cuda_common)
+  target_link_libraries(fkq_cuda PUBLIC fkq_cuda_mma)
+  set_property(SOURCE cuda_device.cc APPEND PROPERTY COMPILE_DEFINITIONS FKQ_HAS_SM90A)
 endif()
 
-add_library(fkq_cuda STATIC ${sources})
-target_include_directories(fkq_cuda SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(fkq_cuda PUBLIC fkq_restate CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
-# CMake 3.25 does not know that nvcc speaks C++20.
-target_compile_options(fkq_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-constexpr;-Xcompiler=-Wall;-Werror=all-warnings>")
-set_target_properties(fkq_cuda PROPERTIES CUDA_STANDARD_REQUIRED OFF)
 if(CUSPARSELT_INCLUDE_DIR)
   cmake_path(GET CUSPARSELT_INCLUDE_DIR PARENT_PATH cusparselt_root)
-  target_include_directories(fkq_cuda SYSTEM PRIVATE ${CUSPARSELT_INCLUDE_DIR})
-  target_compile_definitions(fkq_cuda PRIVATE FKQ_CUSPARSELT_ROOT="${cusparselt_root}")
+  target_include_directories(fkq_cuda_libraries SYSTEM PRIVATE ${CUSPARSELT_INCLUDE_DIR})
+  set_property(SOURCE cuda_device.cc libraries/cusparselt.cc APPEND PROPERTY COMPILE_DEFINITIONS
+    FKQ_CUSPARSELT_ROOT="${cusparselt_root}")
+else()
+  message(STATUS "No cusparseLt.h: sparse jobs will run dense")
+  set_property(SOURCE libraries/cusparselt.cc PROPERTY HEADER_FILE_ONLY ON)
 endif()

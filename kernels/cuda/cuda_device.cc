@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
-#include "kernels/cuda/families.h"
+#include "kernels/base/error.h"
+#include "kernels/cuda/common/families.h"
 #include "kernels/cuda/libraries/nvml.h"
-#include "kernels/problem/error.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq::cuda {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "kernels/problem/types.h"
+#include "kernels/base/types.h"
 
 namespace fkq {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 

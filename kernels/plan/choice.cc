@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "kernels/problem/json.h"
-#include "kernels/problem/names.h"
+#include "kernels/base/json.h"
+#include "kernels/base/names.h"
 
 namespace fkq {
 namespace {

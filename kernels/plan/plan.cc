@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 namespace {

@@ -1,7 +1,7 @@
 #include "kernels/plan/record.h"
 
-#include "kernels/problem/error.h"
-#include "kernels/problem/job.h"
+#include "kernels/base/error.h"
+#include "kernels/job/job.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {

@@ -1,8 +1,8 @@
 // A choice with all that belongs to it, as stores keep it and exports carry it. docs/tunings.md describes the format.
 #pragma once
 
+#include "kernels/base/json.h"
 #include "kernels/plan/choice.h"
-#include "kernels/problem/json.h"
 
 namespace fkq {
 

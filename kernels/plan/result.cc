@@ -5,7 +5,7 @@
 
 #include <boost/json/parse.hpp>
 
-#include "kernels/problem/fields.h"
+#include "kernels/job/fields.h"
 
 namespace fkq {
 namespace {

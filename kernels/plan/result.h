@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "kernels/problem/json.h"
-#include "kernels/problem/names.h"
+#include "kernels/base/json.h"
+#include "kernels/base/names.h"
 #include "kernels/problem/operand.h"
 
 namespace fkq {

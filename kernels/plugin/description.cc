@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 
 namespace fkq {
 namespace {

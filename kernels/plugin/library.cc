@@ -6,7 +6,7 @@
 #include <span>
 
 #include "fkq/plugin.h"
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 namespace {

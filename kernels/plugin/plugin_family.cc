@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/base/error.h"
 #include "kernels/plugin/description.h"
-#include "kernels/problem/error.h"
 #include "kernels/runtime/matrix.h"
 
 namespace fkq {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/problem/types.h"
+#include "kernels/base/types.h"
 
 namespace fkq {
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 
 namespace fkq {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <tuple>
 
-#include "kernels/problem/lru_cache.h"
+#include "kernels/base/lru_cache.h"
 #include "kernels/problem/problem.h"
 
 namespace fkq {

@@ -1,5 +1,5 @@
+#include "kernels/base/names.h"
 #include "kernels/element/view.h"
-#include "kernels/problem/names.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq {

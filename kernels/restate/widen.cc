@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/problem/names.h"
+#include "kernels/base/names.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq {

@@ -1,6 +1,6 @@
 #include "kernels/runtime/device.h"
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 

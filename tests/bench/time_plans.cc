@@ -5,12 +5,12 @@
 #include <iostream>
 #include <thread>
 
-#include "daemon/protocol/plugin_file.h"
+#include "daemon/system/plugin_file.h"
+#include "kernels/base/error.h"
+#include "kernels/base/json.h"
 #include "kernels/cuda/cuda_device.h"
+#include "kernels/job/job.h"
 #include "kernels/plugin/plugged_device.h"
-#include "kernels/problem/error.h"
-#include "kernels/problem/job.h"
-#include "kernels/problem/json.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/select.h"
 #include "kernels/tune/stopwatch.h"

@@ -71,7 +71,7 @@ def test_the_shipped_configuration_parses(switched_on):
 
 @needs_sources
 def test_every_key_is_in_the_configuration_and_its_manual():
-    known = set(re.findall(r'\{"([a-z_.]+)", (?:as|set)_', (ROOT / "daemon/scheduling/config.cc").read_text()))
+    known = set(re.findall(r'\{"([a-z_.]+)", (?:as|set)_', (ROOT / "daemon/config/config.cc").read_text()))
     shown, prefix = set(), ""
     for table, key in re.findall(r"^(?:\[(\w+)\]|#(\w+) =)", (SOURCES / "fkqd.toml").read_text(), re.MULTILINE):
         if table:

@@ -1,6 +1,6 @@
 #include "daemon/worker/worker.h"
+#include "kernels/cuda/common/families.h"
 #include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/families.h"
 #include "tests/faulty/faulty.h"
 
 int main(int argc, char** argv) {

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <thread>
 
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
 
 namespace fkq::test {
 namespace {

@@ -1,5 +1,5 @@
 // Job files and jobs. Any text is either refused with an `Error`, or gives a job whose shareable line has its key.
-#include "kernels/problem/job.h"
+#include "kernels/job/job.h"
 
 #include "cli/files/job_file.h"
 #include "kernels/problem/key.h"

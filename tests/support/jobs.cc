@@ -5,8 +5,8 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/problem/error.h"
-#include "kernels/problem/json.h"
+#include "kernels/base/error.h"
+#include "kernels/base/json.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/check.h"
 

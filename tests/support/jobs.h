@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/problem/job.h"
+#include "kernels/job/job.h"
 #include "kernels/tune/routes.h"
 
 namespace fkq::test {

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "kernels/cuda/families.h"
+#include "kernels/cuda/common/families.h"
 #include "kernels/cuda/libraries/cublaslt_matmul.h"
 
 namespace fkq::cuda {
@@ -151,15 +151,6 @@ class Cublaslt final : public KernelFamily {
 };
 
 }  // namespace
-
-cublasLtContext* CudaStream::cublaslt() {
-  if (!cublaslt_) {
-    Handle<cublasLtHandle_t, cublasLtDestroy> handle;
-    check(cublasLtCreate(Receiver(handle)), "starting");
-    cublaslt_ = std::move(handle);
-  }
-  return cublaslt_.get();
-}
 
 std::string cublaslt_version() {
   const std::size_t version = cublasLtGetVersion();

@@ -87,12 +87,6 @@ cublasLtEpilogue_t epilogue_of(const Problem& problem) {
 
 }  // namespace
 
-void check(cublasStatus_t status, const char* doing) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::out_of_memory : Code::unsupported, "cuBLASLt failed while {}: {}",
-       doing, cublasLtGetStatusString(status));
-}
-
 std::optional<Orientation> Orientation::of(const Problem& problem) {
   if (problem.op != Op::gemm || problem.out.rank() > 3 || !has_native_types(problem)) return std::nullopt;
   const auto a = as_factor(problem.a(), true);

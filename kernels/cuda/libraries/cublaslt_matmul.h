@@ -5,8 +5,9 @@
 
 #include <optional>
 
-#include "kernels/cuda/cuda_stream.h"
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
+#include "kernels/cuda/common/cuda_stream.h"
+#include "kernels/cuda/common/library_handles.h"
 #include "kernels/runtime/family.h"
 #include "kernels/runtime/matrix.h"
 
@@ -65,7 +66,5 @@ class Matmul {
   Layout addend_;
   Layout out_;
 };
-
-void check(cublasStatus_t status, const char* doing);
 
 }  // namespace fkq::cuda

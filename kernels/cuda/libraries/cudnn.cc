@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "kernels/cuda/families.h"
+#include "kernels/cuda/common/families.h"
 #include "kernels/cuda/libraries/cudnn_conv.h"
 
 namespace fkq::cuda {
@@ -227,17 +227,6 @@ class Cudnn final : public KernelFamily {
 };
 
 }  // namespace
-
-cudnnContext* CudaStream::cudnn() {
-  if (!cudnn_) {
-    Handle<cudnnHandle_t, cudnnDestroy> handle;
-    check(cudnnCreate(Receiver(handle)), "starting");
-    cudnn_ = std::move(handle);
-  }
-  if (cudnn_stream_ != get()) check(cudnnSetStream(cudnn_.get(), get()), "taking a stream");
-  cudnn_stream_ = get();
-  return cudnn_.get();
-}
 
 std::string cudnn_version() {
   const std::size_t version = cudnnGetVersion();

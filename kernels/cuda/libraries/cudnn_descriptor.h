@@ -6,18 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cuda/handle.h"
-#include "kernels/problem/error.h"
+#include "kernels/base/error.h"
+#include "kernels/cuda/common/handle.h"
+#include "kernels/cuda/common/library_handles.h"
 
 namespace fkq::cuda {
-
-inline void check(cudnnStatus_t status, const char* doing) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  const bool is_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-                         status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
-  fail(is_memory ? Code::out_of_memory : Code::unsupported, "cuDNN failed while {}: {}", doing,
-       cudnnGetErrorString(status));
-}
 
 template <class Value>
 constexpr cudnnBackendAttributeType_t attribute_type() {

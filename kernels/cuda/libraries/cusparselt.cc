@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "kernels/cuda/families.h"
-#include "kernels/cuda/libraries/shared_library.h"
+#include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/shared_library.h"
 #include "kernels/runtime/draft.h"
 #include "kernels/runtime/matrix.h"
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/cuda/libraries/shared_library.h"
+#include "kernels/cuda/common/shared_library.h"
 
 namespace fkq::cuda {
 namespace {

@@ -1,9 +1,0 @@
-#include "cli/api/modules/module.h"
-#include "kernels/cuda/cuda_device.h"
-#include "kernels/cuda/cuda_stream.h"
-
-void fkq_open_device(int index, std::unique_ptr<fkq::Device>& device) {
-  const auto open = [&] { device = fkq::cuda::open_device(index); };
-  // Opening one that does not exist says so best.
-  index < fkq::cuda::device_count() ? fkq::cuda::with_device(index, open) : open();
-}

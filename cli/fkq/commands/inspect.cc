@@ -1,0 +1,117 @@
+// The commands about the daemon itself.
+#include <fmt/format.h>
+
+#include "cli/fkq/commands/commands.h"
+#include "cli/fkq/doctor/diagnosis.h"
+#include "cli/fkq/output/metrics.h"
+#include "cli/fkq/output/table.h"
+#include "cli/sdk/client/client.h"
+
+namespace fkq {
+
+int complain(const std::exception& error) {
+  std::fflush(stdout);
+  remark(error.what());
+  return as_error(error).code() == Code::no_daemon ? kNoDaemon : kSomeFailed;
+}
+
+int show_status(const CommonOptions& common, bool as_metrics) {
+  const json::value status = Client::connect(common.socket, Patience::limited).ask({{"command", "status"}});
+  if (as_metrics) return fmt::print("{}", as_prometheus(status)), kAllDone;
+  if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
+  const json::value& jobs = status.at("jobs");
+  fmt::print("fkqd {}, process {}, up for {} s\nsocket    {}\nstate     {}\n", cell(status, "version"),
+             cell(status, "pid"), cell(status, "uptime_s"), printable(cell(status, "socket")),
+             printable(cell(status, "state_dir")));
+  fmt::print("jobs      {} done, {} failed, {} cancelled; {} detached without a result\nsearches  {}\n\n",
+             cell(jobs, "done"), cell(jobs, "failed"), cell(jobs, "cancelled"), cell(status, "detached"),
+             cell(status, "searches"));
+  Table table({"DEVICE", "STATE", "MODEL", ">MEMORY", ">RESIDENT", ">QUEUED", ">RUNNING", ">TUNING", ">TO SEARCH",
+               "LIBRARIES"});
+  for (const json::value& device : status.at("devices").as_array()) {
+    const json::value& environment = device.at("environment");
+    const auto* resident = device.as_object().if_contains("resident_bytes");
+    table.add({cell(device, "device"), cell(device, "state"), cell(environment, "model"),
+               format_bytes(number_at(device, "memory_bytes")),
+               format_bytes(resident != nullptr ? resident->to_number<double>() : 0), cell(device, "queued"),
+               cell(device, "running"), cell(device, "tuning"), cell(device, "awaiting_search"),
+               cell(environment, "libraries")});
+  }
+  table.print();
+  for (const json::value& device : status.at("devices").as_array()) {
+    if (!device.as_object().contains("last_fault")) continue;
+    fmt::print("\n{} has lost {} worker(s). The last: {}\n", cell(device, "device"), cell(device, "restarts"),
+               printable(cell(device, "last_fault")));
+  }
+  if (status.as_object().contains("warning")) fmt::print("\n{}\n", printable(cell(status, "warning")));
+  if (const auto* troubles = status.as_object().if_contains("troubles")) {
+    for (const json::value& trouble : troubles->as_array())
+      fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
+  }
+  if (status.as_object().contains("damage")) fmt::print("\n`fkq doctor --acknowledge` clears the reports of damage.\n");
+  return kAllDone;
+}
+
+int manage_device(const CommonOptions& common, const std::string& action, const std::string& device) {
+  const json::value answer = Client::connect(common.socket).ask({{"command", action}, {"device", device}});
+  if (common.json) return print_json_lines(json::array(1, answer)), kAllDone;
+  for (const json::value& label : answer.at("devices").as_array()) {
+    fmt::print("{} {}.\n", std::string_view(label.as_string()),
+               action == "drain" ? "is drained: fkq holds nothing there" : "takes jobs again");
+  }
+  return kAllDone;
+}
+
+int run_doctor(const CommonOptions& common, bool acknowledges) {
+  std::vector<Finding> findings = diagnose(examine_gpu());
+  if (acknowledges) {
+    const json::object answer = Client::connect(common.socket, Patience::limited).ask({{"command", "acknowledge"}});
+    for (const json::value& report : answer.at("acknowledged").as_array())
+      findings.push_back({"stores", "acknowledged: " + std::string(report.as_string())});
+  }
+  std::ranges::move(diagnose(examine_socket(common.socket)), std::back_inserter(findings));
+  int status = kAllDone;
+  for (const auto& [subject, text, remedy] : findings) {
+    if (!remedy.empty()) status = kSomeFailed;
+    if (common.json) {
+      print_json_lines(
+          {json::object{{"subject", subject}, {"ok", remedy.empty()}, {"finding", text}, {"remedy", remedy}}});
+      continue;
+    }
+    fmt::print("{:9}{:11}{}\n", remedy.empty() ? "ok" : "PROBLEM", subject, printable(text));
+    if (!remedy.empty()) fmt::print("{:20}{}\n", "", printable(remedy));
+  }
+  return status;
+}
+
+int show_kernels(const CommonOptions& common) {
+  json::object answer = Client::connect(common.socket).ask({{"command", "kernels"}});
+  const json::array skipped = answer.emplace("skipped", json::array()).first->value().as_array();
+  const json::array& families = answer.at("families").as_array();
+  if (common.json) return print_json_lines(families), print_json_lines(skipped), kAllDone;
+  Table table({"DEVICE", "FAMILY", "ORIGIN", "WHAT IT DOES"});
+  for (const json::value& family : families) {
+    table.add({cell(family, "device"), cell(family, "family"), cell(family, "origin"), cell(family, "summary")});
+  }
+  table.print();
+  if (skipped.empty()) return kAllDone;
+  Table reasons({"DEVICE", "SKIPPED", "WHY"});
+  for (const json::value& plugin : skipped)
+    reasons.add({cell(plugin, "device"), cell(plugin, "skipped"), cell(plugin, "reason")});
+  fmt::print("\n");
+  reasons.print();
+  return kAllDone;
+}
+
+int stop_daemon(const CommonOptions& common) {
+  auto client = Client::connect_if_running(common.socket);
+  if (client) {
+    client->ask({{"command", "stop"}});
+    client->await_close();
+  }
+  if (common.json) return print_json_lines({json::object{{"stopped", client.has_value()}}}), kAllDone;
+  fmt::print("{}\n", client ? "The daemon has stopped." : "No daemon was running.");
+  return kAllDone;
+}
+
+}  // namespace fkq

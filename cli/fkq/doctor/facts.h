@@ -1,0 +1,44 @@
+// What `fkq doctor` finds on a host.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/base/json.h"
+
+namespace fkq {
+
+struct GpuFacts {
+  /// An NVIDIA card is on the PCI bus.
+  bool has_card = false;
+  /// The versions of the kernel module and of libcuda. Empty for one that is missing, "?" for one that does not say.
+  std::string module_version;
+  std::string library_version;
+  /// Why /dev/nvidiactl cannot be opened, as an `errno`.
+  int control_error = 0;
+  bool is_built_with_cuda = false;
+  /// What a CUDA worker says when it is started here: its environment, or why it failed.
+  std::string environment;
+  std::string worker_failure;
+};
+
+struct SocketFacts {
+  std::string path;
+  /// Nobody named it, and it is not the system's.
+  bool is_private = false;
+  /// Why connecting failed, as an `errno`.
+  int error = 0;
+  std::string group;
+  /// The user belongs to `group`, but did not when this login began.
+  bool joined_since_login = false;
+  /// The daemon's status, or why it would not give one, or why it gave no answer.
+  std::optional<json::object> status;
+  std::string refusal;
+  std::string silence;
+};
+
+GpuFacts examine_gpu();
+/// Starts no daemon, except a private one that has damage to report.
+SocketFacts examine_socket(const std::string& given);
+
+}  // namespace fkq

@@ -1,0 +1,39 @@
+// The commands of `fkq` and their flags.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/fkq/commands/commands.h"
+
+namespace fkq {
+
+/// Parsing leaves the command that was named in `action`.
+struct CommandLine {
+  CLI::App* add(CLI::App& parent, const std::string& name, const std::string& help, std::function<int()> run) {
+    return parent.add_subcommand(name, help)->callback([this, run = std::move(run)] { action = run; });
+  }
+
+  /// A place for flags' values, which lives as long as this does.
+  template <class Values>
+  Values& keep() {
+    return *std::static_pointer_cast<Values>(kept.emplace_back(std::make_shared<Values>()));
+  }
+
+  CLI::App app{"Runs GEMM and convolution jobs through fkqd, on plans that it has checked and tuned.", "fkq"};
+  std::function<int()> action;
+  CommonOptions common;
+  /// The words after `--`, as they were given.
+  std::vector<std::string> after_dashes;
+  std::vector<std::shared_ptr<void>> kept;
+};
+
+/// submit, wait, results, cancel, queue and tensor.
+void add_job_commands(CommandLine& line);
+/// shapes and tune.
+void add_workload_commands(CommandLine& line);
+/// tunings and history.
+void add_record_commands(CommandLine& line);
+/// kernels, status, doctor, device and stop.
+void add_daemon_commands(CommandLine& line);
+
+}  // namespace fkq

@@ -1,0 +1,51 @@
+#include "cli/fkq/commands/tune.h"
+#include "cli/fkq/flags/command_line.h"
+
+namespace fkq {
+namespace {
+
+constexpr const char* kFilesHelp =
+    "Job files, or logs of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer; - is standard input";
+
+void add_shapes(CommandLine& line) {
+  auto& paths = line.keep<std::vector<std::string>>();
+  CLI::App* shapes = line.app.add_subcommand("shapes", "Turn library logs into job lines, one for each problem");
+  shapes->add_option("logs", paths, kFilesHelp)->type_name("LOG");
+  shapes->footer("`fkq shapes -- python app.py` runs a program with logging on, and reads its logs.");
+  shapes->callback([&] {
+    if (paths.empty() && line.after_dashes.empty())
+      throw CLI::ValidationError("shapes takes logs, or -- and a program to run");
+    line.action = [&] { return print_shapes(line.common, paths, line.after_dashes); };
+  });
+}
+
+void add_tune(CommandLine& line) {
+  auto& options = line.keep<TuneOptions>();
+  const auto is_given = [](const std::string& value) { return value.empty() ? "it cannot be empty" : ""; };
+  CLI::App* tune = line.app.add_subcommand("tune", "Search each problem of a workload, and show the gain");
+  tune->add_option("files", options.paths, kFilesHelp)->type_name("FILE");
+  tune->add_flag("--exhaustive", options.exhaustive, "Search deeper: about 20 s for each problem");
+  CLI::Option* shard =
+      tune->add_option("--shard", options.shard, "Only part I of N, counted from 0 or from 1")->type_name("I/N");
+  tune->add_flag("--stale", options.stale, "In place of files: the problems that were tuned with other libraries")
+      ->excludes(shard->check(is_given));
+  tune->add_option("--libraries", options.libraries,
+                   "Use the CUDA libraries in DIR, or with `python` those of python3's wheels, in your private daemon")
+      ->type_name("DIR")
+      ->check(is_given);
+  tune->add_option("--device", options.device, "Such as cuda:1. Default: spread the problems over all devices");
+  tune->footer("Also takes --socket and --json. If it is interrupted, the same command resumes.");
+  tune->callback([&] {
+    if (options.paths.empty() != options.stale) throw CLI::ValidationError("tune takes either files or --stale");
+    line.action = [&] { return tune_workload(line.common, options); };
+  });
+}
+
+}  // namespace
+
+void add_workload_commands(CommandLine& line) {
+  add_shapes(line);
+  add_tune(line);
+}
+
+}  // namespace fkq

@@ -1,0 +1,37 @@
+// Jobs from tensors as libraries describe them.
+#pragma once
+
+#include "kernels/base/json.h"
+#include "kernels/problem/operand.h"
+
+namespace fkq {
+
+/// A generated tensor of a job. An axis with a stride of 0 gets size 1, and so is broadcast.
+json::object tensor_json(const Operand& operand);
+
+/// Row-major matrices whose rows start `leading` elements apart. Without `batch_stride`, each follows the last.
+Operand matrices(DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t columns, std::int64_t leading,
+                 std::optional<std::int64_t> batch_stride = {});
+
+/// `a` and `b` are as they lie in memory.
+json::object gemm_job(const Operand& a, bool trans_a, const Operand& b, bool trans_b, DType out_dtype);
+
+/// Every tensor's axes are batch, channels, space, whatever its strides.
+struct LoggedConv {
+  Operand x;
+  Operand w;
+  DType out_dtype = DType::fp32;
+  Layout out_layout = Layout::channels_first;
+  Dims stride;
+  Dims dilation;
+  Dims padding_before;
+  Dims padding_after;
+  std::optional<Operand> residual;
+};
+
+json::object conv_job(const LoggedConv& conv);
+
+/// The layout that a tensor has or is closest to. `preferred` wins where both fit.
+Layout layout_of(const Operand& tensor, Layout preferred);
+
+}  // namespace fkq

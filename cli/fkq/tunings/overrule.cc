@@ -1,0 +1,102 @@
+// `fkq tunings pin`, `ban` and `forget`: a person overrules the search.
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/format.h>
+
+#include "cli/fkq/output/table.h"
+#include "cli/fkq/tunings/stored_records.h"
+
+namespace fkq {
+namespace {
+
+std::string find_key(Client& client, const std::string& problem) {
+  const std::vector<std::string> keys = find_keys(client, problem);
+  if (keys.size() > 1) fail(Code::invalid_job, "{} has {} problems; name one", problem, keys.size());
+  return keys.front();
+}
+
+struct Place {
+  std::string device;
+  json::value record;
+};
+
+/// The one record of `key` that is for a device of the daemon's.
+Place find_place(Client& client, const std::string& key, const std::string& wanted_device) {
+  const json::array devices = client.ask({{"command", "status"}}).at("devices").as_array();
+  std::vector<Place> places;
+  for (const json::value& record : records_of(client, key)) {
+    const auto* const device = std::ranges::find_if(devices, [&](const json::value& one) {
+      return one.at("environment") == record.at("environment") &&
+             (wanted_device.empty() || string_at(one, "device") == wanted_device);
+    });
+    if (device != devices.end()) places.push_back({string_at(*device, "device"), record});
+  }
+  if (places.empty()) {
+    fail(Code::not_found, "{} has no choice for {}; run or tune its job first", key,
+         wanted_device.empty() ? "the devices here" : "a device " + wanted_device);
+  }
+  if (places.size() > 1) {
+    fail(Code::invalid_job, "{} has one choice for {} and another for {}; say which with --device", key,
+         places[0].device, places[1].device);
+  }
+  return places.front();
+}
+
+/// The plan in words. Nothing if `text` is no number and no candidate has it.
+std::optional<std::string> find_candidate(const json::value& record, std::string_view text) {
+  const std::vector<Candidate> candidates = numbered_candidates(record);
+  if (text.empty()) fail(Code::invalid_job, "the candidate is empty");
+  if (std::size_t number = 0; std::from_chars(text.begin(), text.end(), number).ptr == text.end()) {
+    if (number < 1 || number > candidates.size())
+      fail(Code::not_found, "there is no candidate {}: fkq tunings show numbers {}", text, candidates.size());
+    return candidates[number - 1].plan;
+  }
+  std::vector<std::string> matches;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.plan == text) return candidate.plan;
+    if (candidate.plan.find(text) != std::string::npos) matches.push_back(candidate.plan);
+  }
+  if (matches.size() > 1) {
+    fail(Code::invalid_job, R"({} candidates have "{}", such as "{}" and "{}"; give more of one, or its number)",
+         matches.size(), text, matches[0], matches[1]);
+  }
+  return matches.empty() ? std::nullopt : std::optional(matches.front());
+}
+
+/// `verb` is "pin" or "ban".
+int overrule(const CommonOptions& common, const TuningTarget& target, std::string_view verb) {
+  Client client = Client::connect(common.socket);
+  const std::string key = find_key(client, target.problem);
+  const auto [device, before] = find_place(client, key, target.device);
+  const auto found = target.is_exact ? target.candidate : find_candidate(before, target.candidate);
+  if (!found && verb == "ban") fail(Code::not_found, "no candidate of {} has \"{}\"", key, target.candidate);
+  const std::string plan = found.value_or(target.candidate);
+  const json::array after =
+      client.ask({{"command", verb}, {"key", key}, {"plan", plan}, {"device", device}}).at("tunings").as_array();
+  if (common.json) return print_json_lines(after), kAllDone;
+  fmt::print("{} {} for {}.\n", verb == "pin" ? "Pinned" : "Banned", printable(plan),
+             printable(cell(before, "problem")));
+  if (verb == "ban" && !after.empty()) fmt::print("The choice is {}.\n", printable(cell(after.front(), "choice")));
+  return kAllDone;
+}
+
+}  // namespace
+
+int pin_plan(const CommonOptions& common, const TuningTarget& target) { return overrule(common, target, "pin"); }
+
+int ban_plan(const CommonOptions& common, const TuningTarget& target) { return overrule(common, target, "ban"); }
+
+int forget_tuning(const CommonOptions& common, const TuningTarget& target) {
+  Client client = Client::connect(common.socket);
+  const std::string key = find_key(client, target.problem);
+  json::object command = {{"command", "forget"}, {"key", key}};
+  if (!target.environment.empty()) command["environment"] = target.environment;
+  const auto count = number_at<std::int64_t>(client.ask(command), "forgotten");
+  if (count == 0) fail(Code::not_found, "{} has no choice{}", key, target.environment.empty() ? "" : " there");
+  if (common.json) return print_json_lines({json::object{{"key", key}, {"forgotten", count}}}), kAllDone;
+  fmt::print("Forgot {} for {}, with any pin and bans.\n", counted(count, "choice"), key);
+  return kAllDone;
+}
+
+}  // namespace fkq

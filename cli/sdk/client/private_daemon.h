@@ -1,0 +1,21 @@
+// The daemon that `fkq` starts for a user who has no other.
+#pragma once
+
+#include "cli/sdk/client/client.h"
+
+namespace fkq {
+
+std::optional<Client> find_private_daemon(Patience patience = Patience::endless);
+
+/// Of several processes that call this at once, one starts the daemon and all connect to it. A daemon that has other
+/// GPUs than this process is replaced if it is idle. Otherwise it refuses the connection's jobs and uploads.
+Client start_private_daemon(Patience patience = Patience::endless);
+
+/// Starts one that looks for libraries in `folders` first, and exits a second after its last client has gone. One that
+/// is running is stopped; if that would lose something, this fails with `Code::denied`.
+Client restart_private_daemon(const std::vector<std::filesystem::path>& folders);
+
+/// Stops a daemon and waits for its end, unless it holds something that would be lost. Returns that, in words.
+std::string stop_unless_needed(Client& daemon);
+
+}  // namespace fkq

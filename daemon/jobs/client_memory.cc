@@ -1,0 +1,114 @@
+#include "daemon/jobs/client_memory.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "daemon/jobs/ticket.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::int64_t kSampleBytes = 64;
+constexpr std::int64_t kMostSamples = 256;
+/// A connection has no more requests open, so the client of an older entry has been sent its result.
+constexpr std::size_t kMostUnwrittenRanges = 1024;
+
+/// As many of the bytes as can be read.
+std::string sample_at(const File& file, std::int64_t offset, std::int64_t bytes) {
+  std::string sample(bytes, '\0');
+  sample.resize(std::max<ssize_t>(pread(file.get(), sample.data(), sample.size(), offset), 0));
+  return sample;
+}
+
+}  // namespace
+
+void UnwrittenRanges::Entry::take_samples(const File& file) {
+  const std::int64_t step = std::max(kSampleBytes, (range.end - range.begin) / kMostSamples);
+  std::map<std::int64_t, std::string> taken;
+  for (std::int64_t offset = range.begin; offset < range.end; offset += std::min(step, range.end - offset))
+    taken[offset] = sample_at(file, offset, kSampleBytes);
+  samples = make_local<const std::map<std::int64_t, std::string>>(std::move(taken));
+}
+
+bool UnwrittenRanges::Entry::has_changed(const File& file, const ByteRange& within) const {
+  return std::ranges::any_of(*samples, [&](const auto& sample) {
+    const auto& [offset, then] = sample;
+    const std::int64_t begin = std::max({offset, range.begin, within.begin});
+    const std::int64_t end = std::min({offset + std::ssize(then), range.end, within.end});
+    return begin < end && sample_at(file, begin, end - begin) != then.substr(begin - offset, end - begin);
+  });
+}
+
+void UnwrittenRanges::add(const File& file, const ByteRange& range, Id serial, std::string why) {
+  if (entries_.size() == kMostUnwrittenRanges) entries_.pop_front();
+  entries_.push_back({.range = range, .serial = serial, .why = std::move(why)});
+  entries_.back().take_samples(file);
+}
+
+void UnwrittenRanges::add_unsized(const File& file, std::int64_t offset, Id serial, std::string why) {
+  constexpr std::int64_t kSampledBytes = kMostSamples * kSampleBytes;
+  add(file, {offset, offset + kSampledBytes}, serial, std::move(why));
+  entries_.back().is_sized = false;
+}
+
+void UnwrittenRanges::note_written(const File& file, const ByteRange& range, Id serial) {
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    if (!entry->range.overlaps(range)) continue;
+    if (entry->serial > serial) {
+      entry->take_samples(file);
+      continue;
+    }
+    if (entry->is_sized && range.end < entry->range.end) entries_.insert(entry, *entry)->range.begin = range.end;
+    entry->range.end = range.begin;
+  }
+  entries_.remove_if([](const Entry& entry) { return entry.range.end <= entry.range.begin; });
+}
+
+std::string UnwrittenRanges::objection(const File& file, const ByteRange& range, Id serial) {
+  const auto applies = [&](const Entry& entry) {
+    const std::int64_t known_end = entry.is_sized ? entry.range.end : entry.range.begin + 1;
+    return entry.serial < serial && range.overlaps({entry.range.begin, known_end});
+  };
+  entries_.remove_if([&](const Entry& entry) { return applies(entry) && entry.has_changed(file, range); });
+  const auto found = std::ranges::find_if(entries_, applies);
+  return found != entries_.end() ? found->why : "";
+}
+
+OpenRanges::Handle OpenRanges::add(const ByteRange& range, Ticket& ticket) {
+  longest_ = std::max(longest_, range.end - range.begin);
+  return entries_.emplace(range.begin, Entry{range.end, &ticket});
+}
+
+void OpenRanges::remove(Handle handle) {
+  entries_.erase(handle);
+  if (entries_.empty()) longest_ = 0;
+}
+
+Ticket* OpenRanges::latest_before(Id serial, const ByteRange& range, Ticket* found) const {
+  for (auto open = entries_.upper_bound(range.begin - longest_); open != entries_.end() && open->first < range.end;
+       ++open) {
+    const auto& [end, ticket] = open->second;
+    const bool is_later = found == nullptr || ticket->serial > found->serial;
+    if (end > range.begin && ticket->serial < serial && is_later) found = ticket;
+  }
+  return found;
+}
+
+ClientMemoryPtr ClientMemories::of(std::uint32_t uid, const File& file) {
+  constexpr std::size_t kFewestToSweep = 1024;
+  if (known_.size() > std::max(2 * size_after_sweep_, kFewestToSweep)) {
+    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep_ = known_.size();
+  }
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) fail_with_errno(Code::bad_file, "cannot examine a descriptor");
+  LocalWeakPtr<ClientMemory>& known = known_[{uid, status.st_dev, status.st_ino}];
+  ClientMemoryPtr memory = known.lock();
+  if (!memory) memory = make_local<ClientMemory>();
+  known = memory;
+  return memory;
+}
+
+}  // namespace fkq

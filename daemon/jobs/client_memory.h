@@ -1,0 +1,100 @@
+// The order of jobs on bytes that clients hold: shared memory, and files that are passed as descriptors. Such bytes
+// change in place, so a job waits until every earlier job has ended that writes what it reads, or that reads or writes
+// what it writes. Ending is final, so nothing that runs again after a fault can upset that order.
+#pragma once
+
+#include <sys/types.h>
+
+#include <list>
+#include <map>
+#include <tuple>
+
+#include "daemon/protocol/worker_messages.h"
+#include "daemon/tensors/local_ptr.h"
+#include "store/file/file.h"
+
+namespace fkq {
+
+struct Ticket;
+
+struct ByteRange {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  [[nodiscard]] bool overlaps(const ByteRange& other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
+};
+
+/// The ranges of one file that failed jobs were to write, and that nobody has written since.
+///
+/// A client may write there once it has the job's result, and does not tell the daemon. So samples of the old bytes are
+/// kept, and a range whose samples have changed counts as written. `serial` is always that of the job's ticket.
+class UnwrittenRanges {
+ public:
+  void add(const File& file, const ByteRange& range, Id serial, std::string why);
+  /// For a job that was refused before the size of its output was known. It stops the readers of its first byte.
+  void add_unsized(const File& file, std::int64_t offset, Id serial, std::string why);
+  void note_written(const File& file, const ByteRange& range, Id serial);
+  /// Why a job may not read `range`. Empty if it may.
+  std::string objection(const File& file, const ByteRange& range, Id serial);
+
+ private:
+  struct Entry {
+    ByteRange range;
+    bool is_sized = true;
+    Id serial = 0;
+    std::string why;
+    /// By offset.
+    LocalPtr<const std::map<std::int64_t, std::string>> samples;
+
+    void take_samples(const File& file);
+    [[nodiscard]] bool has_changed(const File& file, const ByteRange& within) const;
+  };
+
+  /// The oldest first.
+  std::list<Entry> entries_;
+};
+
+/// The ranges of one file that unfinished jobs use in one way: for reading, or for writing.
+class OpenRanges {
+  struct Entry {
+    std::int64_t end = 0;
+    Ticket* ticket = nullptr;
+  };
+  using Entries = std::multimap<std::int64_t, Entry, std::less<>, Recycling<std::pair<const std::int64_t, Entry>>>;
+
+ public:
+  using Handle = Entries::iterator;
+
+  Handle add(const ByteRange& range, Ticket& ticket);
+  void remove(Handle handle);
+  /// The latest of the tickets before `serial` that use some of `range`, and of `found`. Null if there is none.
+  [[nodiscard]] Ticket* latest_before(Id serial, const ByteRange& range, Ticket* found) const;
+
+ private:
+  /// By their first bytes.
+  Entries entries_;
+  std::int64_t longest_ = 0;
+};
+
+/// One file of one user, however often it has been shared or passed.
+struct ClientMemory {
+  OpenRanges reads;
+  OpenRanges writes;
+  UnwrittenRanges unwritten;
+};
+
+using ClientMemoryPtr = LocalPtr<ClientMemory>;
+
+/// Finds the `ClientMemory` of a descriptor, for as long as anything holds it.
+class ClientMemories {
+ public:
+  ClientMemoryPtr of(std::uint32_t uid, const File& file);
+
+ private:
+  std::map<std::tuple<std::uint32_t, dev_t, ino_t>, LocalWeakPtr<ClientMemory>> known_;
+  std::size_t size_after_sweep_ = 0;
+};
+
+}  // namespace fkq

@@ -1,0 +1,25 @@
+#include "daemon/tensors/quota.h"
+
+#include "kernels/base/error.h"
+
+namespace fkq {
+
+const LocalPtr<std::int64_t>& Quota::counter(std::uint32_t uid) {
+  auto& used = used_[uid];
+  if (!used) used = make_local<std::int64_t>(0);
+  return used;
+}
+
+void Quota::require_room(std::uint32_t uid, std::int64_t amount, std::int64_t limit) {
+  if (const std::int64_t held = used(uid); amount > 0 && amount > limit - held) {
+    fail(Code::over_limit, "you have {} {} and this needs {} more, but your quota is {} ({})", held, what_, amount,
+         limit, setting_);
+  }
+}
+
+Claim Quota::claim(std::uint32_t uid, std::int64_t amount, std::int64_t limit) {
+  require_room(uid, amount, limit);
+  return charge(uid, amount);
+}
+
+}  // namespace fkq

@@ -1,0 +1,95 @@
+#include "daemon/tensors/tensors.h"
+
+#include <algorithm>
+
+#include "daemon/jobs/ticket.h"
+#include "daemon/protocol/binary.h"
+#include "kernels/base/lru_cache.h"
+
+namespace fkq {
+
+FormPtr shared_form(const TensorForm& form) {
+  static LruCache<FormPtr> forms(1024);
+  std::string bytes;
+  binary::write(form, bytes);
+  const FormPtr* const known = forms.find(bytes);
+  return known != nullptr ? *known : forms.put(bytes, make_local<const TensorForm>(form));
+}
+
+void Value::make_ready() {
+  stage = Stage::ready;
+  if (const NamePtr owner = name.lock();
+      owner && owner->latest && (!owner->good || owner->good->copies.id() < copies.id())) {
+    const bool is_resized = !owner->good || owner->good->bytes != bytes;
+    owner->good = shared_from_this();
+    if (is_resized) owner->recharge();
+  }
+  wake_waiters();
+}
+
+void Value::spoil(std::string why) {
+  stage = Stage::spoilt;
+  flaw = std::make_unique<const std::string>(std::move(why));
+  backing = {};
+
+  if (const NamePtr owner = name.lock()) owner->recharge();
+  wake_waiters();
+}
+
+void Value::wake_waiters() {
+  for (TicketPtr& waiter : std::exchange(waiters, {})) {
+    if (!waiter->is_finished) waiter->device->wake(std::move(waiter));
+  }
+}
+
+void Name::recharge() {
+  bytes = std::max(latest && latest->stage != Value::Stage::spoilt ? latest->bytes : 0, good ? good->bytes : 0);
+  claim = quota->charge(uid, bytes);
+}
+
+NamePtr Tensors::find(std::uint32_t uid, const std::string& text) {
+  const Names& names = users_[uid];
+  const auto found = names.find(text);
+  if (found == names.end()) fail(Code::not_found, "you have no tensor @{}", text);
+  return found->second;
+}
+
+ValuePtr Tensors::write(std::uint32_t uid, const std::string& text, NamePtr& name, const FormPtr& form,
+                        const Limits& limits) {
+  if (!name || !name->latest) {
+    Names& names = users_[uid];
+    const auto found = names.find(text);
+    if (found == names.end() && std::ssize(names) >= limits.count) {
+      fail(Code::over_limit, "you have {} resident tensors, which is your quota (quotas.resident_tensors)",
+           names.size());
+    }
+    name = found != names.end() ? found->second : make_local<Name>(Name{.quota = &quota_, .uid = uid, .text = text});
+  }
+  auto value = make_local<Value>();
+  value->form = form;
+  value->bytes = form->bytes();
+  value->name = name;
+  const std::int64_t held = name->bytes;
+  if (value->bytes > held) quota_.require_room(uid, value->bytes - held, limits.bytes);
+  if (!name->latest) users_[uid].emplace(text, name);
+  name->latest = value;
+  if (value->bytes != held) name->recharge();
+  return value;
+}
+
+void Tensors::spoil(std::uint32_t uid, const std::string& text, const std::string& why, const Limits& limits) {
+  // Without room for the name, its readers fail for the lack of it.
+  const Names& names = users_[uid];
+  if (!names.contains(text) && (std::ssize(names) >= limits.count || text.size() > kLongestName)) return;
+  NamePtr name;
+  write(uid, text, name, shared_form({DType::fp32, {0}}), limits)->spoil(why);
+}
+
+void Tensors::remove(std::uint32_t uid, const std::string& text) {
+  const NamePtr name = find(uid, text);
+  name->latest = name->good = nullptr;
+  name->recharge();
+  users_[uid].erase(text);
+}
+
+}  // namespace fkq

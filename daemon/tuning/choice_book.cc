@@ -1,0 +1,218 @@
+#include "daemon/tuning/choice_book.h"
+
+#include <algorithm>
+
+#include <spdlog/spdlog.h>
+
+#include "kernels/problem/key.h"
+
+namespace fkq {
+namespace {
+
+constexpr std::size_t kCachedChoices = 4096;
+constexpr std::size_t kMostVeterans = 4;
+constexpr std::chrono::seconds kFirstRetry{1};
+constexpr int kMostRetryDoublings = 10;
+
+/// Whether a stored choice that cannot run now stays in the store, rather than give way to `fresh`.
+bool outlasts(const Choice& stored, const Choice& fresh, const std::vector<FamilyInfo>& families) {
+  if (stored.is_pinned) return true;
+  if (!stored.searched()) return false;
+  if (!stored.is_current(families)) return !fresh.searched();
+  return stored.effort >= fresh.effort;
+}
+
+}  // namespace
+
+ChoiceBook::ChoiceBook(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
+    : loop_(loop),
+      store_(store),
+      environment_(std::move(environment)),
+      families_(std::move(families)),
+      cache_(kCachedChoices) {}
+
+std::optional<Choice> ChoiceBook::find_substitute(const std::string& bytes) const {
+  const auto found = substitutes_.find(bytes);
+  if (found == substitutes_.end()) return std::nullopt;
+  const Choice& substitute = found->second;
+  if (!substitute.is_current(families_) || is_banned(bytes, substitute.plan)) return std::nullopt;
+  return substitute;
+}
+
+/// The stored choice if it may run or be checked, and otherwise its substitute.
+std::optional<Choice> ChoiceBook::choose(const std::string& bytes) {
+  auto stored = store_.find(environment_, bytes);
+  const bool has_failed = stored && !stored->why_unused.empty();
+  if (stored && (!stored->is_current(families_) || (has_failed && awaits_retry(bytes)))) return find_substitute(bytes);
+  if (!has_failed) substitutes_.erase(bytes);
+  return stored;
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::look_up(const Problem& problem, const std::string& bytes) {
+  if (const ChoicePtr* known = cache_.find(bytes)) return *known;
+  try {
+    auto choice = choose(bytes);
+    if (!choice) return cache_.put(bytes, nullptr);
+    choice->is_outdated =
+        choice->has_missed_a_plugin(problem, families_) || (choice->is_incomplete && !awaits_retry(bytes));
+    return cache_.put(bytes, std::make_shared<const Choice>(*std::move(choice)));
+  } catch (const std::exception& error) {
+    spdlog::error("the choice for {} is unreadable: {}", key_of(bytes), error.what());
+    retry_later(bytes);
+    return cache_.put(bytes, nullptr);
+  }
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::find(const Problem& problem, const std::string& bytes, Tune effort) {
+  const ChoicePtr choice = look_up(problem, bytes);
+  return choice && !choice->needs_check() && choice->satisfies(effort) ? choice : nullptr;
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
+  const ChoicePtr choice = look_up(problem, bytes);
+  return choice && choice->needs_check() && choice->satisfies(effort) && choice->may_serve(problem) ? choice : nullptr;
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::remember(const std::string& bytes, Choice choice) {
+  ++revision_;
+  return cache_.put(bytes, std::make_shared<const Choice>(std::move(choice)));
+}
+
+ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
+  const std::string bytes = canonical_bytes(problem);
+  const Choice& fresh = tuning.choice;
+  const ChoicePtr earlier = look_up(problem, bytes);
+  if (earlier) {
+    const bool took_more = earlier->effort > fresh.effort && !(earlier->is_outdated && fresh.searched());
+    if (earlier->is_pinned || took_more) {
+      if (!earlier->needs_check()) return earlier;
+      if (fresh.searched()) substitutes_.insert_or_assign(bytes, fresh);
+      return std::make_shared<const Choice>(fresh);
+    }
+  }
+  if (fresh.is_incomplete) retry_later(bytes);
+  try {
+    const auto stored = store_.find(environment_, bytes);
+    const bool cannot_run = stored && (!earlier || !stored->is_current(families_) || !stored->why_unused.empty());
+    if (cannot_run && outlasts(*stored, fresh, families_)) {
+      const bool is_news = substitutes_.insert_or_assign(bytes, fresh).second;
+      if (is_news && stored->is_pinned && stored->why_unused.empty()) {
+        spdlog::warn("the pin of {} for {} has lapsed until its family or plugin is back", describe(stored->plan),
+                     key_of(bytes));
+      }
+    } else {
+      substitutes_.erase(bytes);
+      store_.put(Record{problem, line, environment_, tuning});
+    }
+  } catch (const std::exception& error) {
+    if (fresh.searched()) spdlog::error("the choice for {} is not on disk yet: {}", key_of(bytes), error.what());
+  }
+  return remember(bytes, fresh);
+}
+
+/// Changes the stored choice, and keeps its evidence.
+void ChoiceBook::rewrite(const Problem& problem, const Choice& choice) try {
+  auto record = store_.read(environment_, key_of(problem));
+  if (!record) return;
+  std::vector<Candidate>& evidence = record->tuning.evidence;
+  const auto chosen = std::ranges::find(evidence, describe(record->tuning.choice.plan), &Candidate::plan);
+  if (chosen != evidence.end()) chosen->plan = describe(choice.plan);
+  record->tuning.choice = choice;
+  store_.put(*record);
+} catch (const std::exception& error) {
+  spdlog::error("the outcome of the check of {} is not on disk yet: {}", key_of(problem), error.what());
+}
+
+void ChoiceBook::confirm(const Problem& problem, Choice choice, const Plan& checked) {
+  const std::string bytes = canonical_bytes(problem);
+  choice.plan = checked;
+  choice.is_checked = true;
+  choice.check_version = kCheckVersion;
+  choice.why_unused.clear();
+  rewrite(problem, choice);
+  substitutes_.erase(bytes);
+  remember(bytes, std::move(choice));
+}
+
+void ChoiceBook::withdraw(const Problem& problem, const std::string& why, bool is_for_good) {
+  const std::string bytes = canonical_bytes(problem);
+  const ChoicePtr failed = look_up(problem, bytes);
+  if (!failed) return;
+  spdlog::warn("{} is not used for {}: {}", describe(failed->plan), key_of(bytes), why);
+  const bool is_substitute = !failed->needs_check() && substitutes_.erase(bytes) > 0;
+  if (!is_substitute) {
+    Choice marked = *failed;
+    marked.why_unused = why;
+    marked.is_rejected = is_for_good;
+    rewrite(problem, marked);
+    if (!is_for_good) retry_later(bytes);
+  }
+  ++revision_;
+  const auto substitute = find_substitute(bytes);
+  cache_.put(bytes, substitute ? std::make_shared<const Choice>(*substitute) : nullptr);
+}
+
+void ChoiceBook::suspend(const Problem& problem, const std::string& why) { withdraw(problem, why, false); }
+
+void ChoiceBook::reject(const Problem& problem, const std::string& why) { withdraw(problem, why, true); }
+
+void ChoiceBook::retry_later(const std::string& bytes) {
+  Retry& retry = retries_.try_emplace(bytes, loop_).first->second;
+  if (retry.timer.is_set()) return;
+  retry.timer.set(kFirstRetry * (1 << std::min(retry.count++, kMostRetryDoublings)), [this] { refresh(); });
+}
+
+bool ChoiceBook::awaits_retry(const std::string& bytes) const {
+  const auto retry = retries_.find(bytes);
+  return retry != retries_.end() && retry->second.timer.is_set();
+}
+
+void ChoiceBook::retry_now() {
+  if (retries_.empty()) return;
+  retries_.clear();
+  refresh();
+}
+
+void ChoiceBook::refresh() {
+  ++revision_;
+  cache_.clear();
+}
+
+void ChoiceBook::set_families(std::vector<FamilyInfo> families) {
+  if (std::exchange(families_, families) != families) refresh();
+}
+
+std::vector<Plan> ChoiceBook::veterans(const std::string& bytes) const try {
+  const TuningStore::Page page = store_.list({.key = key_of(bytes),
+                                              .environment = environment_.model,
+                                              .standing = Standing::searched,
+                                              .sort = SortBy::age,
+                                              .most = kMostVeterans});
+  std::vector<Plan> plans(page.records.size());
+  std::ranges::transform(page.records, plans.begin(),
+                         [](const json::value& one) { return choice_from_json(one).plan; });
+  return plans;
+} catch (const std::exception& error) {
+  spdlog::error("the earlier choices for {} are unreadable: {}", key_of(bytes), error.what());
+  return {};
+}
+
+std::vector<Candidate> ChoiceBook::bans(const std::string& bytes) const try {
+  return store_.bans(environment_, bytes);
+} catch (const std::exception& error) {
+  spdlog::error("the bans for {} are unreadable: {}", key_of(bytes), error.what());
+  return {};
+}
+
+bool ChoiceBook::is_banned(const std::string& bytes, const Plan& plan) const {
+  return std::ranges::any_of(bans(bytes), [&](const Candidate& one) { return forbids(one, plan); });
+}
+
+void ChoiceBook::ban(const std::string& bytes, const Candidate& candidate) try {
+  spdlog::warn("{} for {} is {}", candidate.plan, key_of(bytes), candidate.rejected);
+  store_.ban(environment_, bytes, candidate);
+} catch (const std::exception& error) {
+  spdlog::error("that ban is not on disk yet: {}", error.what());
+}
+
+}  // namespace fkq

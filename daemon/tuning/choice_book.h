@@ -1,0 +1,83 @@
+// The choices of one environment: the store, behind a cache.
+#pragma once
+
+#include <map>
+
+#include "daemon/io/event_loop.h"
+#include "kernels/base/lru_cache.h"
+#include "store/tunings.h"
+
+namespace fkq {
+
+/// A store that fails costs no job: the failure is logged, and choices live on in the cache.
+///
+/// Nothing here replaces a pin in the store, or a searched choice whose failure may pass. While one of those cannot
+/// run, the problem has a substitute, which is kept in memory. What failed is tried again after pauses that double.
+class ChoiceBook {
+ public:
+  using ChoicePtr = std::shared_ptr<const Choice>;
+
+  ChoiceBook(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families);
+
+  /// Null unless there is a checked choice, made with today's families, that satisfies `effort`. `bytes` are the
+  /// problem's.
+  ChoicePtr find(const Problem& problem, const std::string& bytes, Tune effort = Tune::off);
+  /// One that `find` would give, if only it had been checked.
+  ChoicePtr find_unchecked(const Problem& problem, const std::string& bytes, Tune effort);
+  /// Keeps an earlier choice that took more effort. A searched choice that has lapsed stays in the store until a search
+  /// replaces it. Returns the one to run.
+  ChoicePtr put(const Problem& problem, const std::string& line, const Tuning& tuning);
+  /// For an unchecked choice whose plan has now passed, as `checked`.
+  void confirm(const Problem& problem, Choice choice, const Plan& checked);
+  /// Stops using the problem's choice for now, since its plan has failed in a way that may pass.
+  void suspend(const Problem& problem, const std::string& why);
+  /// Lets the problem's choice lapse, since its plan has failed for good.
+  void reject(const Problem& problem, const std::string& why);
+  /// Ends the pauses, so that whatever has failed is tried again for its next job.
+  void retry_now();
+  /// For when the store has been changed past this book.
+  void refresh();
+  /// Rises whenever `find` may give another answer.
+  [[nodiscard]] std::uint64_t revision() const { return revision_; }
+
+  /// The latest searched plans of a problem on this model of device, with any libraries.
+  [[nodiscard]] std::vector<Plan> veterans(const std::string& bytes) const;
+  /// The candidates that no search of this problem may run.
+  [[nodiscard]] std::vector<Candidate> bans(const std::string& bytes) const;
+  [[nodiscard]] bool is_banned(const std::string& bytes, const Plan& plan) const;
+  void ban(const std::string& bytes, const Candidate& candidate);
+
+  [[nodiscard]] const Environment& environment() const { return environment_; }
+  [[nodiscard]] const std::vector<FamilyInfo>& families() const { return families_; }
+  void set_families(std::vector<FamilyInfo> families);
+
+ private:
+  /// When a problem's failed plan, or its incomplete search, is next tried.
+  struct Retry {
+    explicit Retry(EventLoop& loop) : timer(loop) {}
+
+    Timer timer;
+    int count = 0;
+  };
+
+  ChoicePtr look_up(const Problem& problem, const std::string& bytes);
+  [[nodiscard]] std::optional<Choice> find_substitute(const std::string& bytes) const;
+  [[nodiscard]] std::optional<Choice> choose(const std::string& bytes);
+  ChoicePtr remember(const std::string& bytes, Choice choice);
+  void rewrite(const Problem& problem, const Choice& choice);
+  void withdraw(const Problem& problem, const std::string& why, bool is_for_good);
+  void retry_later(const std::string& bytes);
+  [[nodiscard]] bool awaits_retry(const std::string& bytes) const;
+
+  EventLoop& loop_;
+  TuningStore& store_;
+  Environment environment_;
+  std::vector<FamilyInfo> families_;
+  LruCache<ChoicePtr> cache_;
+  /// Both are by the problems' bytes.
+  std::map<std::string, Choice> substitutes_;
+  std::map<std::string, Retry> retries_;
+  std::uint64_t revision_ = 0;
+};
+
+}  // namespace fkq

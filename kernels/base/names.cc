@@ -1,0 +1,86 @@
+#include "kernels/base/names.h"
+
+#include <algorithm>
+#include <array>
+#include <locale>
+#include <numeric>
+
+#include <fmt/format.h>
+
+namespace fkq {
+namespace {
+
+template <class... Entries>
+constexpr auto table(Entries... entries) {
+  return std::array{std::string_view(entries)...};
+}
+
+constexpr auto kOps = table("gemm matmul", "conv convolution");
+constexpr auto kDTypes = table("fp64 float64 double f64", "fp32 float32 float single f32", "fp16 float16 half f16",
+                               "bf16 bfloat16", "fp8_e4m3 float8_e4m3fn float8_e4m3 e4m3 f8_e4m3 fp8e4m3",
+                               "fp8_e5m2 float8_e5m2 e5m2 f8_e5m2 fp8e5m2", "int8 i8 s8", "int32 i32 s32");
+constexpr auto kActivations = table("identity none linear", "relu", "relu6", "relux clipped_relu", "sigmoid", "tanh",
+                                    "silu swish", "gelu gelu_erf", "gelu_tanh gelu_new gelu_pytorch_tanh");
+constexpr auto kOrders = table("row row_major", "col32", "col4_4r2_8c", "col32_2r_4r4");
+constexpr auto kSparse = table("none", "a", "b");
+constexpr auto kLayouts = table("nchw ncdhw ncw ncl channels_first", "nhwc ndhwc nwc nlc channels_last");
+constexpr auto kTunes = table("off", "auto", "now", "exhaustive");
+constexpr auto kCodes =
+    table("invalid_job", "bad_file", "unsupported", "out_of_memory", "wrong_result", "device_fault", "store_fault",
+          "not_found", "denied", "no_daemon", "internal", "over_limit", "lost_input");
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+Spellings spellings(Op) { return kOps; }
+Spellings spellings(DType) { return kDTypes; }
+Spellings spellings(Activation) { return kActivations; }
+Spellings spellings(Order) { return kOrders; }
+Spellings spellings(Sparse) { return kSparse; }
+Spellings spellings(Layout) { return kLayouts; }
+Spellings spellings(Tune) { return kTunes; }
+Spellings spellings(Code) { return kCodes; }
+
+std::string fold_spelling(std::string_view word) {
+  std::string folded(word);
+  for (char& letter : folded) {
+    letter = letter == '-' ? '_' : std::tolower(letter, std::locale::classic());
+  }
+  return folded;
+}
+
+std::string_view nearest(std::string_view word, const std::vector<std::string_view>& known) {
+  return std::ranges::min(known, {}, [&](std::string_view other) { return edit_distance(word.substr(0, 64), other); });
+}
+
+std::size_t find_spelling(Spellings table, std::string_view key, std::string_view word) {
+  std::string folded = fold_spelling(word);
+  if (constexpr std::string_view kPrefix = "torch."; folded.starts_with(kPrefix)) folded.erase(0, kPrefix.size());
+  const bool one_word = folded.find(' ') == std::string::npos;
+  std::vector<std::string_view> names;
+  for (const std::string_view entry : table) {
+    if (one_word && fmt::format(" {} ", entry).find(" " + folded + " ") != std::string::npos) return names.size();
+    names.push_back(entry.substr(0, entry.find(' ')));
+  }
+  fail(Code::invalid_job, "{} is \"{:.64}\", but must be one of {}", key, word, fmt::join(names, ", "));
+}
+
+std::string_view role_name(Op op, int role) {
+  static constexpr auto kGemm = table("a", "b", "c", "bias", "scale_a", "scale_b");
+  static constexpr auto kConv = table("x", "w", "residual", "bias", "scale_a", "scale_b");
+  return (op == Op::conv ? kConv : kGemm).at(role);
+}
+
+}  // namespace fkq

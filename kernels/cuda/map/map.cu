@@ -1,0 +1,158 @@
+// The map family: picks one of the two kernels, and lays out its work.
+#include "kernels/cuda/common/families.h"
+#include "kernels/cuda/map/map.cuh"
+#include "kernels/runtime/map_axes.h"
+
+namespace fkq::cuda {
+namespace {
+
+constexpr int kRowChunks = 2;
+
+int narrow(std::int64_t number) {
+  if (number > kMostIndexed) decline("a copy is too large for one launch");
+  return static_cast<int>(number);
+}
+
+NarrowAxis narrow(const MapAxis& axis) {
+  NarrowAxis result{narrow(axis.size), narrow(axis.first), narrow(axis.end), narrow(axis.out_stride)};
+  for (int role = 0; role < kRoleCount; ++role) result.strides[role] = narrow(axis.strides[role]);
+  return result;
+}
+
+struct Entries {
+  void (*short_rows)(MapParameters);
+  void (*rows)(MapParameters);
+  void (*tiles)(MapParameters);
+  int held_bytes;
+};
+
+template <class Policy>
+Entries entries() {
+  return {map_rows<Policy, 1>, map_rows<Policy, kRowChunks>, map_tiles<Policy>, sizeof(typename Policy::Held)};
+}
+
+Entries entries_for(const Problem& map) {
+  const DType dtype = map.out.dtype;
+  const bool has_one_dtype =
+      std::ranges::all_of(map.inputs, [&](const auto& input) { return !input || input->dtype == dtype; });
+  if (has_one_dtype && !map.has_epilogue() && !map.scaled) {
+    if (size_of(dtype) == 1) return entries<Copying<std::uint8_t>>();
+    if (size_of(dtype) == 2) return entries<Copying<std::uint16_t>>();
+    if (size_of(dtype) == 4) return entries<Copying<std::uint32_t>>();
+  }
+  if (has_one_dtype && !map.has_scales()) {
+    if (dtype == DType::fp16) return entries<Finishing<__half>>();
+    if (dtype == DType::bf16) return entries<Finishing<__nv_bfloat16>>();
+    if (dtype == DType::fp32) return entries<Finishing<float>>();
+  }
+  // fp32 cannot hold every int32, nor settle which way a near-tie rounds to int8.
+  const DType source = map.a().dtype;
+  const bool needs_fp64 = source == DType::fp64 || dtype == DType::fp64 || is_integer(dtype);
+  return needs_fp64 ? entries<Converting<double>>() : entries<Converting<float>>();
+}
+
+/// The logarithm of the tile length along the output's rows, in chunks, that wastes least; square if all do alike.
+int best_inner_shift(std::int64_t inner, std::int64_t cross) {
+  return std::ranges::min({3, 2, 4, 1, 5, 0, 6}, {}, [&](int shift) {
+    const std::int64_t length = kChunk << shift;
+    return static_cast<double>(ceil_div(inner, length) * ceil_div(cross, kTileValues / length)) *
+           (1 + 0.15 * std::abs(shift - 3));
+  });
+}
+
+class MapKernel final : public Kernel {
+ public:
+  MapKernel(CudaStream& stream, Problem map) : map_(std::move(map)) {
+    std::vector<MapAxis> axes = map_axes(map_);
+    if (axes.size() > kMaxRank) decline("a copy has too many axes");
+    for (const MapAxis& axis : axes) source_shift_ += axis.first * axis.strides[kA] * size_of(map_.a().dtype);
+    MapParameters& p = parameters_;
+    p.inner = narrow(axes.back());
+    axes.pop_back();
+    if (axes.empty()) axes.emplace_back();
+    p.is_ragged = std::ranges::any_of(axes, [](const MapAxis& axis) { return axis.out_stride % kChunk != 0; });
+    const auto cross =
+        std::ranges::find_if(axes, [](const MapAxis& axis) { return axis.strides[kA] == 1 && axis.size >= kChunk; });
+    const bool transposes = cross != axes.end() && p.inner.strides[kA] > 2 && p.inner.size >= kChunk;
+    p.cross = narrow(transposes ? *cross : axes.back());
+    axes.erase(transposes ? cross : axes.end() - 1);
+    std::int64_t outer_count = 1;
+    for (; !axes.empty(); axes.pop_back()) {
+      outer_count *= axes.back().size;
+      p.outer_sizes[p.outer_rank] = Divisor(axes.back().size);
+      p.outer[p.outer_rank++] = narrow(axes.back());
+    }
+    for (int role = 0; role < kRoleCount; ++role) p.dtypes[role] = map_.inputs[role].value_or(Operand{}).dtype;
+    p.out_dtype = map_.out.dtype;
+    transposes ? lay_out_tiles(outer_count) : lay_out_rows(outer_count * p.cross.size, stream.hardware());
+    if (transposes) stream.allow_all_shared_memory(entry_);
+  }
+
+  void launch(Stream& stream, const Arguments& arguments) const override {
+    if (grid_.blocks.x == 0) return;
+    MapParameters p = parameters_;
+    for (int role = 0; role < kRoleCount; ++role) p.inputs[role] = map_.has(role) ? arguments.inputs[role] : nullptr;
+    if (map_.has(kAddend)) p.inputs[kAddend] = arguments.addend();
+    p.inputs[kA] = static_cast<const std::byte*>(p.inputs[kA]) - source_shift_;
+    p.out = arguments.outputs[0];
+    p.prefetch = Prefetch(map_, arguments);
+    p.epilogue = Epilogue(map_.activation, arguments.scalars);
+    p.scalars = arguments.scalars;
+    CudaStream::from(stream).launch(entry_, grid_, p);
+  }
+
+ private:
+  void lay_out_rows(std::int64_t rows, const Hardware& hardware) {
+    MapParameters& p = parameters_;
+    // Shifting costs a row one more chunk, which a short row does not earn back.
+    p.is_ragged = p.is_ragged && p.inner.size > 2 * kChunk;
+    const std::int64_t pieces = ceil_div<std::int64_t>(p.inner.size + (p.is_ragged ? kChunk - 1 : 0), kChunk);
+    p.cross_pieces = Divisor(p.cross.size);
+    p.chunks = narrow(pieces * rows);
+    p.inner_pieces = Divisor(std::max<std::int64_t>(pieces, 1));
+    const bool is_small = p.chunks < 1024 * hardware.multiprocessors;
+    entry_ = is_small ? entries_for(map_).short_rows : entries_for(map_).rows;
+    grid_ = {dim3(ceil_div(p.chunks, kMapThreads * (is_small ? 1 : kRowChunks))), kMapThreads};
+  }
+
+  void lay_out_tiles(std::int64_t planes) {
+    MapParameters& p = parameters_;
+    p.inner_shift = best_inner_shift(p.inner.size, p.cross.size);
+    const int length = kChunk << p.inner_shift;
+    p.inner_pieces = Divisor(ceil_div(p.inner.size, length));
+    p.cross_pieces = Divisor(ceil_div(p.cross.size, kTileValues / length));
+    const Entries chosen = entries_for(map_);
+    entry_ = chosen.tiles;
+    grid_ = {dim3(narrow(planes * p.inner_pieces.value * p.cross_pieces.value)), kMapThreads,
+             kTileValues * chosen.held_bytes};
+  }
+
+  Problem map_;
+  MapParameters parameters_{};
+  /// Bytes by which padding puts the source's first value after the output's.
+  std::int64_t source_shift_ = 0;
+  void (*entry_)(MapParameters) = nullptr;
+  Grid grid_;
+};
+
+class Map final : public KernelFamily {
+ public:
+  [[nodiscard]] FamilyInfo info() const override {
+    return {std::string(kMapFamily), 1, "the copies and epilogues that restatements ask for"};
+  }
+
+  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
+    return problem.op == Op::map ? std::optional(floor_us(problem, rates)) : std::nullopt;
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& problem,
+                                              const KernelSpec& /*spec*/) const override {
+    return std::make_unique<MapKernel>(CudaStream::from(stream), problem);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<KernelFamily> make_map() { return std::make_unique<Map>(); }
+
+}  // namespace fkq::cuda

@@ -1,0 +1,8 @@
+#include "kernels/cuda/mma/mma_kernel.cuh"
+
+namespace fkq::cuda {
+
+template MmaEntry mma_entry<__half>(std::size_t, Feed);
+template MmaEntry mma_finish_entry<__half>();
+
+}  // namespace fkq::cuda

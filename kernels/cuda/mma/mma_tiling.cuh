@@ -1,0 +1,115 @@
+// Laying the mma kernel's work out over blocks and shared memory, and guessing how long that takes.
+#pragma once
+
+#include "kernels/cuda/common/cuda_stream.h"
+#include "kernels/cuda/mma/mma_casting.cuh"
+#include "kernels/cuda/mma/wgmma.cuh"
+
+namespace fkq::cuda {
+
+struct Tiling {
+  Casting casting;
+  std::size_t tile_number = 0;
+  /// How many blocks are to share a multiprocessor.
+  int resident = 1;
+  Grid grid;
+  std::int64_t partial_bytes = 0;
+  double estimate_us = 0;
+
+  [[nodiscard]] Settings settings() const {
+    const MmaParameters& p = casting.parameters;
+    Settings settings = {{"pixels", p.tile.pixels}, {"filters", p.tile.filters}, {"blocks", resident}};
+    if (p.splits.value > 1) settings.push_back({"split_k", p.splits.value});
+    if (casting.filters == kA) settings.push_back({"swap", 1});
+    return settings;
+  }
+};
+
+/// Places everything for `p.stages` and `p.filters_stay`, and returns the bytes that this takes.
+inline int place_in_shared_memory(MmaParameters& p, Feed feed, bool uses_partials) {
+  const TileShape& tile = p.tile;
+  const int tiles = ceil_div(p.pixel_tiles, p.lanes.value);
+  const auto buffers = [&](int most) {
+    return static_cast<int>(std::min<std::int64_t>(most, std::int64_t{tiles} * p.rounds));
+  };
+  p.pixels_at = (p.filters_stay ? p.rounds : buffers(p.stages)) * tile.filters * kRowBytes;
+  int end = p.pixels_at + buffers(feed == Feed::gather ? 2 : p.stages) * tile.pixels * kRowBytes;
+  p.outputs_at = tiles == 1 && !p.finishes_in_patches ? 0 : end;
+  if (!p.finishes_in_patches) {
+    const int lines = p.out_runs_along_pixels ? tile.filters : tile.pixels;
+    end = std::max(end, p.outputs_at + 2 * (tile.pixels * tile.filters + lines * kLinePadding));
+  } else if (!uses_partials) {
+    end += round_up(tile.group_filters(), p.splits.value) * 32 * int{sizeof(float4)};
+  }
+  p.bias_at = end;
+  p.table_at = p.bias_at + tile.filters * int{sizeof(float)};
+  return p.table_at + (feed == Feed::gather ? p.rounds * kRoundTerms * int{sizeof(Windows::Term)} : 0);
+}
+
+/// Nothing if it does not fit the device, or is the same as with fewer resident blocks.
+inline std::optional<Tiling> lay_out(const Casting& casting, std::size_t tile_number, int splits, int resident,
+                                     const Hardware& hardware) {
+  constexpr std::int64_t kMostPartialBytes = std::int64_t{16} << 20;
+  constexpr int kMostRounds = 1 << 12;
+  constexpr int kReservedBytes = 1024;
+  Tiling tiling{casting, tile_number, resident};
+  MmaParameters& p = tiling.casting.parameters;
+  p.tile = kTileShapes[tile_number];
+  p.splits = Divisor(splits);
+  if (splits > 1) p.finishes_in_patches = true;
+  p.rounds = ceil_div(ceil_div(p.windows.terms, kRoundTerms), splits);
+  p.filter_tiles = Divisor(ceil_div(p.filter_count, p.tile.filters));
+  p.pixel_tiles = ceil_div(p.windows.pixels, p.tile.pixels);
+  const std::int64_t columns = std::int64_t{p.filter_tiles.value} * p.batches * splits;
+  if (p.rounds > kMostRounds || columns * p.pixel_tiles <= std::int64_t{resident - 1} * hardware.multiprocessors / 2)
+    return std::nullopt;
+  p.lanes = Divisor(p.finishes_in_patches
+                        ? p.pixel_tiles
+                        : std::clamp<std::int64_t>(resident * hardware.multiprocessors / columns, 1, p.pixel_tiles));
+  if (splits > kMostClusterBlocks)
+    tiling.partial_bytes = columns * p.pixel_tiles * p.tile.pixels * p.tile.filters * std::int64_t{sizeof(float)};
+  if (tiling.partial_bytes > kMostPartialBytes) return std::nullopt;
+
+  // Enough stages matter more than filters that stay, which matter more than further stages.
+  const int room = (hardware.shared_bytes + kReservedBytes) / resident - kReservedBytes;
+  for (const auto& [stays, least_stages] : {std::pair{true, 3}, {false, 3}, {true, 2}, {false, 2}}) {
+    p.filters_stay = stays;
+    const int most_stages = std::min(p.lanes.value < p.pixel_tiles ? kMostStages : p.rounds + 1, kMostStages);
+    for (p.stages = most_stages; p.stages >= least_stages && (!stays || p.lanes.value < p.pixel_tiles); --p.stages) {
+      const int bytes = place_in_shared_memory(p, casting.feed, tiling.partial_bytes > 0);
+      if (bytes > room) continue;
+      tiling.grid = {dim3(p.filter_tiles.value * p.lanes.value, p.batches, splits), kMmaThreads, bytes,
+                     tiling.partial_bytes > 0 ? 1 : splits};
+      return tiling;
+    }
+  }
+  return std::nullopt;
+}
+
+/// A multiprocessor is bound by the sum of its blocks' work, or by one block's chain of waits. In cycles.
+inline double model_cycles(const Tiling& tiling, const Hardware& hardware) {
+  const MmaParameters& p = tiling.casting.parameters;
+  const Feed feed = tiling.casting.feed;
+  const int splits = p.splits.value;
+  const double pixels = p.tile.pixels;
+  const double filters = p.tile.filters;
+  const double fill =
+      std::min(1.0, round_up(p.windows.terms, 16) / static_cast<double>(p.rounds * splits * kRoundTerms));
+  const double loaded_filters = p.filters_stay ? 0 : filters * (p.filters_aligned ? 1 : 3);
+  double feeding = 3.2 * fill * (pixels + loaded_filters);
+  if (feed == Feed::gather) feeding += 2.5 * pixels * fill * std::min(p.windows.step.x, 3);
+  if (feed == Feed::columns) feeding += pixels * (8.0 / p.pixels_per_copy - 1);
+  const double round = std::hypot(pixels * std::max(filters, 64.0) / 28, feeding + 100);
+  const double per_output = p.finishes_in_patches ? 0.12 : (p.out_width > 1 ? 0.05 : 0.15);
+  const double finishing = 200 + pixels * filters * per_output;
+
+  const double blocks = static_cast<double>(tiling.grid.blocks.x) * p.batches * splits;
+  const double tiles = ceil_div(p.pixel_tiles, p.lanes.value);
+  const double per_unit = std::ceil(blocks / hardware.multiprocessors);
+  const double waiting = feed == Feed::gather ? 400 : 700.0 / (p.stages - 1);
+  const double chain = tiles * (p.rounds * (round + waiting) + finishing) + 1200 + (splits > 1 ? 1000 : 0);
+  const double busy = per_unit * (tiles * (p.rounds * round + finishing) + 300);
+  return std::hypot(busy, std::ceil(per_unit / tiling.resident) * chain) / 1.25 + (tiling.partial_bytes > 0 ? 2500 : 0);
+}
+
+}  // namespace fkq::cuda

@@ -1,8 +1,0 @@
-#include "kernels/cuda/own/mma_kernel.cuh"
-
-namespace fkq::cuda {
-
-template MmaEntry mma_entry<__half>(std::size_t, Feed);
-template MmaEntry mma_finish_entry<__half>();
-
-}  // namespace fkq::cuda

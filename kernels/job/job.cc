@@ -1,0 +1,172 @@
+#include "kernels/job/job.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/job/job_tensors.h"
+
+namespace fkq {
+namespace {
+
+void read_epilogue(const Fields& fields, Work& work) {
+  const Activation activation = fields.name<Activation>("activation").value_or(Activation::identity);
+  const auto clip = fields.number("clip");
+  if (activation == Activation::relux && !clip) refuse("activation relux needs the key clip");
+  if (activation != Activation::relux && clip) {
+    refuse("clip is {}, but only relux takes it, and activation is {}", *clip, name_of(activation));
+  }
+  if (clip.value_or(0) < 0) refuse("clip is {}, but relux clamps to 0..clip, so it cannot be negative", *clip);
+  work.problem.activation = activation;
+  work.scalars = {fields.number("alpha").value_or(1), fields.number("beta").value_or(1), clip.value_or(0)};
+}
+
+/// 1 is the default, and 0 is how BLAS says that there is no c.
+void require_addend_for_beta(const Work& work) {
+  const double beta = work.scalars.beta;
+  if (beta != 0 && beta != 1 && !work.problem.has(kAddend)) refuse("beta is {}, but there is no c to multiply", beta);
+}
+
+void require_plain_int32(const Work& work) {
+  const Problem& problem = work.problem;
+  if (problem.out.dtype != DType::int32) return;
+  if (problem.a().dtype != DType::int8 || problem.b().dtype != DType::int8) {
+    refuse("out_dtype is int32, which needs int8 factors, but they are {} and {}", name_of(problem.a().dtype),
+           name_of(problem.b().dtype));
+  }
+  std::string_view extra = work.scalars.alpha != 1 ? "alpha" : "";
+  if (problem.activation != Activation::identity) extra = "activation";
+  for (int role = kAddend; role < kRoleCount; ++role) {
+    if (problem.has(role)) extra = role_name(problem.op, role);
+  }
+  if (!extra.empty()) {
+    refuse("out_dtype int32 is the plain product only, but the job has {}: set out_dtype to int8 or a float type",
+           extra);
+  }
+}
+
+Dims read_split(const Fields& fields, std::int64_t channels) {
+  const auto* value = fields.find("split");
+  if (value == nullptr) return {channels};
+  if (!value->is_array() || value->get_array().empty() || value->get_array().size() > kMostParts) {
+    refuse("split is {}, but must be a list of 1 to {} sizes", mention(*value), kMostParts);
+  }
+  Dims sizes;
+  for (const auto& size : value->get_array()) sizes.push_back(to_integer("split", size, 0, kMostElements));
+  if (const std::int64_t sum = std::reduce(sizes.begin(), sizes.end()); sum != channels) {
+    refuse("split {} adds up to {}, but the output has {} channels", to_text(sizes), sum, channels);
+  }
+  return sizes;
+}
+
+void shape_parts(const Fields& fields, const GivenTensors& tensors, Job& job) {
+  Problem& problem = job.work.problem;
+  const Dims sizes = read_split(fields, problem.out.size(problem.channel_axis()));
+  if (!tensors.destinations.empty() && tensors.destinations.size() != sizes.size()) {
+    refuse("out names {} tensor(s), but split makes {}", tensors.destinations.size(), sizes.size());
+  }
+  job.work.destinations = tensors.destinations;
+  job.part_shapes.assign(sizes.size(), job.shape);
+
+  const bool has_columns = problem.op == Op::conv || tensors.find(kB)->rank() > 1;
+  if (tensors.out_order != Order::strided) {
+    if (problem.op != Op::gemm || tensors.out_order != Order::col32 || sizes.size() > 1 || !has_columns ||
+        tensors.find(kA)->rank() < 2) {
+      refuse("out has order {}, but only a gemm's matrix can be interleaved, as col32 and without split",
+             name_of(tensors.out_order));
+    }
+    Dims& stored = job.part_shapes.front();
+    stored.insert(stored.end() - 2, ceil_div<std::int64_t>(stored.back(), 32));
+    stored.back() = 32;
+  }
+  if (sizes.size() == 1) return;
+  if (!has_columns) refuse("split is {}, but b is a vector, so the output has no columns", to_text(sizes));
+  problem.split = sizes;
+  const bool channels_first = problem.op == Op::conv && fields.name<Layout>("layout") != Layout::channels_last;
+  for (std::size_t part = 0; part < sizes.size(); ++part) {
+    job.part_shapes[part][channels_first ? 1 : job.shape.size() - 1] = sizes[part];
+  }
+}
+
+bool has_own_strides(const Operand& given) {
+  return given.order == Order::strided && given.strides != dense(given.dtype, given.shape).strides;
+}
+
+std::string shareable_line(const Fields& fields, const GivenTensors& tensors, const Problem& problem) {
+  json::object line = {{"op", name_of(problem.op)}, {"dtype", name_of(problem.a().dtype)}};
+  for (int role = 0; role < kRoleCount; ++role) {
+    const Operand* given = tensors.find(role);
+    if (given == nullptr) continue;
+    const DType usual = role < kScaleA && (role <= kB || is_half(problem.out.dtype))
+                            ? (role <= kB ? problem.a() : problem.out).dtype
+                            : std::min(problem.out.dtype, DType::fp32);
+    json::object form = {{"shape", to_array(given->shape)}};
+    if (given->dtype != usual) form["dtype"] = name_of(given->dtype);
+    if (given->order != Order::strided) form["order"] = name_of(given->order);
+    if (given->constant) form["constant"] = true;
+    if (has_own_strides(*given)) form["strides"] = to_array(given->strides);
+    if (given->alignment != kFullAlignment) form["alignment"] = given->alignment;
+    line[role_name(problem.op, role)] = form.size() == 1 ? form["shape"] : json::value(form);
+  }
+  if (problem.out.order != Order::strided) line["out"] = json::object{{"order", name_of(problem.out.order)}};
+  // Where a launch's values matter to the problem, any other value stands for them.
+  if (problem.op == Op::conv && problem.scaled) line["alpha"] = 2;
+  if (problem.activation == Activation::relux) line["clip"] = 1;
+  static constexpr std::array kPrivateKeys = {"out", "name", "tune", "device", "priority", "calls", "alpha", "beta"};
+  for (const auto& item : fields.all()) {
+    if (std::ranges::find(kPrivateKeys, item.key()) == kPrivateKeys.end()) line.emplace(item.key(), item.value());
+  }
+  return to_text(line);
+}
+
+}  // namespace
+
+std::vector<std::string_view> job_keys(Op op) {
+  std::vector<std::string_view> keys;
+  if (op == Op::gemm) keys = {"a", "b", "c", "scale_a", "scale_b", "trans_a", "trans_b", "beta", "sparse"};
+  if (op == Op::conv) keys = {"x", "w", "residual", "layout", "w_layout", "stride", "dilation", "padding", "groups"};
+  keys.insert(keys.end(),
+              {"op", "out", "bias", "alpha", "activation", "clip", "dtype", "out_dtype", "split", "tune", "allow_tf32",
+               "deterministic", "family", "workspace_limit", "name", "device", "priority", "calls"});
+  return keys;
+}
+
+Job parse_job(const json::value& value, const FindResident& find_resident) {
+  if (!value.is_object()) refuse("a job must be an object, but this is {}", mention(value));
+  const Fields fields(value.get_object());
+  const auto op = fields.name<Op>("op");
+  if (!op) refuse("a job needs the key op: gemm or conv");
+  fields.allow_only(job_keys(*op));
+
+  Job job;
+  Problem& problem = job.work.problem;
+  problem.op = *op;
+  read_epilogue(fields, job.work);
+  GivenTensors tensors = read_tensors(*op, fields, find_resident);
+  (op == Op::gemm ? shape_gemm : shape_conv)(fields, tensors, job);
+  require_addend_for_beta(job.work);
+  require_plain_int32(job.work);
+  shape_parts(fields, tensors, job);
+
+  problem.allow_tf32 = fields.flag("allow_tf32");
+  problem.deterministic = fields.flag("deterministic");
+  problem.workspace_limit = fields.byte_size("workspace_limit");
+  problem.family = fold_spelling(fields.text("family").value_or(""));
+
+  job.line = shareable_line(fields, tensors, problem);
+  for (int role = 0; role < kRoleCount; ++role) {
+    auto& given = tensors.inputs[role];
+    if (!given) continue;
+    job.work.sources[role] = std::move(given->source);
+    job.has_views = job.has_views || has_own_strides(given->operand) || given->operand.alignment != kFullAlignment;
+  }
+  job.tune = fields.name<Tune>("tune").value_or(Tune::automatic);
+  job.name = fields.text("name").value_or("");
+  if (job.name.size() > kLongestName) refuse("name has {} bytes, but the most is {}", job.name.size(), kLongestName);
+  job.device = fold_spelling(fields.text("device").value_or(""));
+  job.priority = fields.integer("priority", -1'000'000, 1'000'000).value_or(0);
+  job.calls = fields.number("calls").value_or(1);
+  if (job.calls < 0) refuse("calls is {}, but cannot be negative", job.calls);
+  return job;
+}
+
+}  // namespace fkq

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/base/json.h"
+
+namespace fkq {
+
+/// From a job that is not JSON: {"out": ["@name", "y.npy", ...]}, as far as that can be made out. Those who read these
+/// names must fail with it.
+json::value salvage_outputs(std::string_view text);
+
+}  // namespace fkq

@@ -1,0 +1,75 @@
+// Every family on ragged shapes. `./dev sanitize-gpu` runs the tests of our own kernels under compute-sanitizer.
+#include "kernels/tune/search.h"
+#include "tests/kernels/cuda/gpu_test.h"
+
+namespace fkq::test {
+namespace {
+
+bool is_vendors(const Route& route) {
+  return route.plan.kernel.family.starts_with("cu") || route.plan.kernel.family == "fft";
+}
+
+class Ragged : public GpuTest, public testing::WithParamInterface<std::string> {};
+
+TEST_P(Ragged, OwnKernelsAreRight) {
+  // Under a sanitizer, every tiling would take hours.
+  const char* most = std::getenv("FKQ_TEST_KERNELS");
+  const auto families = expect_routes_right(*device_, problem_of(GetParam()), most != nullptr ? std::stoul(most) : 1000,
+                                            std::not_fn(is_vendors));
+  EXPECT_THAT(families, testing::Contains("direct"));
+}
+
+TEST_P(Ragged, LibrariesAreDescribedRightly) {
+  const Problem problem = problem_of(GetParam());
+  EXPECT_EQ(expect_routes_right(*device_, problem, 2, is_vendors).empty(), problem.is_empty());
+}
+
+INSTANTIATE_TEST_SUITE_P(Jobs, Ragged, testing::ValuesIn(ragged_jobs()));
+
+TEST_F(GpuTest, EveryFamilyCanBeForcedOnSomeRaggedShape) {
+  for (const FamilyInfo& family : device_->registry().families()) {
+    if (family.name == kMapFamily) continue;
+    const auto job = std::ranges::find_if(ragged_jobs(), [&](const std::string& text) {
+      Problem problem = problem_of(text);
+      problem.family = family.name;
+      return !routes_for(*device_, problem).empty();
+    });
+    ASSERT_NE(job, ragged_jobs().end()) << family.name;
+    Problem problem = problem_of(*job);
+    problem.family = family.name;
+    EXPECT_EQ(
+        error_of([&] { EXPECT_TRUE(search(*device_, *stream_, {problem, Tune::now}).choice.plan.uses(family.name)); }),
+        "");
+  }
+}
+
+TEST_F(GpuTest, SpectraAreMultipliedRightly) {
+  const Problem problem = problem_of("'op':'conv','x':[3,4,25,31],'w':[6,2,9,11],'groups':2,'padding':2");
+  EXPECT_EQ(rejection_of(*device_, *stream_, problem, {.kernel = {.family = "fft"}}), "");
+}
+
+TEST_F(GpuTest, TensorsPastTwoToThe31ElementsPassTheCheck) {
+  if (device_->memory_bytes() < std::int64_t{30} << 30) GTEST_SKIP() << "needs a GPU with 30 GiB";
+  for (const char* job : {"'op':'gemm','dtype':'bf16','a':[70001,24],'b':[24,31001],'bias':[31001],'activation':'silu'",
+                          "'op':'gemm','dtype':'int8','a':[70000,32768],'b':[32,32768],'trans_b':true",
+                          "'op':'conv','dtype':'fp16','x':[67,32,1001,1001],'w':[8,32,3,3],'stride':2,'bias':[8]",
+                          "'op':'conv','dtype':'fp16','x':[1,8,16500,16500],'w':[8,8,3,3],'stride':4"}) {
+    const Problem problem = problem_of(job);
+    ASSERT_GT(problem.largest_span(), std::int64_t{1} << 31);
+    EXPECT_EQ(error_of([&] { search(*device_, *stream_, {problem}); }), "") << job;
+  }
+}
+
+TEST_F(GpuTest, AnExhaustiveSearchTriesMoreThanAQuickOne) {
+  for (const char* job :
+       {"'op':'gemm','dtype':'bf16','a':[200,512],'b':[768,512],'trans_b':true,'family':'cublaslt'",
+        "'op':'conv','dtype':'fp16','layout':'nhwc','x':[8,14,14,64],'w':[64,3,3,64],'family':'cudnn'"}) {
+    const auto tried = [&](Tune effort) {
+      return search(*device_, *stream_, {problem_of(job), effort}).evidence.size();
+    };
+    EXPECT_GT(tried(Tune::exhaustive), std::max<std::size_t>(tried(Tune::now), 8)) << job;
+  }
+}
+
+}  // namespace
+}  // namespace fkq::test
