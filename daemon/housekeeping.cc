@@ -25,7 +25,7 @@ Housekeeping::Housekeeping(Service& service)
       check_timer_(service.host.loop),
       recovery_timer_(service.host.loop),
       checks_(service.host.loop),
-      chores_(service.host.loop) {
+      pruning_(service.host.loop) {
   service_.host.state.tunings().records().on_trouble(
       [this] { service_.host.loop.post([this] { recover_tunings(); }); });
   recover_tunings();
@@ -64,10 +64,10 @@ void Housekeeping::tidy() {
   timer_.set(std::min(kTidyEvery, config.keep_detached), [this] { tidy(); });
   service_.detached.remove_expired();
   service_.host.state.damage().save();
-  if (!chores_.is_idle()) return;
+  if (!pruning_.is_idle()) return;
   if (config.stored_choices > 0) {
-    chores_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
-                log_failure);
+    pruning_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
+                 log_failure);
   }
   prune_history();
 }
@@ -79,7 +79,7 @@ void Housekeeping::prune_history() {
   const std::chrono::seconds cutoff(service_.host.state.clock().cutoff(std::chrono::days(config.history_days)));
   const std::int64_t oldest = config.history_days > 0 ? std::chrono::microseconds(cutoff).count() : 0;
   const auto has_more = std::make_shared<bool>(false);
-  chores_.add(
+  pruning_.add(
       [&history = service_.host.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },
       [this, has_more](const std::optional<Failure>& failure) {
         log_failure(failure);

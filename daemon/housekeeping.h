@@ -27,8 +27,8 @@ class Housekeeping {
   Timer check_timer_;
   Timer recovery_timer_;
   std::stop_source stopping_;
-  Chores checks_;
-  Chores chores_;
+  BackgroundThread checks_;
+  BackgroundThread pruning_;
 };
 
 }  // namespace fkq

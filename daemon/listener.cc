@@ -7,7 +7,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "daemon/protocol/socket.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {

@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "daemon/protocol/socket.h"
 #include "daemon/service/drains.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {

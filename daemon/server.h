@@ -61,7 +61,7 @@ class Server {
   bool is_ready_ = false;
   Timer idle_timer_;
   Timer stop_timer_;
-  Chores surveys_;
+  BackgroundThread surveys_;
 };
 
 }  // namespace fkq

@@ -1,2 +1,5 @@
 fkq_library(fkq_file file fkq_base)
-fkq_library(fkq_store . fkq_file fkq_plan SQLite::SQLite3 ${ROCKSDB_LIBRARY} spdlog::spdlog Threads::Threads)
+fkq_library(fkq_durable durable fkq_file fkq_plan spdlog::spdlog Threads::Threads)
+fkq_library(fkq_history history fkq_durable SQLite::SQLite3)
+fkq_library(fkq_tuning_store tunings fkq_durable ${ROCKSDB_LIBRARY})
+fkq_library(fkq_spool spool fkq_durable)

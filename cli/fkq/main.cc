@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "cli/fkq/commands/interruption.h"
 #include "cli/fkq/flags/command_line.h"
 #include "cli/fkq/output/table.h"
+#include "daemon/system/interruption.h"
 #include "kernels/base/error.h"
 
 namespace fkq {

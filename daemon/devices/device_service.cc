@@ -27,15 +27,15 @@ DeviceService::DeviceService(EventLoop& loop, const Config& config, const Device
       merger_(device_, programs_),
       worker_(device_,
               {.on_hello = [this, on_hello = std::move(on_hello)](const Hello& hello) { on_hello(*this, hello); },
-               .on_ran = [this](const Ran& ran) { flights_.on_ran(ran); },
+               .on_ran = [this](const Ran& ran) { in_flight_.on_ran(ran); },
                .on_probed = [this](bool in_use) { idle_searches_.on_probed(in_use, load() == 0 && !is_draining_); },
-               .on_lost = [this](const Loss& loss) { flights_.on_lost(loss); },
+               .on_lost = [this](const Loss& loss) { in_flight_.on_lost(loss); },
                .on_change = [this] { advance_soon(); }}),
-      flights_(device_, worker_, merger_,
-               {.on_launched = [this](const Flight::Part& part,
-                                      double microseconds) { idle_searches_.note_launch(part, microseconds); },
-                .on_failed = [this](const TicketPtr& ticket, const Ran& ran) { on_failed(ticket, ran); }}),
-      dispatcher_(device_, worker_, flights_,
+      in_flight_(device_, worker_, merger_,
+                 {.on_launched = [this](const InFlightBatch::Part& part,
+                                        double microseconds) { idle_searches_.note_launch(part, microseconds); },
+                  .on_failed = [this](const TicketPtr& ticket, const Ran& ran) { on_failed(ticket, ran); }}),
+      dispatcher_(device_, worker_, in_flight_,
                   {.admit_woken = [this] { admit_woken(); },
                    .on_starved =
                        [this](const TicketPtr& ticket) {
@@ -138,7 +138,7 @@ void DeviceService::wake(TicketPtr ticket) {
   advance_soon();
 }
 
-void DeviceService::let_go(Ticket& ticket) {
+void DeviceService::on_finished(Ticket& ticket) {
   if (ticket.kind != Kind::fetch) --tickets_;
   if (ticket.state == State::done) return;
   dispatcher_.queue().remove(ticket);
@@ -172,7 +172,7 @@ void DeviceService::admit(const TicketPtr& ticket) {
     Value& value = *ticket->inputs[0];
     value.stage == Value::Stage::ready&& value.backing ? ticket->finish(State::done) : await(ticket, value);
   } else if (worker_.is_failing()) {
-    if (!ticket->is_patient) fail(Code::device_fault, "{} keeps failing: {}", label(), worker_.trouble());
+    if (!ticket->is_detached) fail(Code::device_fault, "{} keeps failing: {}", label(), worker_.trouble());
     held_.emplace(ticket->serial, ticket);
   } else if (!ticket->recipe || has_plan(ticket)) {
     if (ticket->footprint && !ticket->footprint->is_clear()) return;
@@ -276,7 +276,7 @@ void DeviceService::advance() {
   } else if (is_draining_) {
     continue_draining();
   }
-  if (!is_draining_ && dispatcher_.queued() == 0 && flights_.load().tickets == 0) idle_searches_.consider();
+  if (!is_draining_ && dispatcher_.queued() == 0 && in_flight_.load().tickets == 0) idle_searches_.consider();
   consider_idle_exit();
 }
 
@@ -290,8 +290,8 @@ void DeviceService::share_device() {
              (uid == claimant ? is_jobs_turn : device_.shares.standing(uid) < device_.shares.standing(*claimant));
     });
   }
-  if (flights_.is_reserved()) return;
-  const bool is_running = flights_.load().tickets > 0;
+  if (in_flight_.is_reserved()) return;
+  const bool is_running = in_flight_.load().tickets > 0;
   tuner_.advance({is_running, is_running || dispatcher_.queued() > 0 || idle_searches_.is_too_early()});
   if (claimant && !tuner_.claimant()) {
     is_jobs_turn_ = true;
@@ -323,7 +323,7 @@ void DeviceService::continue_draining() {
   if (values_being_saved_ > 0 || (on_drained_.empty() && worker_.pid() == 0)) return;
   for (const ValuePtr& value : list_values_()) {
     if (value->backing || value->copies.devices() != std::vector<Scheduler*>{this}) continue;
-    const auto fetch = make_local<Errand>(Kind::fetch, 0, [this](Ticket& ended) {
+    const auto fetch = make_local<InternalTicket>(Kind::fetch, 0, [this](Ticket& ended) {
       --values_being_saved_;
       advance_soon();
       if (ended.failure && ended.failure->code != Code::lost_input) end_draining(ended.failure);
@@ -349,7 +349,7 @@ void DeviceService::end_draining(const std::optional<Failure>& failure) {
 void DeviceService::resume() { end_draining(Failure{Code::denied, label() + " was resumed before it had drained"}); }
 
 bool DeviceService::is_stalled() const {
-  return dispatcher_.queued() > 0 && flights_.load().tickets == 0 && tuner_.tasks() == 0 && worker_.is_ready() &&
+  return dispatcher_.queued() > 0 && in_flight_.load().tickets == 0 && tuner_.tasks() == 0 && worker_.is_ready() &&
          !advance_timer_.is_set();
 }
 
@@ -361,7 +361,7 @@ std::string_view DeviceService::state() const {
 }
 
 json::object DeviceService::status() const {
-  const auto running = static_cast<std::size_t>(flights_.load().tickets);
+  const auto running = static_cast<std::size_t>(in_flight_.load().tickets);
   json::object status = {{"device", label()},
                          {"state", state()},
                          {"environment", to_json(device_.book->environment())},
@@ -373,9 +373,9 @@ json::object DeviceService::status() const {
                          {"tuning", tuner_.tasks()},
                          {"awaiting_search", idle_searches_.waiting()},
                          {"searches", tuner_.searches()},
-                         {"launches", flights_.counts().launches},
-                         {"merged_jobs", flights_.counts().merged_jobs},
-                         {"replays", flights_.counts().replays},
+                         {"launches", in_flight_.counts().launches},
+                         {"merged_jobs", in_flight_.counts().merged_jobs},
+                         {"replays", in_flight_.counts().replays},
                          {"restarts", worker_.losses()},
                          {"worker_pid", worker_.pid()},
                          {"searcher_pid", tuner_.worker_pid()}};

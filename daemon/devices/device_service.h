@@ -23,7 +23,7 @@ class DeviceService final : public Scheduler {
 
   void submit(const TicketPtr& ticket) override;
   void wake(TicketPtr ticket) override;
-  void let_go(Ticket& ticket) override;
+  void on_finished(Ticket& ticket) override;
   [[nodiscard]] const std::string& label() const override { return device_.label; }
 
   using ListValues = std::function<std::vector<ValuePtr>()>;
@@ -65,7 +65,7 @@ class DeviceService final : public Scheduler {
   Programs programs_;
   Merger merger_;
   ServingWorker worker_;
-  Flights flights_;
+  InFlightBatches in_flight_;
   Dispatcher dispatcher_;
   Tuner tuner_;
   IdleSearches idle_searches_;

@@ -1,6 +1,6 @@
 #include "daemon/devices/dispatcher.h"
 
-#include "daemon/protocol/socket.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {
@@ -16,8 +16,8 @@ std::size_t descriptors_of(const Ticket& ticket) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(DeviceContext& device, ServingWorker& worker, Flights& flights, Events events)
-    : device_(device), worker_(worker), flights_(flights), events_(std::move(events)) {}
+Dispatcher::Dispatcher(DeviceContext& device, ServingWorker& worker, InFlightBatches& in_flight, Events events)
+    : device_(device), worker_(worker), in_flight_(in_flight), events_(std::move(events)) {}
 
 bool Dispatcher::goes_express(const Ticket& ticket) const {
   if (ticket.kind != Ticket::Kind::job || !ticket.recipe->suits_express || ticket.runs_apart) return false;
@@ -37,11 +37,11 @@ Value* Dispatcher::missing_input(const Ticket& ticket) const {
   return nullptr;
 }
 
-Demand Dispatcher::demand_of(const Ticket& ticket, const Flight& express) const {
+Demand Dispatcher::demand_of(const Ticket& ticket, const InFlightBatch& express) const {
   Demand demand{.uid = ticket.uid,
                 .is_express = goes_express(ticket),
-                .has_company = express.has_light_jobs,
-                .has_crowd = queue_.size() >= kMostBatchJobs,
+                .joins_light_jobs = express.has_light_jobs,
+                .has_backlog = queue_.size() >= kMostBatchJobs,
                 .runs_alone = ticket.runs_alone};
   if (ticket.recipe) {
     demand.microseconds = ticket.program->cost_us;
@@ -52,51 +52,51 @@ Demand Dispatcher::demand_of(const Ticket& ticket, const Flight& express) const 
   return demand;
 }
 
-void Dispatcher::board(Flight& flight, const TicketPtr& ticket, const Demand& demand) {
+void Dispatcher::add(InFlightBatch& batch, const TicketPtr& ticket, const Demand& demand) {
   queue_.remove(*ticket);
-  flights_.board(flight, ticket, demand);
-  if (ticket->kind == Ticket::Kind::job) boarded_.push_back(ticket.get());
+  in_flight_.add(batch, ticket, demand);
+  if (ticket->kind == Ticket::Kind::job) dispatched_.push_back(ticket.get());
 }
 
 /// With the small jobs of the same problem that follow it, so that they can merge.
 void Dispatcher::send_to_lane(const TicketPtr& first, const Demand& demand) {
-  Flight flight;
+  InFlightBatch batch;
   if (demand.runs_alone) events_.on_reserving();
-  board(flight, first, demand);
-  const auto is_sociable = [&](const Ticket& ticket) {
+  add(batch, first, demand);
+  const auto can_join = [&](const Ticket& ticket) {
     return ticket.kind == Ticket::Kind::job && !ticket.runs_apart && ticket.program == first->program &&
            ticket.program->is_measured;
   };
   std::size_t descriptors = first->recipe ? descriptors_of(*first) : 0;
   std::int64_t bytes = demand.bytes;
-  while (is_sociable(*first) && !demand.is_heavy() && flight.tickets.size() < kMostMerged &&
-         flight.microseconds < kBatchUs) {
+  while (can_join(*first) && !demand.is_heavy() && batch.tickets.size() < kMostMerged &&
+         batch.microseconds < kBatchUs) {
     const TicketPtr next = queue_.first_of(first->uid);
-    if (!next || !is_sociable(*next) || goes_express(*next) || missing_input(*next) != nullptr) break;
-    const Demand more = demand_of(*next, flight);
+    if (!next || !can_join(*next) || goes_express(*next) || missing_input(*next) != nullptr) break;
+    const Demand more = demand_of(*next, batch);
     bytes += more.bytes;
     descriptors += descriptors_of(*next);
-    const bool fits = more.bytes <= device_.free_bytes() - flights_.load().bytes;
+    const bool fits = more.bytes <= device_.free_bytes() - in_flight_.load().bytes;
     if (!fits || bytes > kLargestLaneBatch || descriptors > kMostFilesPerMessage) break;
-    board(flight, next, more);
+    add(batch, next, more);
   }
-  flights_.send(std::move(flight));
+  in_flight_.send(std::move(batch));
 }
 
-void Dispatcher::close(Flight& express) {
-  if (!express.tickets.empty()) flights_.send(std::exchange(express, {.is_express = true}));
+void Dispatcher::close(InFlightBatch& express) {
+  if (!express.tickets.empty()) in_flight_.send(std::exchange(express, {.is_express = true}));
 }
 
 void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
   if (queue_.size() == 0) return;
   worker_.want();
   if (!worker_.is_ready()) return;
-  Flight express{.is_express = true};
+  InFlightBatch express{.is_express = true};
   std::vector<std::uint32_t> yielded;
   const std::function is_eligible = [&](std::uint32_t uid) {
     return std::ranges::count(yielded, uid) == 0 && may_go(uid);
   };
-  while (const TicketPtr ticket = flights_.is_reserved() ? nullptr : queue_.next(device_.shares, is_eligible)) {
+  while (const TicketPtr ticket = in_flight_.is_reserved() ? nullptr : queue_.next(device_.shares, is_eligible)) {
     // What it was queued on may have been lost since, with a failed batch or a worker.
     if (missing_input(*ticket) != nullptr || (ticket->program && ticket->program->book != device_.book)) {
       queue_.remove(*ticket);
@@ -104,7 +104,7 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
       continue;
     }
     const Demand demand = demand_of(*ticket, express);
-    const Admission admission = judge(demand, flights_.load(), device_.free_bytes());
+    const Admission admission = judge(demand, in_flight_.load(), device_.free_bytes());
     if (admission == Admission::block) break;
     if (admission == Admission::yield) {
       yielded.push_back(ticket->uid);
@@ -117,15 +117,15 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
       // A light job's result should not wait for a heavy one's.
       if (demand.is_heavy() && express.has_light_jobs && express.microseconds + demand.microseconds > kBatchUs)
         close(express);
-      board(express, ticket, demand);
+      add(express, ticket, demand);
       events_.admit_woken();
       if (express.tickets.size() == kMostBatchJobs || express.microseconds >= kBatchUs) close(express);
     }
   }
   close(express);
 
-  for (Ticket* job : boarded_) job->batch_size = static_cast<int>(boarded_.size());
-  boarded_.clear();
+  for (Ticket* job : dispatched_) job->batch_size = static_cast<int>(dispatched_.size());
+  dispatched_.clear();
 }
 
 }  // namespace fkq

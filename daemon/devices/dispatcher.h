@@ -1,7 +1,7 @@
 // From one device's queue to its worker: whatever is waiting leaves together, and nothing waits for company.
 #pragma once
 
-#include "daemon/devices/flights.h"
+#include "daemon/devices/in_flight_batches.h"
 
 namespace fkq {
 
@@ -16,7 +16,7 @@ class Dispatcher {
     Callback on_reserving;
   };
 
-  Dispatcher(DeviceContext& device, ServingWorker& worker, Flights& flights, Events events);
+  Dispatcher(DeviceContext& device, ServingWorker& worker, InFlightBatches& in_flight, Events events);
 
   /// The first input that keeps the ticket from being sent now. Null if there is none.
   [[nodiscard]] Value* missing_input(const Ticket& ticket) const;
@@ -28,18 +28,18 @@ class Dispatcher {
 
  private:
   [[nodiscard]] bool goes_express(const Ticket& ticket) const;
-  [[nodiscard]] Demand demand_of(const Ticket& ticket, const Flight& express) const;
-  void board(Flight& flight, const TicketPtr& ticket, const Demand& demand);
+  [[nodiscard]] Demand demand_of(const Ticket& ticket, const InFlightBatch& express) const;
+  void add(InFlightBatch& batch, const TicketPtr& ticket, const Demand& demand);
   void send_to_lane(const TicketPtr& first, const Demand& demand);
-  void close(Flight& express);
+  void close(InFlightBatch& express);
 
   DeviceContext& device_;
   ServingWorker& worker_;
-  Flights& flights_;
+  InFlightBatches& in_flight_;
   Events events_;
   JobQueue queue_;
   /// Those of the present `dispatch`.
-  std::vector<Ticket*> boarded_;
+  std::vector<Ticket*> dispatched_;
 };
 
 }  // namespace fkq

@@ -16,7 +16,7 @@ IdleSearches::IdleSearches(DeviceContext& device, ServingWorker& worker, Tuner& 
       quiet_timer_(device.loop),
       probe_timer_(device.loop) {}
 
-void IdleSearches::note_launch(const Flight::Part& part, double microseconds) {
+void IdleSearches::note_launch(const InFlightBatch::Part& part, double microseconds) {
   quiet_at_ = std::max(quiet_at_, Clock::now() + kIdleAfter);
   const Recipe& recipe = *part.recipe;
   if (part.program->choice->satisfies(Tune::now)) {

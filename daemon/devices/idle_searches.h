@@ -1,7 +1,7 @@
 // Searching for better plans while nobody needs the device.
 #pragma once
 
-#include "daemon/devices/flights.h"
+#include "daemon/devices/in_flight_batches.h"
 #include "daemon/devices/tuner.h"
 #include "daemon/tuning/wish_list.h"
 
@@ -12,7 +12,7 @@ class IdleSearches {
   /// `on_change` is called when a search may have become due.
   IdleSearches(DeviceContext& device, ServingWorker& worker, Tuner& tuner, Callback on_change);
 
-  void note_launch(const Flight::Part& part, double microseconds);
+  void note_launch(const InFlightBatch::Part& part, double microseconds);
   /// Whether jobs have been at work lately, so that an idle search gives way.
   [[nodiscard]] bool is_too_early() const { return Clock::now() < quiet_at_; }
   /// Call it when no job is waiting or running. It first asks the worker whether another program uses the device.

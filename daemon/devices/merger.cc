@@ -42,8 +42,8 @@ bool Merger::needs_rehearsal(Variant& variant) {
 }
 
 void Merger::rehearse(const std::shared_ptr<Family>& family, Variant& variant, const Group& group) {
-  const auto errand =
-      make_local<Errand>(Ticket::Kind::rehearsal, group.jobs.front()->uid, [family, &variant](Ticket& ended) {
+  const auto rehearsal =
+      make_local<InternalTicket>(Ticket::Kind::rehearsal, group.jobs.front()->uid, [family, &variant](Ticket& ended) {
         family->is_rehearsing = false;
         const bool has_passed = ended.state == State::done;
         variant.program = has_passed ? ended.program : nullptr;
@@ -55,15 +55,15 @@ void Merger::rehearse(const std::shared_ptr<Family>& family, Variant& variant, c
       });
   try {
     if (!variant.recipe) variant.recipe = make_local<const Recipe>(merged_job(group, variant.count), Recipe::Scope{});
-    errand->launch = std::make_unique<Launch>(rehearsal_for(group, variant.count, variant.recipe->problem()));
+    rehearsal->launch = std::make_unique<Launch>(rehearsal_for(group, variant.count, variant.recipe->problem()));
   } catch (const Error&) {
     variant.is_rejected = true;
     return;
   }
   family->is_rehearsing = true;
-  errand->recipe = variant.recipe;
-  errand->priority = group.jobs.front()->priority;
-  device_.ledger->device->submit(errand);
+  rehearsal->recipe = variant.recipe;
+  rehearsal->priority = group.jobs.front()->priority;
+  device_.ledger->device->submit(rehearsal);
 }
 
 const Merger::Variant* Merger::find(const Group& group, std::span<Ticket* const> jobs) {

@@ -22,7 +22,8 @@ void end_move(Value& value, const Ticket& move) {
 void start_move(const ValuePtr& value, Scheduler& device, const Ticket& needed_by) {
   if (value->is_moving) return;
   const auto kind = value->backing ? Ticket::Kind::upload : Ticket::Kind::download;
-  const auto move = make_local<Errand>(kind, needed_by.uid, [](Ticket& ended) { end_move(*ended.inputs[0], ended); });
+  const auto move =
+      make_local<InternalTicket>(kind, needed_by.uid, [](Ticket& ended) { end_move(*ended.inputs[0], ended); });
   move->files = {value->backing ? value->backing->file() : File::in_memory()};
   move->inputs[0] = value;
   move->priority = needed_by.priority;

@@ -11,7 +11,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "daemon/protocol/socket.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 

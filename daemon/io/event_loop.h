@@ -1,4 +1,4 @@
-// The daemon's one thread of control. Everything in `daemon/` but chores runs on it, so nothing there needs a lock.
+// The daemon's one thread. All in `daemon/` runs on it but the work of a `BackgroundThread`, so it needs no locks.
 #pragma once
 
 #include <chrono>

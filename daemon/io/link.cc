@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "daemon/protocol/socket.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {

@@ -31,7 +31,7 @@ void Ticket::finish(State outcome, std::optional<Failure> why) {
     inputs = {};
     outputs.clear();
   }
-  if (device != nullptr) device->let_go(*this);
+  if (device != nullptr) device->on_finished(*this);
 }
 
 std::string Ticket::input_name(int role) const {

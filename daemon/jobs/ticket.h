@@ -1,4 +1,4 @@
-// A job on its way through the daemon, or an errand that serves jobs.
+// A job on its way through the daemon, or work that the daemon does on behalf of jobs.
 #pragma once
 
 #include <chrono>
@@ -34,7 +34,7 @@ class Scheduler {
   /// Something that the ticket waited for has happened.
   virtual void wake(TicketPtr ticket) = 0;
   /// The ticket is finished.
-  virtual void let_go(Ticket& ticket) = 0;
+  virtual void on_finished(Ticket& ticket) = 0;
   [[nodiscard]] virtual const std::string& label() const = 0;
 
  protected:
@@ -85,7 +85,7 @@ struct Ticket : LocallyShared<Ticket> {
   bool is_running = false;
   bool is_finished = false;
   /// Nobody waits on a socket for it, so it outlasts a failing device.
-  bool is_patient = false;
+  bool is_detached = false;
   /// Its batch failed, so it runs in one of its own.
   bool runs_apart = false;
   /// It ran out of memory or its worker was lost, so it runs with the device to itself.
@@ -111,8 +111,8 @@ struct Ticket : LocallyShared<Ticket> {
 };
 
 /// Any ticket but a job's.
-struct Errand final : Ticket {
-  Errand(Kind which, std::uint32_t user, std::function<void(Ticket&)> then) : on_finished(std::move(then)) {
+struct InternalTicket final : Ticket {
+  InternalTicket(Kind which, std::uint32_t user, std::function<void(Ticket&)> then) : on_finished(std::move(then)) {
     kind = which;
     uid = user;
   }

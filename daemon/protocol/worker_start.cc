@@ -9,9 +9,9 @@
 #include <array>
 #include <csignal>
 
-#include "daemon/protocol/socket.h"
 #include "daemon/system/process.h"
 #include "daemon/system/running_time.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {
@@ -37,12 +37,12 @@ StartedWorker start_worker(const DeviceName& device, const char* role, const Fil
   return worker;
 }
 
-Consultation consult_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
-                            const std::optional<Instruction>& instruction, const Files& files) {
+WorkerAnswer ask_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
+                        const std::optional<Instruction>& instruction, const Files& files) {
   const File log = File::in_memory();
   auto [worker, socket, frames] = start_worker(device, role, log);
   if (instruction) static_cast<void>(send_some(socket, frames.send(encode(*instruction), !files.empty()), files));
-  Consultation answer;
+  WorkerAnswer answer;
   std::string received;
   Files unwanted;
   pollfd state{.fd = socket.get(), .events = POLLIN};

@@ -24,7 +24,7 @@ struct StartedWorker {
 /// Its standard error is `log`, or else ours.
 StartedWorker start_worker(const DeviceName& device, const char* role, const File& log = {});
 
-struct Consultation {
+struct WorkerAnswer {
   std::optional<Report> report;
   /// Without a report: such as "exited with status 1", and the first line of its standard error.
   std::string end;
@@ -32,7 +32,7 @@ struct Consultation {
 };
 
 /// Starts a worker, waits for its first report, and ends it.
-Consultation consult_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
-                            const std::optional<Instruction>& instruction = {}, const Files& files = {});
+WorkerAnswer ask_worker(const DeviceName& device, const char* role, std::chrono::seconds limit,
+                        const std::optional<Instruction>& instruction = {}, const Files& files = {});
 
 }  // namespace fkq

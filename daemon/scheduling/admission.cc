@@ -22,9 +22,9 @@ Admission judge(const Demand& demand, const Load& load, std::int64_t free_bytes)
   if (demand.is_heavy() && load.heavy_jobs >= kDepth && load.heavy_us >= kMostHeavyUs) return Admission::yield;
   if (demand.is_express) {
     // Full batches of tiny jobs take the host longer than the device, so more of them keep both processes busy.
-    const int depth = demand.has_crowd && load.light_us < kBatchUs ? 2 * kDepth : kDepth;
-    return demand.is_heavy() || demand.has_company || load.light_express_batches < depth ? Admission::go
-                                                                                         : Admission::yield;
+    const int depth = demand.has_backlog && load.light_us < kBatchUs ? 2 * kDepth : kDepth;
+    return demand.is_heavy() || demand.joins_light_jobs || load.light_express_batches < depth ? Admission::go
+                                                                                              : Admission::yield;
   }
   const auto own = load.lanes_by_user.find(demand.uid);
   const bool has_lane = load.lanes < kLaneCount && (own == load.lanes_by_user.end() || own->second < kLanesPerUser);

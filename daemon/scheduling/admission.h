@@ -20,9 +20,9 @@ struct Demand {
   std::int64_t bytes = 0;
   bool is_express = false;
   /// It would join an express batch that has light jobs already.
-  bool has_company = false;
+  bool joins_light_jobs = false;
   /// Enough wait behind it to fill a batch.
-  bool has_crowd = false;
+  bool has_backlog = false;
   bool runs_alone = false;
 
   [[nodiscard]] bool is_heavy() const { return microseconds > kLightUs; }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "daemon/protocol/socket.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {
@@ -136,8 +136,9 @@ bool Connection::take_record(const Timestamp& now) {
   const std::string_view input = std::string_view(link_.received).substr(taken_);
   if (session_.last_prepared == 0 || is_skipping_line_ || input.size() < sizeof(JobRecord) || input[0] != kRecordMark)
     return false;
-  constexpr std::size_t kForeseen = 32 * sizeof(JobRecord);
-  if (taken_ % kForeseen == 0 && input.size() > sizeof(JobRecord)) session_.foresee(input.substr(0, kForeseen));
+  constexpr std::size_t kPrefetchedBytes = 32 * sizeof(JobRecord);
+  if (taken_ % kPrefetchedBytes == 0 && input.size() > sizeof(JobRecord))
+    session_.prefetch(input.substr(0, kPrefetchedBytes));
   JobRecord record;
   input.copy(reinterpret_cast<char*>(&record), sizeof record);
   taken_ += sizeof record;

@@ -6,7 +6,7 @@
 #include "daemon/io/link.h"
 #include "daemon/protocol/records.h"
 #include "daemon/service/session.h"
-#include "store/timestamp.h"
+#include "store/durable/timestamp.h"
 
 namespace fkq {
 

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/protocol/tensor_source.h"
-#include "daemon/service/spooling.h"
+#include "daemon/service/spooled_job.h"
 #include "daemon/system/gpu_grant.h"
 #include "kernels/job/fields.h"
 
@@ -98,10 +98,10 @@ void Detached::submit(const Request& request, const json::value& job, const json
   const RecipePtr recipe = jobs_.compile(job, request.session).recipe;
   require_usable_files(recipe->job.work, request.files);
   host_.pool.place(recipe->device);
-  const Spooling spooling(job, *recipe);
+  const SpooledJob spooled(job, *recipe);
   const auto entry = std::make_shared<Entry>();
   const auto descriptors = std::make_shared<Claim>(host_.borrow_descriptors(uid, request.files.size()));
-  entry->space = quota_.claim(uid, spooling.input_bytes + spooling.output_bytes + std::ssize(request.line) + kFileBytes,
+  entry->space = quota_.claim(uid, spooled.input_bytes + spooled.output_bytes + std::ssize(request.line) + kFileBytes,
                               host_.config.spool_bytes);
   entry->label = {jobs_.next_id(), uid};
   entry->priority = recipe->job.priority;
@@ -109,20 +109,20 @@ void Detached::submit(const Request& request, const json::value& job, const json
                 recipe->description,
                 uid,
                 request.arrived_at};
-  json::object description = {{"job", spooling.job},
+  json::object description = {{"job", spooled.job},
                               {"priority", entry->priority},
-                              {"outputs", spooling.outputs},
-                              {"output_bytes", spooling.output_bytes},
+                              {"outputs", spooled.outputs},
+                              {"output_bytes", spooled.output_bytes},
                               {"note", note}};
   if (!request.session.gpus.empty()) description["gpus"] = request.session.gpus;
   describe_row(entry->row, description);
 
-  const auto write = [spool = spool_, label = entry->label, spooling, description, files = request.files] {
+  const auto write = [spool = spool_, label = entry->label, spooled, description, files = request.files] {
     const File draft = spool.draft(label);
-    spooling.copy_inputs(files, draft);
-    spool.publish(label, Kind::job, draft, spooling.input_bytes, description);
+    spooled.copy_inputs(files, draft);
+    spool.publish(label, Kind::job, draft, spooled.input_bytes, description);
   };
-  host_.chores_of(uid).add(write,
+  host_.thread_of(uid).add(write,
                            [this, entry, descriptors, reply = request.reply](const std::optional<Failure>& failure) {
                              Result& result = entry->row.result;
                              if (failure) {
@@ -162,7 +162,7 @@ void Detached::verify(const Spool::Label& label, Kind kind, std::function<void(c
       throw;
     }
   };
-  host_.chores_of(label.uid).add(read, [verified, then = std::move(then)](const std::optional<Failure>& failure) {
+  host_.thread_of(label.uid).add(read, [verified, then = std::move(then)](const std::optional<Failure>& failure) {
     verified->failure = failure;
     then(*verified);
   });
@@ -245,7 +245,7 @@ void Detached::run(Entry& entry) {
     ticket->uid = entry.label.uid;
     ticket->priority = entry.priority;
     ticket->submitted_at = entry.row.submitted_at;
-    ticket->is_patient = true;
+    ticket->is_detached = true;
     ticket->files = {file, spool_.draft(entry.label)};
     const Outcome outcome{ticket->files[1],
                           description.at("output_bytes").as_int64(),
@@ -301,7 +301,7 @@ void Detached::settle(Entry& entry, Outcome outcome) {
     history.commit_waiting();
     spool.remove(label, Kind::job);
   };
-  host_.chores_of(entry.label.uid).add(write, [this, &entry](const std::optional<Failure>& failure) {
+  host_.thread_of(entry.label.uid).add(write, [this, &entry](const std::optional<Failure>& failure) {
     std::error_code missing;
     const auto bytes =
         static_cast<std::int64_t>(std::filesystem::file_size(spool_.path(entry.label, Kind::result), missing));

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "daemon/service/jobs.h"
-#include "store/spool.h"
+#include "store/spool/spool.h"
 
 namespace fkq {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/devices/device_pool.h"
-#include "daemon/io/chores.h"
+#include "daemon/io/background_thread.h"
 #include "daemon/service/journal.h"
 #include "daemon/service/state_folder.h"
 
@@ -22,7 +22,7 @@ struct Host {
   /// A place in the queues. A long line counts as several jobs, for the memory that it takes.
   Claim claim_queue(std::uint32_t uid, std::size_t line_bytes);
   /// Each user has a thread, so that one's slow file holds up no other.
-  Chores& chores_of(std::uint32_t uid) { return chores.try_emplace(uid, loop).first->second; }
+  BackgroundThread& thread_of(std::uint32_t uid) { return threads.try_emplace(uid, loop).first->second; }
 
   EventLoop& loop;
   const Config& config;
@@ -36,7 +36,7 @@ struct Host {
   Quota borrowed_descriptors{"descriptors of open requests", ""};
   Quota queued{"jobs that are queued or prepared", "quotas.queued_jobs"};
   Quota shared{"bytes of shared memory", "quotas.shared_bytes"};
-  std::map<std::uint32_t, Chores> chores;
+  std::map<std::uint32_t, BackgroundThread> threads;
 };
 
 }  // namespace fkq

@@ -1,7 +1,7 @@
 // The commands that prepare, detach, list and cancel jobs.
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/commands.h"
-#include "store/history_query.h"
+#include "store/history/query.h"
 
 namespace fkq {
 namespace {
@@ -89,7 +89,7 @@ void cancel(const Call& call) {
     if (found->is_running) refuse("job {} is running already, and a launch cannot be taken back", id);
     const TicketPtr ticket = found->shared_from_this();
     ticket->finish(State::cancelled);
-    if (!ticket->is_patient) return call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
+    if (!ticket->is_detached) return call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
   } else if (!call.service.detached.cancel(call.uid(), id)) {
     fail(Code::not_found, "you have no job {} that is waiting", id);
   }
@@ -119,7 +119,7 @@ void queue(const Call& call) {
     if (!has_room(ticket.uid)) continue;
     json::object& row = add(ticket.row());
     row["priority"] = ticket.priority;
-    row["detached"] = ticket.is_patient;
+    row["detached"] = ticket.is_detached;
     row[ticket.is_running ? "state" : "awaits"] = ticket.is_running ? name_of(State::running) : what_it_awaits(ticket);
   }
   call.service.detached.list_waiting([&](const HistoryRow& row, std::string_view awaited) {

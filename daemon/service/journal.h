@@ -3,7 +3,7 @@
 
 #include "daemon/io/event_loop.h"
 #include "daemon/jobs/ticket.h"
-#include "store/history.h"
+#include "store/history/history.h"
 
 namespace fkq {
 

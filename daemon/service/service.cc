@@ -65,7 +65,7 @@ std::int64_t Call::number(std::string_view key) const {
 void Call::reply_when_done(std::function<json::object()> work) const {
   const auto answer = std::make_shared<json::object>();
   request.reply.weigh(1);
-  host().chores_of(uid()).add([answer, work = std::move(work)] { *answer = work(); },
+  host().thread_of(uid()).add([answer, work = std::move(work)] { *answer = work(); },
                               [answer, reply = request.reply](const std::optional<Failure>& failure) {
                                 failure ? reply.fail(*failure) : reply.send(*answer);
                               });

@@ -26,7 +26,7 @@ Peer Peer::of(const File& socket) {
   return peer;
 }
 
-void Session::foresee(std::string_view records) const {
+void Session::prefetch(std::string_view records) const {
   boost::container::small_vector<const Name*, 128> names;
   for (JobRecord record; records.size() >= sizeof record && records[0] == kRecordMark;
        records.remove_prefix(sizeof record)) {

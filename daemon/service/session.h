@@ -31,7 +31,7 @@ struct Session {
   static constexpr std::size_t kRememberedLines = 1024;
 
   /// Starts fetching what these records' jobs will look at. Their cache misses then overlap, and do not add up.
-  void foresee(std::string_view records) const;
+  void prefetch(std::string_view records) const;
 
   /// Fails with `Code::denied` if the client was given other GPUs than the daemon.
   void require_same_gpus() const {

@@ -1,9 +1,9 @@
 // The folder that holds all that outlasts the daemon.
 #pragma once
 
-#include "store/history.h"
-#include "store/retention_clock.h"
-#include "store/tunings.h"
+#include "store/durable/retention_clock.h"
+#include "store/history/history.h"
+#include "store/tunings/tunings.h"
 
 namespace fkq {
 

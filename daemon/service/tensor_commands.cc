@@ -45,15 +45,15 @@ void upload(const Call& call, const std::string& name) {
   json::object answer = form_as_json(name, *form);
   answer["device"] = device.label();
   const auto place = std::make_shared<Claim>(call.host().borrow_descriptors(call.uid(), 1));
-  const auto errand =
-      make_local<Errand>(Ticket::Kind::upload, call.uid(), [answer, place, reply = call.request.reply](Ticket& ended) {
-        *place = {};
-        ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
-      });
-  errand->files = {file};
-  errand->inputs[0] = value;
-  errand->outputs = {value};
-  device.submit(errand);
+  const auto upload = make_local<InternalTicket>(Ticket::Kind::upload, call.uid(),
+                                                 [answer, place, reply = call.request.reply](Ticket& ended) {
+                                                   *place = {};
+                                                   ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
+                                                 });
+  upload->files = {file};
+  upload->inputs[0] = value;
+  upload->outputs = {value};
+  device.submit(upload);
 }
 
 void put(const Call& call) {
@@ -83,7 +83,7 @@ void get(const Call& call) {
   constexpr double kMostOpenFetches = 32;
   call.request.reply.weigh(1 / kMostOpenFetches);
   const auto fetch =
-      make_local<Errand>(Ticket::Kind::fetch, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
+      make_local<InternalTicket>(Ticket::Kind::fetch, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
         try {
           ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing->file());
         } catch (const Error& error) {

@@ -5,7 +5,7 @@
 
 #include "daemon/io/event_loop.h"
 #include "kernels/base/lru_cache.h"
-#include "store/tunings.h"
+#include "store/tunings/tunings.h"
 
 namespace fkq {
 

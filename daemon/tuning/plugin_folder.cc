@@ -15,7 +15,7 @@ constexpr std::size_t kMostPlugins = 64;
 
 Plugin examine(const fs::path& path) try {
   PluginFile file = PluginFile::read(path);
-  const Consultation answer = consult_worker({"cpu"}, "vet", kLongestLoad, UsePlugins{{file.stamp}}, {file.copy});
+  const WorkerAnswer answer = ask_worker({"cpu"}, "vet", kLongestLoad, UsePlugins{{file.stamp}}, {file.copy});
   if (const auto* vetted = answer.report ? std::get_if<Vetted>(&*answer.report) : nullptr)
     return {path, std::move(file), *vetted};
   return {path, {}, {.refusal = "it is set aside: the process that was loading it " + answer.end}};

@@ -49,10 +49,10 @@ void BoundLaunch::confirm(Stream& stream) const {
 std::byte* Binder::keep(Block block) { return kept_.emplace_back(std::move(block)).get(); }
 
 std::shared_ptr<HeldProgram> Binder::built_program(Id id) {
-  auto program = workshop_.holdings.program(id);
+  auto program = context_.holdings.program(id);
   const std::scoped_lock lock(program->mutex);
   if (!program->plan) {
-    program->plan.emplace(workshop_.device, stream_, program->definition.problem, program->definition.plan);
+    program->plan.emplace(context_.device, stream_, program->definition.problem, program->definition.plan);
   }
   return program;
 }
@@ -65,7 +65,7 @@ Block Binder::made_once(std::span<const Place> places, Id purpose, const std::fu
     key.push_back(place.id);
   }
   if (places.empty()) return make();
-  return workshop_.holdings.derived(places.front().id, key, [&] {
+  return context_.holdings.derived(places.front().id, key, [&] {
     Block made = make();
     stream_.wait();
     return made;
@@ -75,13 +75,13 @@ Block Binder::made_once(std::span<const Place> places, Id purpose, const std::fu
 Block Binder::converted(const std::byte* from, const Place& place, DType dtype) {
   // Map kernels count along an axis with 32 bits.
   constexpr std::int64_t kLongestRun = std::int64_t{1} << 28;
-  Block rounded = workshop_.holdings.shelf().take(place.elements * size_of(dtype));
+  Block rounded = context_.holdings.blocks().take(place.elements * size_of(dtype));
   keep(rounded);
   for (std::int64_t first = 0; first < place.elements; first += kLongestRun) {
     const Dims shape = {std::min(kLongestRun, place.elements - first)};
     const Problem map{.op = Op::map, .inputs = {dense(place.dtype, shape)}, .out = dense(dtype, shape)};
     void* const to = rounded.get() + first * size_of(dtype);
-    const KernelFamily& family = workshop_.device.registry().kernel(kMapFamily);
+    const KernelFamily& family = context_.device.registry().kernel(kMapFamily);
     family.build(stream_, map, {})->launch(stream_, {{from + first * size_of(place.dtype)}, {&to, 1}});
   }
   return rounded;
@@ -91,9 +91,9 @@ std::byte* Binder::load(const Place& place, const Problem& problem, int role, co
   const DType dtype = problem.inputs[role]->dtype;
   if (place.is_held() || place.kind == Kind::shared) {
     const std::int64_t bytes = place.elements * size_of(place.dtype);
-    std::byte* const stored = place.is_held() ? keep(workshop_.holdings.value(place.id)) : take(bytes);
+    std::byte* const stored = place.is_held() ? keep(context_.holdings.value(place.id)) : take(bytes);
     if (!place.is_held())
-      stream_.transfer({stored, keep(workshop_.holdings.region(place.id, stream_)) + place.offset, bytes});
+      stream_.transfer({stored, keep(context_.holdings.region(place.id, stream_)) + place.offset, bytes});
     if (place.dtype == dtype) return stored;
     return keep(
         made_once({&place, 1}, kConverted + static_cast<Id>(dtype), [&] { return converted(stored, place, dtype); }));
@@ -110,7 +110,7 @@ std::byte* Binder::load(const Place& place, const Problem& problem, int role, co
     stream_.upload(start, values.data(), bytes);
   } else {
     try {
-      workshop_.staging.read(sources.files.at(place.id), place.offset, place.dtype, dtype, place.elements, start);
+      context_.staging.read(sources.files.at(place.id), place.offset, place.dtype, dtype, place.elements, start);
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", role_name(problem.op, role), error.what());
     }
@@ -144,7 +144,7 @@ void Binder::bind_constant(const Launch& launch, int role, const Sources& source
   const Operand& operand = *problem.inputs[role];
   const Id purpose = kJoined + (launch.rows_of_b << 8) + static_cast<Id>(operand.dtype);
   bound.arguments.inputs[role] = keep(made_once(launch.inputs[role], purpose, [&] {
-    Block joined = workshop_.holdings.shelf().take(operand.bytes());
+    Block joined = context_.holdings.blocks().take(operand.bytes());
     stream_.copy_all(copies_into(keep(joined), launch, problem, role, sources));
     return joined;
   }));
@@ -156,7 +156,7 @@ void Binder::bind_outputs(const Launch& launch, std::byte* scratch, BoundLaunch&
   if (stacks) bound.outputs = {scratch};
   for (const Place& place : launch.outputs) {
     const std::int64_t bytes = place.elements * size_of(out.dtype);
-    std::byte* const start = outputs_.emplace_back(place, workshop_.holdings.shelf().take(bytes)).memory.get();
+    std::byte* const start = outputs_.emplace_back(place, context_.holdings.blocks().take(bytes)).memory.get();
     // A kernel need not write an interleaved order's padding, which would then show what the memory held before.
     if (out.order != Order::strided) stream_.set_bytes(start, 0, bytes);
     if (stacks) {
@@ -186,7 +186,7 @@ void Binder::prepare(const Launch& launch, BoundLaunch& bound) {
     if (operand && operand->constant) std::ranges::copy(launch.inputs[role], std::back_inserter(constants));
   }
   bound.arguments.prepared = keep(made_once(constants, program.definition.program, [&] {
-    Block prepared = workshop_.holdings.shelf().take(program.plan->prepared_bytes());
+    Block prepared = context_.holdings.blocks().take(program.plan->prepared_bytes());
     Arguments arguments = bound.arguments;
     arguments.outputs = bound.outputs;
     arguments.prepared = keep(prepared);
@@ -228,7 +228,7 @@ BoundLaunch Binder::bind(const Launch& launch, const std::vector<Literal>& liter
 void Binder::send_shared_outputs() {
   for (const auto& [place, memory] : outputs_) {
     if (place.kind != Kind::shared) continue;
-    std::byte* const region = keep(workshop_.holdings.region(place.id, stream_));
+    std::byte* const region = keep(context_.holdings.region(place.id, stream_));
     stream_.transfer({region + place.offset, memory.get(), place.elements * size_of(place.dtype)});
   }
 }

@@ -22,8 +22,8 @@ struct BoundLaunch {
 };
 
 /// What the threads of a serving worker have in common.
-struct Workshop {
-  explicit Workshop(Device& opened) : device(opened), holdings(opened), staging(opened) {}
+struct ServingContext {
+  explicit ServingContext(Device& opened) : device(opened), holdings(opened), staging(opened) {}
 
   Device& device;
   Holdings holdings;
@@ -38,7 +38,7 @@ class Binder {
     Block memory;
   };
 
-  Binder(Workshop& workshop, Stream& stream) : workshop_(workshop), stream_(stream) {}
+  Binder(ServingContext& context, Stream& stream) : context_(context), stream_(stream) {}
 
   /// Builds the plan if need be. A failure here is the plan's.
   std::shared_ptr<HeldProgram> built_program(Id id);
@@ -56,7 +56,7 @@ class Binder {
   };
 
   std::byte* keep(Block block);
-  std::byte* take(std::int64_t bytes) { return keep(workshop_.holdings.shelf().take(bytes)); }
+  std::byte* take(std::int64_t bytes) { return keep(context_.holdings.blocks().take(bytes)); }
   Block made_once(std::span<const Place> places, Id purpose, const std::function<Block()>& make);
   Block converted(const std::byte* from, const Place& place, DType dtype);
   std::byte* load(const Place& place, const Problem& problem, int role, const Sources& sources);
@@ -67,7 +67,7 @@ class Binder {
   void check_sparsity(const Launch& launch, const BoundLaunch& bound);
   void prepare(const Launch& launch, BoundLaunch& bound);
 
-  Workshop& workshop_;
+  ServingContext& context_;
   Stream& stream_;
   std::vector<Block> kept_;
   std::vector<Output> outputs_;

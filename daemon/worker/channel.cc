@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "daemon/protocol/socket.h"
 #include "daemon/protocol/worker_start.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 

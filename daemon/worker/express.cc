@@ -2,8 +2,8 @@
 
 namespace fkq {
 
-Express::Express(Workshop& workshop, Channel& channel)
-    : workshop_(workshop), channel_(channel), stream_(workshop.device.make_stream()), replays_(*stream_) {}
+Express::Express(ServingContext& context, Channel& channel)
+    : context_(context), channel_(channel), stream_(context.device.make_stream()), replays_(*stream_) {}
 
 void Express::enqueue(const Batch& batch, Running& running) {
   const auto& outputs = running.binder.outputs();
@@ -12,7 +12,7 @@ void Express::enqueue(const Batch& batch, Running& running) {
     running.launches.push_back(running.binder.bind(launch));
     // The launches that follow on this stream may read these at once.
     for (const auto& [place, memory] : std::span(outputs).subspan(first)) {
-      if (place.is_held()) workshop_.holdings.hold(place.id, memory);
+      if (place.is_held()) context_.holdings.hold(place.id, memory);
     }
   }
   running.run = replays_.enqueue(running.launches, *running.interval);
@@ -23,7 +23,7 @@ void Express::enqueue(const Batch& batch, Running& running) {
 
 void Express::start(const Batch& batch) {
   if (spare_intervals_.empty()) spare_intervals_.push_back(stream_->make_interval());
-  Running& running = running_.emplace_back(batch.id, Binder(workshop_, *stream_), std::move(spare_intervals_.back()));
+  Running& running = running_.emplace_back(batch.id, Binder(context_, *stream_), std::move(spare_intervals_.back()));
   spare_intervals_.pop_back();
   try {
     enqueue(batch, running);
@@ -32,7 +32,7 @@ void Express::start(const Batch& batch) {
     channel_.leave_if_fatal(failure);
     stream_->wait();
     for (const auto& [place, memory] : running.binder.outputs()) {
-      if (place.is_held()) workshop_.holdings.release({&place.id, 1});
+      if (place.is_held()) context_.holdings.release({&place.id, 1});
     }
     running_.pop_back();
     report_ended();

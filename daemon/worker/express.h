@@ -12,7 +12,7 @@ namespace fkq {
 /// the device: the next batch is enqueued while the last one runs.
 class Express {
  public:
-  Express(Workshop& workshop, Channel& channel);
+  Express(ServingContext& context, Channel& channel);
 
   void start(const Batch& batch);
   /// Reports `Ran` for the batches that have ended.
@@ -30,7 +30,7 @@ class Express {
 
   void enqueue(const Batch& batch, Running& running);
 
-  Workshop& workshop_;
+  ServingContext& context_;
   Channel& channel_;
   std::unique_ptr<Stream> stream_;
   Replays replays_;

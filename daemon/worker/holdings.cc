@@ -92,7 +92,7 @@ void Holdings::make_room() {
     const std::scoped_lock lock(mutex_);
     for (auto& [id, value] : values_) value.derived.clear();
   }
-  shelf_.clear();
+  blocks_.clear();
 }
 
 }  // namespace fkq

@@ -4,7 +4,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "daemon/protocol/worker_messages.h"
-#include "daemon/worker/shelf.h"
+#include "daemon/worker/block_pool.h"
 #include "kernels/runtime/built_plan.h"
 #include "store/file/file.h"
 
@@ -22,7 +22,7 @@ struct HeldProgram {
 /// Thread-safe. Asking for a number that it does not hold fails with `Code::lost_input`.
 class Holdings {
  public:
-  explicit Holdings(Device& device) : shelf_(device) {}
+  explicit Holdings(Device& device) : blocks_(device) {}
 
   void define(Define definition);
   void share(Id region, File file);
@@ -40,7 +40,7 @@ class Holdings {
   /// Frees all that can be made again.
   void make_room();
 
-  Shelf& shelf() { return shelf_; }
+  BlockPool& blocks() { return blocks_; }
 
  private:
   struct Value {
@@ -55,7 +55,7 @@ class Holdings {
     std::shared_ptr<void> pin;
   };
 
-  Shelf shelf_;
+  BlockPool blocks_;
   std::mutex mutex_;
   boost::unordered_flat_map<Id, Value> values_;
   boost::unordered_flat_map<Id, std::shared_ptr<HeldProgram>> programs_;

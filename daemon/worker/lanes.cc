@@ -11,8 +11,8 @@ constexpr double kWorthWarmingUs = 1000;
 
 /// Runs `action`, and sees to it that the binder's memory outlives whatever was enqueued.
 template <class Action>
-void with_binder(Workshop& workshop, Stream& stream, const Action& action) {
-  Binder binder(workshop, stream);
+void with_binder(ServingContext& context, Stream& stream, const Action& action) {
+  Binder binder(context, stream);
   try {
     action(binder);
   } catch (...) {
@@ -28,29 +28,29 @@ void build_plan(Binder& binder, const Launch& launch, Ran& ran) {
   ran.plan_is_stale = false;
 }
 
-void run_launch(Workshop& workshop, Stream& stream, const Launch& launch, const Batch& batch, const Files& files,
+void run_launch(ServingContext& context, Stream& stream, const Launch& launch, const Batch& batch, const Files& files,
                 Ran& ran) {
-  with_binder(workshop, stream, [&](Binder& binder) {
+  with_binder(context, stream, [&](Binder& binder) {
     build_plan(binder, launch, ran);
     const BoundLaunch bound = binder.bind(launch, batch.literals, files);
-    const bool is_small = floor_us(bound.program->definition.problem, workshop.device.rates()) < kWorthWarmingUs;
+    const bool is_small = floor_us(bound.program->definition.problem, context.device.rates()) < kWorthWarmingUs;
     if (!bound.program->has_run.exchange(true) && is_small) bound.enqueue(stream);
     ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
     bound.confirm(stream);
     binder.send_shared_outputs();
     for (const auto& [place, memory] : binder.outputs()) {
-      if (place.is_held()) workshop.holdings.hold(place.id, memory);
+      if (place.is_held()) context.holdings.hold(place.id, memory);
       if (place.kind != Place::Kind::file) continue;
-      workshop.staging.write(memory.get(), place.elements * size_of(place.dtype), files.at(place.id), place.offset);
+      context.staging.write(memory.get(), place.elements * size_of(place.dtype), files.at(place.id), place.offset);
     }
   });
 }
 
 /// The bytes of every second job's output.
-std::string time_and_sample(Workshop& workshop, Stream& stream, const Launch& launch, Ran& ran) {
+std::string time_and_sample(ServingContext& context, Stream& stream, const Launch& launch, Ran& ran) {
   constexpr int kSamples = 3;
   std::string sampled;
-  with_binder(workshop, stream, [&](Binder& binder) {
+  with_binder(context, stream, [&](Binder& binder) {
     build_plan(binder, launch, ran);
     const BoundLaunch bound = binder.bind(launch);
     for (int sample = 0; sample < kSamples; ++sample)
@@ -65,20 +65,20 @@ std::string time_and_sample(Workshop& workshop, Stream& stream, const Launch& la
   return sampled;
 }
 
-void rehearse(Workshop& workshop, Stream& stream, Launch launch, Ran& ran) {
-  const std::string clean = time_and_sample(workshop, stream, launch, ran);
+void rehearse(ServingContext& context, Stream& stream, Launch launch, Ran& ran) {
+  const std::string clean = time_and_sample(context, stream, launch, ran);
   for (std::vector<Place>& places : launch.inputs) {
     for (std::size_t job = 0; job < places.size() && places.size() > 1; job += 2)
       places[job].kind = Place::Kind::not_a_number;
   }
-  if (time_and_sample(workshop, stream, launch, ran) != clean) {
+  if (time_and_sample(context, stream, launch, ran) != clean) {
     fail(Code::wrong_result, "one job's values change the output of another");
   }
 }
 
 }  // namespace
 
-Lanes::Lanes(Workshop& workshop, Channel& channel) : workshop_(workshop), channel_(channel) {
+Lanes::Lanes(ServingContext& context, Channel& channel) : context_(context), channel_(channel) {
   for (int lane = 0; lane < kLaneCount; ++lane) std::thread([this] { serve(); }).detach();
 }
 
@@ -86,21 +86,21 @@ void Lanes::add(Batch batch, Files files) {
   const Id id = batch.id;
   add({id, [this, batch = std::move(batch), files = std::move(files)](Stream& stream, Ran& ran) {
          for (const Launch& launch : batch.launches) {
-           batch.way == Batch::Way::rehearsal ? rehearse(workshop_, stream, launch, ran)
-                                              : run_launch(workshop_, stream, launch, batch, files, ran);
+           batch.way == Batch::Way::rehearsal ? rehearse(context_, stream, launch, ran)
+                                              : run_launch(context_, stream, launch, batch, files, ran);
          }
        }});
 }
 
 void Lanes::add(const Transfer& transfer, File file) {
   add({transfer.id, [this, transfer, file = std::move(file)](Stream& /*stream*/, Ran& /*ran*/) {
-         Holdings& holdings = workshop_.holdings;
+         Holdings& holdings = context_.holdings;
          if (transfer.is_upload) {
-           Block memory = holdings.shelf().take(transfer.bytes);
-           workshop_.staging.read(file, 0, DType::int8, DType::int8, transfer.bytes, memory.get());
+           Block memory = holdings.blocks().take(transfer.bytes);
+           context_.staging.read(file, 0, DType::int8, DType::int8, transfer.bytes, memory.get());
            holdings.hold(transfer.value, std::move(memory));
          } else {
-           workshop_.staging.write(holdings.value(transfer.value).get(), transfer.bytes, file, 0);
+           context_.staging.write(holdings.value(transfer.value).get(), transfer.bytes, file, 0);
          }
        }});
 }
@@ -127,10 +127,10 @@ void Lanes::perform(Task task, std::unique_ptr<Stream>& stream) {
   Ran ran{.id = task.id};
   try {
     try {
-      if (!stream) stream = workshop_.device.make_stream();
+      if (!stream) stream = context_.device.make_stream();
       task.run(*stream, ran);
     } catch (const Error& error) {
-      if (error.code() == Code::out_of_memory) workshop_.holdings.make_room();
+      if (error.code() == Code::out_of_memory) context_.holdings.make_room();
       throw;
     }
   } catch (const std::exception& error) {

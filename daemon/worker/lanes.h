@@ -13,7 +13,7 @@ namespace fkq {
 /// up no other, and its copies overlap their kernels. Lanes run until the process ends.
 class Lanes {
  public:
-  Lanes(Workshop& workshop, Channel& channel);
+  Lanes(ServingContext& context, Channel& channel);
 
   /// Each reports `Ran` when it is over.
   void add(Batch batch, Files files);
@@ -29,7 +29,7 @@ class Lanes {
   [[noreturn]] void serve();
   void perform(Task task, std::unique_ptr<Stream>& stream);
 
-  Workshop& workshop_;
+  ServingContext& context_;
   Channel& channel_;
   std::mutex mutex_;
   std::condition_variable arrived_;

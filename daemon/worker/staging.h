@@ -20,19 +20,19 @@ class Staging {
   void write(const std::byte* from, std::int64_t bytes, const File& file, std::int64_t offset);
 
  private:
-  struct Porter {
+  struct PinnedBuffer {
     std::unique_ptr<Stream> stream;
-    std::vector<std::byte> buffer;
+    std::vector<std::byte> bytes;
     std::shared_ptr<void> pin;
   };
-  using Move = std::function<void(Porter&, std::int64_t first_byte, std::int64_t bytes)>;
+  using Move = std::function<void(PinnedBuffer&, std::int64_t first_byte, std::int64_t bytes)>;
 
   void in_pieces(std::int64_t bytes, const Move& move);
-  std::unique_ptr<Porter> hire();
+  std::unique_ptr<PinnedBuffer> take_buffer();
 
   Device& device_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Porter>> idle_;
+  std::vector<std::unique_ptr<PinnedBuffer>> idle_;
 };
 
 }  // namespace fkq

@@ -22,9 +22,9 @@ class Server {
   Server(Device& device, Channel& channel, Plugins& plugins)
       : channel_(channel),
         plugins_(plugins),
-        workshop_(device),
-        lanes_(workshop_, channel),
-        express_(workshop_, channel) {}
+        context_(device),
+        lanes_(context_, channel),
+        express_(context_, channel) {}
 
   /// While the express stream is busy this polls, as CUDA's own waiting would. Otherwise it sleeps.
   [[noreturn]] void run() {
@@ -44,26 +44,26 @@ class Server {
       Files files = channel_.take_files(batch->file_count);
       batch->way == Batch::Way::express ? express_.start(*batch) : lanes_.add(std::move(*batch), std::move(files));
     } else if (const auto* release = std::get_if<Release>(&instruction)) {
-      workshop_.holdings.release(release->ids);
+      context_.holdings.release(release->ids);
     } else if (auto* definition = std::get_if<Define>(&instruction)) {
-      workshop_.holdings.define(std::move(*definition));
+      context_.holdings.define(std::move(*definition));
     } else if (const auto* share = std::get_if<Share>(&instruction)) {
-      workshop_.holdings.share(share->region, channel_.take_files(1).at(0));
+      context_.holdings.share(share->region, channel_.take_files(1).at(0));
     } else if (const auto* transfer = std::get_if<Transfer>(&instruction)) {
       lanes_.add(*transfer, channel_.take_files(1).at(0));
     } else if (const auto* limit = std::get_if<LimitMemory>(&instruction)) {
-      workshop_.device.limit_memory(limit->bytes);
+      context_.device.limit_memory(limit->bytes);
     } else if (const auto* wanted = std::get_if<UsePlugins>(&instruction)) {
       plugins_.use(*wanted);
     } else {
-      const Conditions now = workshop_.device.conditions();
+      const Conditions now = context_.device.conditions();
       channel_.send(Probed{now.processes > std::get<Probe>(instruction).own_processes && now.utilisation > 0});
     }
   }
 
   Channel& channel_;
   Plugins& plugins_;
-  Workshop workshop_;
+  ServingContext context_;
   Lanes lanes_;
   Express express_;
 };

@@ -2,8 +2,8 @@
 // However they are cut into writes, the same requests come out and each is answered.
 #include <sys/socket.h>
 
-#include "daemon/protocol/socket.h"
 #include "daemon/service/connection.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {

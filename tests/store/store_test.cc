@@ -3,9 +3,9 @@
 #include <gmock/gmock.h>
 
 #include "kernels/problem/key.h"
-#include "store/history.h"
-#include "store/history_query.h"
-#include "store/tunings.h"
+#include "store/history/history.h"
+#include "store/history/query.h"
+#include "store/tunings/tunings.h"
 #include "tests/support/jobs.h"
 
 namespace fkq::test {

@@ -16,7 +16,7 @@ int complain(const std::exception& error) {
 }
 
 int show_status(const CommonOptions& common, bool as_metrics) {
-  const json::value status = Client::connect(common.socket, Patience::limited).ask({{"command", "status"}});
+  const json::value status = Client::connect(common.socket, Timeout::on).ask({{"command", "status"}});
   if (as_metrics) return fmt::print("{}", as_prometheus(status)), kAllDone;
   if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
   const json::value& jobs = status.at("jobs");
@@ -65,7 +65,7 @@ int manage_device(const CommonOptions& common, const std::string& action, const 
 int run_doctor(const CommonOptions& common, bool acknowledges) {
   std::vector<Finding> findings = diagnose(examine_gpu());
   if (acknowledges) {
-    const json::object answer = Client::connect(common.socket, Patience::limited).ask({{"command", "acknowledge"}});
+    const json::object answer = Client::connect(common.socket, Timeout::on).ask({{"command", "acknowledge"}});
     for (const json::value& report : answer.at("acknowledged").as_array())
       findings.push_back({"stores", "acknowledged: " + std::string(report.as_string())});
   }

@@ -9,12 +9,12 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <fmt/format.h>
 
-#include "cli/fkq/commands/interruption.h"
 #include "cli/fkq/commands/job_flags.h"
-#include "cli/fkq/commands/job_list.h"
 #include "cli/fkq/commands/residents.h"
-#include "cli/fkq/commands/review.h"
+#include "cli/fkq/jobs/job_list.h"
+#include "cli/fkq/jobs/review.h"
 #include "cli/fkq/output/result_table.h"
+#include "daemon/system/interruption.h"
 #include "kernels/job/fields.h"
 
 namespace fkq {

@@ -11,10 +11,10 @@
 #include <regex>
 
 #include "cli/sdk/client/client.h"
-#include "daemon/protocol/socket.h"
 #include "daemon/protocol/worker_start.h"
 #include "daemon/system/device_name.h"
 #include "daemon/system/places.h"
+#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {
@@ -38,7 +38,7 @@ std::string libcuda_version() {
 
 /// Only a worker can tell whether its libraries load, and they may crash it.
 void try_worker(GpuFacts& facts) {
-  const auto [report, end, said] = consult_worker({"cuda"}, "check", kLongestStart);
+  const auto [report, end, said] = ask_worker({"cuda"}, "check", kLongestStart);
   if (const Hello* hello = report ? std::get_if<Hello>(&*report) : nullptr) {
     hello->failure ? facts.worker_failure = hello->failure->message : facts.environment = describe(hello->environment);
     return;
@@ -48,8 +48,8 @@ void try_worker(GpuFacts& facts) {
 
 std::optional<Client> reach_private_daemon() {
   std::error_code unreadable;
-  if (fs::exists(private_places().state / kDamageFile, unreadable)) return Client::connect({}, Patience::limited);
-  return Client::connect_if_running({}, Patience::limited);
+  if (fs::exists(private_places().state / kDamageFile, unreadable)) return Client::connect({}, Timeout::on);
+  return Client::connect_if_running({}, Timeout::on);
 }
 
 void examine_group(SocketFacts& facts) {
@@ -82,7 +82,7 @@ SocketFacts examine_socket(const std::string& given) {
   facts.is_private = facts.path.empty();
   if (facts.is_private) facts.path = private_places().socket;
   try {
-    auto client = facts.is_private ? reach_private_daemon() : Client::try_socket(facts.path, Patience::limited);
+    auto client = facts.is_private ? reach_private_daemon() : Client::try_socket(facts.path, Timeout::on);
     if (client) {
       facts.status = client->ask({{"command", "status"}});
     } else {

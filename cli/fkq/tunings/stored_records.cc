@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 
 #include "cli/files/job_file.h"
-#include "cli/fkq/commands/outgoing_job.h"
+#include "cli/fkq/jobs/outgoing_job.h"
 #include "cli/fkq/output/table.h"
 
 namespace fkq {

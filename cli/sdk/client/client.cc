@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "cli/sdk/client/private_daemon.h"
-#include "daemon/protocol/socket.h"
 #include "daemon/system/places.h"
+#include "daemon/system/socket.h"
 #include "kernels/job/fields.h"
 
 namespace fkq {
@@ -28,13 +28,13 @@ std::string chosen_socket(const std::string& given) {
   return std::filesystem::exists(system_places().socket, unreadable) || unreadable ? system_places().socket : "";
 }
 
-std::optional<Client> Client::try_socket(const std::filesystem::path& path, Patience patience) {
-  File socket = try_connect(path, patience == Patience::limited ? kLongestSilence : std::chrono::seconds(0));
+std::optional<Client> Client::try_socket(const std::filesystem::path& path, Timeout timeout) {
+  File socket = try_connect(path, timeout == Timeout::on ? kLongestSilence : std::chrono::seconds(0));
   if (!socket && errno == EAGAIN) throw Silence("the daemon does not answer: it takes no more connections");
   if (!socket) return std::nullopt;
   // The greeting tells a daemon that serves from one that is just leaving, or failing to start. One that turns us away
   // has said so and closed, so the answer counts and not the sending.
-  Client client(std::move(socket), patience);
+  Client client(std::move(socket), timeout);
   static_cast<void>(send_all(client.socket_, "{\"command\": \"hello\"}\n"));
   json::object answer;
   try {
@@ -50,17 +50,17 @@ std::optional<Client> Client::try_socket(const std::filesystem::path& path, Pati
   return client;
 }
 
-std::optional<Client> Client::connect_if_running(const std::string& socket, Patience patience) {
+std::optional<Client> Client::connect_if_running(const std::string& socket, Timeout timeout) {
   const std::string path = chosen_socket(socket);
-  if (path.empty()) return find_private_daemon(patience);
-  auto client = try_socket(path, patience);
+  if (path.empty()) return find_private_daemon(timeout);
+  auto client = try_socket(path, timeout);
   if (!client) fail_with_errno(Code::no_daemon, "no daemon answers on " + path + " (try `fkq doctor`)");
   return client;
 }
 
-Client Client::connect(const std::string& socket, Patience patience) {
-  auto client = chosen_socket(socket).empty() ? std::nullopt : connect_if_running(socket, patience);
-  return client ? *std::move(client) : start_private_daemon(patience);
+Client Client::connect(const std::string& socket, Timeout timeout) {
+  auto client = chosen_socket(socket).empty() ? std::nullopt : connect_if_running(socket, timeout);
+  return client ? *std::move(client) : start_private_daemon(timeout);
 }
 
 void Client::take_shortcut() {
@@ -70,7 +70,7 @@ void Client::take_shortcut() {
 
 void Client::read() {
   if (!frames_) {
-    if (patience_ == Patience::limited) await_answer(socket_);
+    if (timeout_ == Timeout::on) await_answer(socket_);
     if (!receive_soon(socket_, received_, files_)) fail_as_gone();
     return;
   }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <variant>
 
-#include "cli/sdk/client/patience.h"
+#include "cli/sdk/client/timeout.h"
 #include "daemon/protocol/frames.h"
 #include "daemon/protocol/records.h"
 #include "kernels/job/job.h"
@@ -26,11 +26,11 @@ class Client {
 
   /// Connects to `socket`; if that is empty, to $FKQ_SOCKET, the system service, or the user's private daemon, which
   /// is started if need be.
-  static Client connect(const std::string& socket, Patience patience = Patience::endless);
+  static Client connect(const std::string& socket, Timeout timeout = Timeout::off);
   /// Likewise, but starts no daemon: nothing if the private one is not running.
-  static std::optional<Client> connect_if_running(const std::string& socket, Patience patience = Patience::endless);
+  static std::optional<Client> connect_if_running(const std::string& socket, Timeout timeout = Timeout::off);
   /// Nothing unless a daemon answers there. Fails if one does, and turns this user away.
-  static std::optional<Client> try_socket(const std::filesystem::path& path, Patience patience = Patience::endless);
+  static std::optional<Client> try_socket(const std::filesystem::path& path, Timeout timeout = Timeout::off);
 
   /// Moves the conversation into shared memory, if the daemon offers that. Nothing may be unanswered.
   void take_shortcut();
@@ -52,13 +52,13 @@ class Client {
   void await_close();
 
  private:
-  Client(File socket, Patience patience) : socket_(std::move(socket)), patience_(patience) {}
+  Client(File socket, Timeout timeout) : socket_(std::move(socket)), timeout_(timeout) {}
   void write(std::string_view bytes, std::span<const File> files);
 
   void read();
 
   File socket_;
-  Patience patience_;
+  Timeout timeout_;
   std::optional<Frames> frames_;
   /// What the socket has brought, if there are frames.
   std::string framed_;

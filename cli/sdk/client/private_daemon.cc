@@ -133,16 +133,16 @@ Client start_under_lock() try {
 
 }  // namespace
 
-std::optional<Client> find_private_daemon(Patience patience) {
+std::optional<Client> find_private_daemon(Timeout timeout) {
   const Places places = private_places();
-  if (auto client = Client::try_socket(places.socket, patience)) return client;
+  if (auto client = Client::try_socket(places.socket, timeout)) return client;
   std::error_code missing;
   const auto elsewhere = std::filesystem::read_symlink(signpost(places), missing);
-  return missing ? std::nullopt : Client::try_socket(elsewhere, patience);
+  return missing ? std::nullopt : Client::try_socket(elsewhere, timeout);
 }
 
-Client start_private_daemon(Patience patience) {
-  if (auto client = find_private_daemon(patience); client && state_gpus(*client).at("same").as_bool())
+Client start_private_daemon(Timeout timeout) {
+  if (auto client = find_private_daemon(timeout); client && state_gpus(*client).at("same").as_bool())
     return *std::move(client);
   return start_under_lock();
 }

@@ -19,10 +19,10 @@ class Merging : public testing::Test {
     NamePtr name;
     const ValuePtr value =
         tensors_.write(0, text, name, make_local<const TensorForm>(DType::fp32, shape, true), {1 << 30, 99});
-    const Block memory = workshop_.holdings.shelf().take(value->bytes);
+    const Block memory = context_.holdings.blocks().take(value->bytes);
     for (std::int64_t i = 0; i < product(shape); ++i)
       store(DType::fp32, memory.get(), i, static_cast<double>(scramble(value->copies.id() * 999 + i) % 5) - 2);
-    workshop_.holdings.hold(value->copies.id(), memory);
+    context_.holdings.hold(value->copies.id(), memory);
   }
 
   LocalPtr<const Recipe> recipe_of(const json::value& job) {
@@ -35,7 +35,7 @@ class Merging : public testing::Test {
     if (program) return program;
     program = make_local<Program>();
     program->choice = std::make_shared<Choice>(search(*device_, *stream_, {recipe.problem()}, {}).choice);
-    workshop_.holdings.define({program->definitions.id(), recipe.problem(), program->choice->plan});
+    context_.holdings.define({program->definitions.id(), recipe.problem(), program->choice->plan});
     return program;
   }
 
@@ -54,7 +54,7 @@ class Merging : public testing::Test {
 
   /// The bytes of each output.
   std::vector<std::string> run(const Batch& batch) {
-    Binder binder(workshop_, *stream_);
+    Binder binder(context_, *stream_);
     for (const Launch& launch : batch.launches) last_ = binder.bind(launch), last_.enqueue(*stream_);
     std::vector<std::string> outputs;
     for (const auto& [place, memory] : binder.outputs())
@@ -84,7 +84,7 @@ class Merging : public testing::Test {
 
   std::unique_ptr<Device> device_ = cpu::open_device();
   std::unique_ptr<Stream> stream_ = device_->make_stream();
-  Workshop workshop_{*device_};
+  ServingContext context_{*device_};
   Tensors tensors_;
   std::map<std::string, ProgramPtr> programs_;
   std::vector<TicketPtr> tickets_;

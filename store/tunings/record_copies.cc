@@ -1,0 +1,44 @@
+#include "store/tunings/record_copies.h"
+
+#include "kernels/problem/key.h"
+#include "store/durable/durable.h"
+
+namespace fkq {
+namespace {
+
+constexpr const char* kCopyPrefix = "copy-";
+
+}  // namespace
+
+RecordCopies::RecordCopies(std::filesystem::path folder) : folder_(std::move(folder)) {
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, missing)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kCopyPrefix) && !entry.path().has_extension()) names_.insert(name);
+  }
+}
+
+void RecordCopies::set(const std::string& key, const std::optional<std::string>& value) {
+  const std::string name = kCopyPrefix + key_of(key);
+  if (value) {
+    const std::string text = fmt::format("{} {}{}", key.size(), key, *value);
+    if (read_checked(folder_ / name) != text) write_checked(folder_ / name, text, Flush::no);
+    names_.insert(name);
+  } else if (names_.erase(name) > 0) {
+    std::filesystem::remove(folder_ / name);
+  }
+}
+
+std::map<std::string, std::string> RecordCopies::read_all() const {
+  std::map<std::string, std::string> records;
+  for (const std::string& name : names_) {
+    const auto text = read_checked(folder_ / name);
+    if (!text) continue;
+    const std::size_t key_start = text->find(' ') + 1;
+    const std::size_t key_bytes = std::stoul(*text);
+    records[text->substr(key_start, key_bytes)] = text->substr(key_start + key_bytes);
+  }
+  return records;
+}
+
+}  // namespace fkq

@@ -1,0 +1,169 @@
+#include "store/tunings/rocks_salvage.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include <rocksdb/sst_file_reader.h>
+#include <rocksdb/write_batch.h>
+
+#include "store/durable/damage.h"
+#include "store/tunings/record_copies.h"
+#include "store/tunings/rocks_check.h"
+#include "store/tunings/rocks_log.h"
+
+namespace fkq {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Their names are numbers, so the oldest comes first.
+std::vector<fs::path> files_in(const fs::path& folder, std::string_view extension) {
+  std::vector<fs::path> files;
+  std::error_code no_folder;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, no_folder)) {
+    if (entry.path().extension() == extension) files.push_back(fs::absolute(entry));
+  }
+  std::ranges::sort(files, {}, [](const fs::path& file) { return std::pair(file.native().size(), file); });
+  return files;
+}
+
+/// False for damage. What may pass is thrown, so that no record is given up for it.
+bool is_readable(const rocksdb::Status& status) {
+  if (status.ok()) return true;
+  if (!is_damage(status)) require_ok(status, "read");
+  return false;
+}
+
+/// One table file, read past its damaged blocks.
+class TableReader {
+ public:
+  using Take = std::function<void(const rocksdb::Slice& key, const rocksdb::Slice& value)>;
+
+  explicit TableReader(const fs::path& path) : file_(rocks_options()), is_open_(is_readable(file_.Open(path))) {}
+
+  [[nodiscard]] bool is_whole() { return is_open_ && is_readable(file_.VerifyChecksum()); }
+
+  /// Returns how many records could not be read, or nothing if not even their number could.
+  std::optional<std::int64_t> read(const Take& take) {
+    if (!is_open_) return std::nullopt;
+    const auto properties = file_.GetTableProperties();
+    if (!properties) return std::nullopt;
+    auto unread = static_cast<std::int64_t>(properties->num_entries - properties->num_deletions);
+    for (std::optional<std::string> start = ""; start;) {
+      std::string reached = *start;
+      const auto cursor = seek(reached);
+      for (; cursor->Valid(); cursor->Next()) {
+        take(cursor->key(), cursor->value());
+        reached = cursor->key().ToStringView();
+        --unread;
+      }
+      start = is_readable(cursor->status()) ? std::nullopt : find_readable_after(reached);
+    }
+    return std::max<std::int64_t>(unread, 0);
+  }
+
+ private:
+  std::unique_ptr<rocksdb::Iterator> seek(const std::string& key) {
+    std::unique_ptr<rocksdb::Iterator> cursor(file_.NewIterator({}));
+    cursor->Seek(key);
+    return cursor;
+  }
+
+  /// A cursor cannot step over a bad block. So this works out, a byte at a time, the least key after `reached` that
+  /// can be sought.
+  std::optional<std::string> find_readable_after(const std::string& reached) {
+    // Our keys differ within this many bytes.
+    constexpr std::size_t kLongestPrefix = 40;
+    constexpr int kByteValues = 256;
+    std::optional<std::string> least;
+    for (std::string prefix; prefix.size() < kLongestPrefix;) {
+      int byte = 0;
+      for (; byte < kByteValues; ++byte) {
+        const std::string key = prefix + static_cast<char>(byte);
+        if (key <= reached || !is_readable(seek(key)->status())) continue;
+        least = key;
+        break;
+      }
+      if (byte == 0) break;
+      prefix += static_cast<char>(byte - 1);
+    }
+    return least;
+  }
+
+  rocksdb::SstFileReader file_;
+  bool is_open_;
+};
+
+/// A database that knows which version of a record is the last, and which records are deleted: the damaged one if its
+/// manifest is whole, or else one in `scratch` with the same tables and a new manifest. Null if there is neither.
+std::unique_ptr<rocksdb::DB> open_for_versions(const fs::path& damaged, const fs::path& scratch) {
+  if (RocksChecker(damaged).is_manifest_whole()) {
+    if (auto database = open_rocks_leniently(damaged)) return database;
+  }
+  const std::vector<fs::path> tables = files_in(damaged, ".sst");
+  const auto is_whole = [](const fs::path& table) { return TableReader(table).is_whole(); };
+  if (tables.empty() || !std::ranges::all_of(tables, is_whole)) return nullptr;
+  fs::create_directories(scratch);
+  for (const fs::path& table : tables) fs::create_symlink(table, scratch / table.filename());
+  return is_readable(rocksdb::RepairDB(scratch.string(), rocks_options())) ? open_rocks_leniently(scratch) : nullptr;
+}
+
+/// The new database is flushed before it counts.
+rocksdb::WriteOptions without_log() {
+  rocksdb::WriteOptions options;
+  options.disableWAL = true;
+  return options;
+}
+
+/// This and the next return a sentence for each file that has lost something.
+std::string copy_tables(const fs::path& damaged, const fs::path& scratch, rocksdb::DB& fresh) {
+  const auto versions = open_for_versions(damaged, scratch);
+  const auto save = [&](const rocksdb::Slice& key, const rocksdb::Slice& found) {
+    std::string last;
+    const rocksdb::Status status = versions ? versions->Get({}, key, &last) : rocksdb::Status::Corruption();
+    if (status.IsNotFound()) return;
+    require_ok(fresh.Put(without_log(), key, is_readable(status) ? rocksdb::Slice(last) : found), "write to");
+  };
+  std::string losses;
+  for (const fs::path& table : files_in(damaged, ".sst")) {
+    const auto unread = TableReader(table).read(save);
+    if (unread == 0) continue;
+    losses +=
+        fmt::format("{} records of {} are lost. ", unread ? std::to_string(*unread) : "All", table.filename().string());
+  }
+  return losses;
+}
+
+std::string replay_logs(const fs::path& damaged, rocksdb::DB& fresh) {
+  const auto apply = [&](const std::string& bytes) {
+    rocksdb::WriteBatch batch(bytes);
+    require_ok(fresh.Write(without_log(), &batch), "write to");
+  };
+  std::string losses;
+  for (const fs::path& log : files_in(damaged, ".log")) {
+    if (const std::int64_t bytes = for_each_batch_in_log(File::open(log, O_RDONLY, Code::store_fault), apply))
+      losses += fmt::format("The changes in {} bytes of {} are lost. ", bytes, log.filename().string());
+  }
+  return losses;
+}
+
+}  // namespace
+
+std::string salvage_rocks(const fs::path& damaged, const fs::path& fresh) {
+  const auto database = open_rocks(fresh);
+  const fs::path scratch = fresh / "scratch";
+  std::string losses = copy_tables(damaged, scratch, *database);
+  fs::remove_all(scratch);
+  losses += replay_logs(damaged, *database);
+
+  RecordCopies copies(fresh);
+  for (const auto& [key, value] : RecordCopies(damaged).read_all()) {
+    require_ok(database->Put(without_log(), key, value), "write to");
+    copies.set(key, value);
+  }
+  require_ok(database->Flush({}), "write to");
+  return losses + "All that could be read was kept, and pins and bans were restored from their copies.";
+}
+
+}  // namespace fkq

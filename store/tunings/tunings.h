@@ -1,0 +1,77 @@
+// Choices and their evidence, in RocksDB.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "kernels/plan/record.h"
+#include "store/tunings/key_values.h"
+#include "store/tunings/query.h"
+
+namespace fkq {
+
+/// Format 1. Each choice is two records, so that listing reads no evidence:
+///
+///   'c' key environment bytes -> {"key", "problem", "job", "environment", ...the choice}
+///   'e' key environment bytes -> [candidate, ...]
+///   'b' key environment bytes -> [{"plan", "rejected"}, ...], if any candidates are banned
+///
+/// `key` is the problem's key and `environment` a hash of the environment's description, both 16 hexadecimal digits.
+/// `bytes` are the problem's canonical bytes. Any thread may read and prune, and one may write. Failures are
+/// `Code::store_fault`.
+class TuningStore {
+ public:
+  static constexpr int kFormat = 1;
+
+  /// Fails, touching nothing, if the folder holds a store of a newer format.
+  static void require_readable(const std::filesystem::path& folder) { KeyValues::require_readable(folder, kFormat); }
+
+  /// Pins and bans are kept twice, so damage to one file does not cost them.
+  explicit TuningStore(const std::filesystem::path& folder, ReportDamage report = log_damage);
+
+  [[nodiscard]] std::optional<Choice> find(const Environment& environment, std::string_view problem_bytes) const;
+  /// With its evidence and bans.
+  [[nodiscard]] std::optional<Record> read(const Environment& environment, std::string_view key) const;
+  /// All or none. Bans are added to those that there are, and a record without `calls` keeps what it had.
+  void put(std::span<const Record> records);
+  void put(const Record& record) { put({&record, 1}); }
+  /// Sets `calls` for each key, in every environment.
+  void weigh(const std::map<std::string, double>& calls);
+  /// With its bans, in the environments whose description contains `environment`. Returns how many choices went.
+  std::int64_t forget(std::string_view key, std::string_view environment);
+
+  [[nodiscard]] std::vector<Candidate> bans(const Environment& environment, std::string_view problem_bytes) const;
+  void ban(const Environment& environment, std::string_view problem_bytes, const Candidate& candidate);
+
+  struct Page {
+    json::array records;
+    /// Where the next page starts; empty after the last.
+    std::string next;
+    /// How many match in all. Only a sorted listing knows.
+    std::optional<std::size_t> count;
+  };
+  /// A sorted listing reads every choice, so it may take long.
+  [[nodiscard]] Page list(const TuningQuery& query) const;
+  /// How many choices each has. It may take long.
+  [[nodiscard]] std::vector<std::pair<Environment, std::int64_t>> environments() const;
+
+  /// Deletes choices until `most` are left: picks by rule before searched ones, and the oldest first. Pins stay. It
+  /// may take long.
+  void prune(std::int64_t most);
+
+  KeyValues& records() { return records_; }
+
+ private:
+  using Visit = std::function<bool(const std::string& place, std::string_view text)>;
+
+  void scan_choices(std::string_view prefix, std::string_view start, const Visit& visit) const;
+  [[nodiscard]] std::vector<Candidate> candidates_at(char kind, const std::string& place) const;
+  [[nodiscard]] std::string with_bans(const std::string& place, std::vector<Candidate> added) const;
+  [[nodiscard]] json::object listed(const std::string& place, std::string_view text, const TuningQuery& query) const;
+  [[nodiscard]] Page list_sorted(const TuningQuery& query) const;
+
+  mutable KeyValues records_;
+};
+
+}  // namespace fkq
