@@ -20,11 +20,15 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "fkq/t
 RETIRED_CUDA_HEADERS = ("texture_fetch_functions.h",)
 
 
+def direct_includes(source: Path) -> list[Path]:
+    names = re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE)
+    return [ROOT / name for name in names if (ROOT / name).exists()]
+
+
 @cache
 def included_by(source: Path) -> frozenset[Path]:
     """The file, and all of ours that it includes."""
-    headers = (ROOT / name for name in re.findall(r'^#include "(.+)"', source.read_text(), re.MULTILINE))
-    return frozenset({source}.union(*(included_by(header) for header in headers if header.exists())))
+    return frozenset({source}.union(*map(included_by, direct_includes(source))))
 
 
 def flags_for(entry: dict[str, str], stand_ins: str) -> list[str]:
@@ -44,15 +48,32 @@ def flags_for(entry: dict[str, str], stand_ins: str) -> list[str]:
     return [*flags, *cuda, f"-isystem{toolkit}/include/cccl", f"-idirafter{stand_ins}"]
 
 
+def as_one_text(sources: list[Path]) -> tuple[str, list[str]]:
+    """The sources joined, and where each of its lines is from. Some checks look at no file that is only included."""
+    lines, origins = [], []
+    for source in sources:
+        # The check for repeated includes starts afresh after a macro has changed.
+        own = ["#undef FKQ_TIDY_SOURCE", f'#define FKQ_TIDY_SOURCE "{source.name}"', *source.read_text().splitlines()]
+        lines += own
+        origins += [f"{source}:{number - 1}" for number in range(len(own))]
+    return "\n".join(lines) + "\n", origins
+
+
 def passes(tidy: str, entry: dict[str, str], settings: str, stand_ins: str) -> bool:
     source, flags = Path(entry["file"]), flags_for(entry, stand_ins)
     texts = [settings, *flags, *(path.read_text() for path in sorted(included_by(source)))]
     digest = hashlib.sha256("\0".join(texts).replace(str(ROOT), "").replace(stand_ins, "").encode()).hexdigest()
     if (PASSED / digest).exists():
         return True
-    run = subprocess.run([tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False)
+    is_unity = source.parent.name == "Unity"
+    text, origins = as_one_text(direct_includes(source) if is_unity else [source])
+    joined = Path(stand_ins, digest + source.suffix)
+    joined.write_text(text)
+    command: list[str | Path] = [tidy, "--quiet", f"--config-file={ROOT}/.clang-tidy", joined, "--", *flags]
+    run = subprocess.run([*command, f"-iquote{source.parent}"], capture_output=True, text=True, check=False)
     if run.returncode != 0:
-        print(run.stdout or run.stderr, flush=True)
+        report = run.stdout or run.stderr
+        print(re.sub(rf"{re.escape(str(joined))}:(\d+)", lambda place: origins[int(place[1]) - 1], report), flush=True)
         return False
     (PASSED / digest).touch()
     return True

@@ -39,10 +39,32 @@ if(FKQ_CUDA)
   target_link_libraries(fkq-time-plans PRIVATE fkq_protocol fkq_plugin fkq_tune fkq_cuda)
 endif()
 
+set(FKQ_TORCH_PYTHON ${Python3_EXECUTABLE} CACHE FILEPATH "The Python that runs the tests of PyTorch")
 file(GLOB scripts CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(script ${scripts})
   cmake_path(GET script STEM name)
-  add_test(NAME e2e.${name} COMMAND ${Python3_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${script})
+  set(python ${Python3_EXECUTABLE})
+  if(name MATCHES "^test_torch")
+    set(python ${FKQ_TORCH_PYTHON})
+  endif()
+  add_test(NAME e2e.${name} COMMAND ${python} -B -m pytest -q -p no:cacheprovider ${script})
   set_tests_properties(e2e.${name} PROPERTIES ENVIRONMENT FKQ_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY} TIMEOUT 900)
 endforeach()
 set_tests_properties(e2e.test_shared_gpu PROPERTIES RUN_SERIAL ON)
+
+# The tests that keep several of our threads busy: the history's writer, chores, a worker's lanes, and libfkq's callers.
+foreach(name batching daemon detached history libfkq memory_order python python_dlpack resident stores)
+  set_tests_properties(e2e.test_${name} PROPERTIES LABELS threads)
+endforeach()
+
+# Python can load a sanitized libfkq only if it starts with the sanitizer's runtime. Its own leaks are not ours to find.
+if(FKQ_SANITIZE AND NOT FKQ_FUZZ)
+  string(SUBSTRING ${FKQ_SANITIZE} 0 1 initial)
+  foreach(library ${initial}san stdc++)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${library}.so OUTPUT_VARIABLE path
+      OUTPUT_STRIP_TRAILING_WHITESPACE)
+    string(APPEND runtime ${path}:)
+  endforeach()
+  set_property(TEST e2e.test_libfkq e2e.test_python_dlpack APPEND PROPERTY ENVIRONMENT
+    LD_PRELOAD=${runtime} LSAN_OPTIONS=detect_leaks=0)
+endif()

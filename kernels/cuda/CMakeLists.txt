@@ -17,9 +17,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--expt-relaxed-conste
 
 fkq_library(fkq_cuda_common common fkq_runtime CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(fkq_cuda_common SYSTEM PUBLIC ${CUDNN_INCLUDE_DIR})
-fkq_library(fkq_cuda_libraries libraries fkq_cuda_common)
-target_include_directories(fkq_cuda_libraries SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 fkq_library(fkq_cuda_map map fkq_cuda_common)
+fkq_library(fkq_cuda_libraries libraries fkq_cuda_map)
+target_include_directories(fkq_cuda_libraries SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 fkq_library(fkq_cuda_fft fft fkq_cuda_map)
 fkq_library(fkq_cuda_depthwise depthwise fkq_cuda_common)
 fkq_library(fkq_cuda_thin thin fkq_cuda_common)

@@ -64,8 +64,8 @@ double nanoseconds(const std::vector<Recipe>& recipes, const Find& find) {
 
 void run(const char* folder) {
   TuningStore store(folder);
-  ChoiceBook book(store, {}, {});
   EventLoop loop;
+  ChoiceBook book(loop, store, {}, {});
   const Config config;
   DeviceContext device{.loop = loop, .config = config, .book = &book};
   Programs programs(device);

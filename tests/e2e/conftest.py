@@ -15,6 +15,8 @@ from wire import Wire
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("FKQ_BIN", ROOT / "build/bin"))
 DEVICES = os.environ.get("FKQ_TEST_DEVICES", "auto")
+# What lets Python load a sanitized libfkq. Other programs do not get it, so that their leaks are still found.
+SANITIZER_RUNTIME = {name: os.environ.pop(name) for name in ("LD_PRELOAD", "LSAN_OPTIONS") if name in os.environ}
 
 
 def wait_for(condition, seconds=60):

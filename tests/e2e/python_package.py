@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import PROGRAMS, ROOT
+from conftest import PROGRAMS, ROOT, SANITIZER_RUNTIME
 
 FOLDER = ROOT / "cli/python"
 sys.path.insert(0, str(FOLDER))
@@ -15,14 +15,12 @@ import fkq  # noqa: E402
 
 IS_SANITIZED = any(name in (PROGRAMS / "fkqd").read_bytes() for name in (b"__asan_init", b"__tsan_init"))
 
-needs_libfkq = pytest.mark.skipif(IS_SANITIZED, reason="a sanitized library cannot be loaded into Python")
-
 
 def environment(folder, **more):
     """For a process that uses the package, and keeps its daemon and its choices in `folder`."""
     places = {f"XDG_{name}": str(folder) for name in ("STATE_HOME", "CONFIG_HOME", "RUNTIME_DIR")}
     inherited = {name: value for name, value in os.environ.items() if name != "FKQ_SOCKET"}
-    return inherited | places | {"PYTHONPATH": str(FOLDER), "PYTHONDONTWRITEBYTECODE": "1"} | more
+    return inherited | SANITIZER_RUNTIME | places | {"PYTHONPATH": str(FOLDER), "PYTHONDONTWRITEBYTECODE": "1"} | more
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -9,32 +9,43 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import PROGRAMS, stopped, wait_for
+from conftest import PROGRAMS, Daemon, faulty_programs, stopped, wait_for
 from wire import Wire, gemm, integers, memfd, passed
 
 COUNT = 21
 HALF = np.float16
 
 
-def until_merged(wire, jobs, gpu):
-    """Runs the jobs until they have merged. On the CPU a launch costs nothing, so merging may rightly never pay."""
+def until_merged(wire, jobs):
     for _ in range(40):
-        results = wire.done(*jobs)
-        if any(result["choice"].startswith("merge > ") for result in results):
+        if any(result["choice"].startswith("merge > ") for result in wire.done(*jobs)):
             return
         wait_for(lambda: wire.device()["tuning"] + wire.device()["queued"] + wire.device()["running"] == 0)
-    assert not gpu, "the jobs never merged"
-    pytest.skip("merging does not pay here")
+    pytest.fail("the jobs never merged")
+
+
+@pytest.fixture(scope="module")
+def merging_daemon(daemon, tmp_path_factory):
+    """One on which merging pays: a GPU's, or a CPU's whose launches are made slow."""
+    if daemon.status()["devices"][0]["device"] != "cpu":
+        yield daemon
+        return
+    folder = tmp_path_factory.mktemp("merging")
+    slow = Daemon(folder, "cpu", programs=faulty_programs(folder))
+    slow.environment["FKQ_SLOW_LAUNCHES"] = "1"
+    yield slow.start()
+    slow.stop()
 
 
 @pytest.fixture
-def on_gpu(wire):
-    return wire.device()["device"] != "cpu"
+def merging(merging_daemon):
+    with Wire(merging_daemon) as connection:
+        yield connection
 
 
 @pytest.mark.parametrize("own", ["a", "ab", "ab bias", "a c"])
 @pytest.mark.parametrize(("m", "k", "n"), [(4, 8, 8), (3, 7, 5)])
-def test_small_gemms_merge_and_a_nan_stays_in_its_job(wire, on_gpu, own, m, k, n):
+def test_small_gemms_merge_and_a_nan_stays_in_its_job(merging, own, m, k, n):
     shapes = {"a": (m, k), "b": (k, n), **({"c": (m, n)} if "c" in own else {"bias": (n,)})}
     owned = set(own.split()[0]) | set(own.split()[1:])
     jobs, expected = [], []
@@ -44,40 +55,45 @@ def test_small_gemms_merge_and_a_nan_stays_in_its_job(wire, on_gpu, own, m, k, n
         if job == 7:
             values["a"][1, 2] = np.nan
         for role, array in values.items():
-            wire.put(f"{role}{seeds[role]}", array)
-        jobs.append(gemm(**{role: f"@{role}{seeds[role]}" for role in shapes}, out=f"@y{job}", alpha=2, beta=3))
+            merging.put(f"{role}{seeds[role]}", array)
+        jobs.append(
+            gemm(
+                **{role: f"@{role}{seeds[role]}" for role in shapes},
+                out=f"@y{job}",
+                alpha=2,
+                beta=3 if "c" in own else 1,
+            )
+        )
         expected.append(2 * values["a"] @ values["b"] + (3 * values["c"] if "c" in own else values["bias"]))
-    until_merged(wire, jobs, on_gpu)
+    until_merged(merging, jobs)
     for job in range(COUNT):
-        assert np.array_equal(wire.get(f"y{job}"), expected[job], equal_nan=True), job
+        assert np.array_equal(merging.get(f"y{job}"), expected[job], equal_nan=True), job
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
-def test_convolutions_that_share_weights_merge(wire, on_gpu, layout):
-    wire.put("w", integers(3, 3, 3, 3, dtype=HALF)), wire.put("bias", integers(3, dtype=HALF))
+def test_convolutions_that_share_weights_merge(merging, layout):
+    merging.put("w", integers(3, 3, 3, 3, dtype=HALF)), merging.put("bias", integers(3, dtype=HALF))
     conv = {"op": "conv", "w": "@w", "bias": "@bias", "padding": 1, "layout": layout, "tune": "off"}
     for job in range(COUNT):
-        wire.put(f"x{job}", integers(1, 3, 3, 3, seed=job, dtype=HALF))
+        merging.put(f"x{job}", integers(1, 3, 3, 3, seed=job, dtype=HALF))
     jobs = [conv | {"x": f"@x{job}", "residual": f"@x{job}", "out": f"@y{job}"} for job in range(COUNT)]
-    until_merged(wire, jobs, on_gpu)
+    until_merged(merging, jobs)
     for number, job in enumerate(jobs):
-        wire.done(job | {"out": "@alone", "deterministic": True})
-        assert np.array_equal(wire.get(f"y{number}"), wire.get("alone"))
+        merging.done(job | {"out": "@alone", "deterministic": True})
+        assert np.array_equal(merging.get(f"y{number}"), merging.get("alone"))
 
 
 @pytest.mark.parametrize("trans_b", [False, True])
-def test_products_that_share_an_input_become_one_wide_one(wire, on_gpu, trans_b):
-    depth = 512 if on_gpu else 16
-    x = wire.put("x", integers(4, depth, dtype=HALF))
+def test_products_that_share_an_input_become_one_wide_one(merging, trans_b):
+    depth = 512 if merging.device()["device"] != "cpu" else 16
+    x = merging.put("x", integers(4, depth, dtype=HALF))
     sizes = {"q": depth // 2, "k": depth // 4, "v": depth // 8}
     weights = {name: integers(depth, n, dtype=HALF) for name, n in sizes.items()}
     for name, weight in weights.items():
-        wire.put(f"w{name}", weight.T.copy() if trans_b else weight), wire.put(f"b{name}", weight[0].copy())
-    until_merged(
-        wire, [gemm("@x", f"@w{name}", f"@{name}", bias=f"@b{name}", trans_b=trans_b) for name in sizes], on_gpu
-    )
+        merging.put(f"w{name}", weight.T.copy() if trans_b else weight), merging.put(f"b{name}", weight[0].copy())
+    until_merged(merging, [gemm("@x", f"@w{name}", f"@{name}", bias=f"@b{name}", trans_b=trans_b) for name in sizes])
     for name, weight in weights.items():
-        assert np.array_equal(wire.get(name), x @ weight + weight[0])
+        assert np.array_equal(merging.get(name), x @ weight + weight[0])
 
 
 def test_jobs_with_files_merge_and_a_truncated_one_fails_alone(wire):

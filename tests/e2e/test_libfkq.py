@@ -11,9 +11,6 @@ import numpy as np
 import pytest
 from conftest import PROGRAMS, Daemon
 from plugin_builder import EXAMPLE, build_plugin
-from python_package import needs_libfkq
-
-pytestmark = needs_libfkq
 
 JOB = {"op": "gemm", "a": [9, 20], "b": [20, 35]}
 

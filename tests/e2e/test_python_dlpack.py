@@ -16,10 +16,8 @@ import numpy as np
 import pytest
 from conftest import DEVICES, PROGRAMS
 from numpy.testing import assert_array_equal
-from python_package import correlate, environment, fkq, needs_libfkq, own_places  # noqa: F401
+from python_package import correlate, environment, fkq, own_places  # noqa: F401
 from wire import integers
-
-pytestmark = needs_libfkq
 
 HAS_GPU = DEVICES != "cpu" and Path("/dev/nvidiactl").exists()
 A, B = integers(33, 64), integers(64, 47)

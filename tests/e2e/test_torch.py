@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from python_package import environment, fkq, needs_libfkq, own_places  # noqa: F401
+from python_package import environment, fkq, own_places  # noqa: F401
 from torch_setup import DEVICE, DTYPE, HAS_TORCH, needs_gpu, needs_torch
 
 if HAS_TORCH:
@@ -13,7 +13,7 @@ if HAS_TORCH:
     from torch import nn
     from torch.nn import functional as F
 
-pytestmark = [needs_libfkq, needs_torch]
+pytestmark = needs_torch
 
 
 def values(*shape):

@@ -8,7 +8,7 @@ import types
 
 import pytest
 from conftest import ROOT
-from python_package import environment, fkq, needs_libfkq, own_places  # noqa: F401
+from python_package import environment, fkq, own_places  # noqa: F401
 from torch_setup import DEVICE, DTYPE, HAS_TORCH, needs_torch
 
 if HAS_TORCH:
@@ -16,7 +16,7 @@ if HAS_TORCH:
     from torch import nn
     from torch.nn import functional as F
 
-pytestmark = [needs_libfkq, needs_torch]
+pytestmark = needs_torch
 TOLERANCE = 1e-2 if DEVICE == "cuda" else 1e-4
 
 

@@ -144,9 +144,13 @@ def test_the_least_int32_is_a_sum_like_any_other(daemon):
     assert "add up to -2147483776" in daemon.refusal(job_on("gemm", a=a, b=b))
 
 
-@pytest.mark.parametrize("tune", ["off", "now"])
-def test_large_sums_of_a_sparse_product_are_exact(daemon, tune):
-    a, b = RNG.integers(100, 128, (64, 4096), np.int8), RNG.integers(100, 128, (64, 4096), np.int8)
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize("keys", [{"tune": "now"}, {"family": "cusparselt"}])
+def test_large_sums_of_a_sparse_product_are_exact_or_left_to_a_dense_kernel(daemon, keys):
+    a, b = RNG.integers(100, 128, (4096, 4096), np.int8), RNG.integers(100, 128, (4096, 4096), np.int8)
     b[:, ::2] = 0
-    got = output_of(daemon, job_on("gemm", a=a, b=b, trans_b=True, sparse="b", tune=tune))
-    assert_array_equal(got, a.astype(np.int64) @ b.T)
+    job = job_on("gemm", a=a, b=b, trans_b=True, sparse="b", **keys) | {"b": {"file": "b.npy", "constant": True}}
+    if "family" in keys:
+        assert "family cusparselt has no plan" in daemon.refusal(job)
+    else:
+        assert_array_equal(output_of(daemon, job)[:64], a[:64].astype(np.float64) @ b.T)

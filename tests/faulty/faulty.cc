@@ -11,8 +11,11 @@ namespace {
 
 constexpr int kOutOfBounds = 66;
 constexpr int kHang = 67;
+constexpr std::chrono::milliseconds kSlowLaunch{20};
 
 std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
+
+bool has_slow_launches() { return !variable("FKQ_SLOW_LAUNCHES").empty(); }
 
 class FaultyKernel final : public Kernel {
  public:
@@ -20,6 +23,7 @@ class FaultyKernel final : public Kernel {
 
   void launch(Stream& stream, const Arguments& arguments) const override {
     right_->launch(stream, arguments);
+    if (has_slow_launches()) std::this_thread::sleep_for(kSlowLaunch);
     const auto asks_for = [&](int fault) { return fault_ == fault || arguments.scalars.alpha == 600 + fault; };
     if (!asks_for(kOutOfBounds) && !asks_for(kHang)) return;
     std::ofstream(variable("FKQ_FAULT_LOG"), std::ios::app) << "fault\n";
@@ -40,6 +44,7 @@ class Faulty final : public KernelFamily {
   [[nodiscard]] FamilyInfo info() const override { return {"faulty", 1, "misbehaves on request"}; }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& /*rates*/) const override {
+    if (has_slow_launches() && problem.op != Op::map) return 0;
     return problem.family == "faulty" ? std::optional(1.0) : std::nullopt;
   }
 

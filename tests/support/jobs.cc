@@ -66,6 +66,13 @@ std::set<std::string> expect_routes_right(Device& device, const Problem& problem
   return families;
 }
 
+void expect_offered(Device& device, const std::vector<Offer>& offers) {
+  for (const auto& [job, families] : offers) {
+    const auto passed = expect_routes_right(device, problem_of(job), 2, [](const Route&) { return true; });
+    for (const std::string& family : families) EXPECT_TRUE(passed.contains(family)) << family << " for " << job;
+  }
+}
+
 TemporaryFolder::TemporaryFolder() {
   std::string name = std::filesystem::temp_directory_path() / "fkq-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) fail_with_errno(Code::bad_file, "cannot make " + name);

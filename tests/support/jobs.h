@@ -27,6 +27,10 @@ std::string rejection_of(const Device& device, Stream& stream, const Problem& pr
 std::set<std::string> expect_routes_right(Device& device, const Problem& problem, std::size_t most,
                                           const std::function<bool(const Route&)>& is_wanted);
 
+/// A job, and families of which each must take part in a plan for it that passes the check.
+using Offer = std::pair<std::string, std::set<std::string>>;
+void expect_offered(Device& device, const std::vector<Offer>& offers);
+
 /// The message of the `Error` that `action` throws. Empty if it throws none.
 std::string error_of(const std::function<void()>& action);
 

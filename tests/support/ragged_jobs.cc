@@ -22,6 +22,7 @@ const std::vector<std::string>& ragged_jobs() {
         "'out_dtype':'int8','out':{'order':'col32'}",
     "'op':'gemm','a':{'shape':[45,37],'order':'col32_2r_4r4'},'b':[45,64],'trans_a':true,'out':{'order':'col32'}",
     "'op':'gemm','dtype':'fp16','a':[21,72],'b':{'shape':[50,72],'constant':true},'trans_b':true,'sparse':'b','bias':[50]",
+    "'op':'gemm','dtype':'bf16','a':[48,64],'b':[32,64],'trans_b':true,'sparse':'a','c':[48,32],'activation':'relu'",
     "'op':'gemm','dtype':'int8','a':[40,100],'b':[100,33],'sparse':'a'",
     "'op':'gemm','dtype':'fp16','a':[7,9,20],'b':[7,20,13],'c':[9,1],'split':[4,9],'family':'split'",
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'w':[40,3,3,24],'padding':1,'bias':[40],"

@@ -161,6 +161,8 @@ std::optional<Layout> cudnn_layout(const Problem& problem) {
   const DType dtype = problem.out.dtype;
   const auto has_dtype = [&](const auto& input) { return !input || input->dtype == dtype; };
   if (size_of(dtype) == 1 || is_integer(dtype) || !std::ranges::all_of(problem.inputs, has_dtype)) return std::nullopt;
+  const auto& bias = problem.inputs[kBias];
+  if (bias && !is_dense(distinct(*bias))) return std::nullopt;
   for (const Layout layout : {Layout::channels_last, Layout::channels_first}) {
     const Axes axes = layout_axes(layout, kConvRank);
     if (is_dense(problem.a(), axes) && is_dense(problem.b(), axes) && is_dense(problem.out, axes) &&

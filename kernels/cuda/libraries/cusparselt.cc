@@ -57,11 +57,17 @@ struct Owned {
   cusparseStatus_t (*destroy)(const Object*) = nullptr;
 };
 
-/// The sparse factor always goes on the left, so for a sparse b this computes the transpose.
+/// The sparse factor always goes on the left, so for a sparse b this computes the transpose. An addend is first copied
+/// into the output, where the library adds it to the sums before it rounds them.
 class CusparseltKernel final : public Kernel {
  public:
-  CusparseltKernel(const Problem& problem, const Settings& settings)
-      : sparse_role_(problem.sparse == Sparse::a ? kA : kB), is_constant_(problem.inputs[sparse_role_]->constant) {
+  CusparseltKernel(Stream& stream, const Problem& problem, const Settings& settings)
+      : sparse_role_(problem.sparse == Sparse::a ? kA : kB),
+        addend_role_(problem.has(kAddend) ? kAddend : kBias),
+        is_constant_(problem.inputs[sparse_role_]->constant) {
+    if (const auto& addend = problem.inputs[addend_role_]) {
+      copy_addend_ = make_map()->build(stream, {.op = Op::map, .inputs = {addend}, .out = problem.out}, {});
+    }
     const bool swaps = sparse_role_ == kB;
     const std::int64_t m = problem.out.size(swaps ? 1 : 0);
     const std::int64_t n = problem.out.size(swaps ? 0 : 1);
@@ -110,7 +116,10 @@ class CusparseltKernel final : public Kernel {
   void launch(Stream& stream, const Arguments& arguments) const override {
     if (!is_constant_) compress(stream, arguments);
     const auto alpha = static_cast<float>(arguments.scalars.alpha);
-    const float beta = 0;
+    float beta = 0;
+    if (copy_addend_) beta = addend_role_ == kBias ? 1 : static_cast<float>(arguments.scalars.beta);
+    if (beta != 0)
+      copy_addend_->launch(stream, {.inputs = {arguments.inputs[addend_role_]}, .outputs = arguments.outputs});
     cudaStream_t queue = CudaStream::from(stream).get();
     const std::scoped_lock lock(mutex_);
     check(FKQ_SPARSE(Matmul)(handle(), &plan_.object, &alpha, compressed(arguments), arguments.inputs[1 - sparse_role_],
@@ -150,7 +159,10 @@ class CusparseltKernel final : public Kernel {
   }
 
   Role sparse_role_;
+  Role addend_role_;
   bool is_constant_;
+  /// Null without an addend.
+  std::unique_ptr<Kernel> copy_addend_;
   Owned<cusparseLtMatDescriptor_t> left_;
   Owned<cusparseLtMatDescriptor_t> right_;
   Owned<cusparseLtMatDescriptor_t> out_;
@@ -162,6 +174,14 @@ class CusparseltKernel final : public Kernel {
   mutable std::mutex mutex_;
 };
 
+/// At most one addend, which the output's type holds exactly.
+bool has_sparse_epilogue(const Problem& problem) {
+  if (problem.has_scales() || problem.activation != Activation::identity) return false;
+  if (problem.has(kAddend) && problem.has(kBias)) return false;
+  const auto& addend = problem.inputs[problem.has(kAddend) ? kAddend : kBias];
+  return !addend || addend->dtype == problem.out.dtype;
+}
+
 class Cusparselt final : public KernelFamily {
  public:
   /// The library is not part of the environment, since most hosts never load it. Its version is part of ours.
@@ -170,11 +190,10 @@ class Cusparselt final : public KernelFamily {
   }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
-    if (problem.sparse == Sparse::none || problem.out.rank() != 2 || problem.has_epilogue()) return std::nullopt;
+    if (problem.sparse == Sparse::none || problem.out.rank() != 2 || !has_sparse_epilogue(problem)) return std::nullopt;
     const DType dtype = problem.a().dtype;
-    const bool has_types = dtype == DType::int8
-                               ? problem.out.dtype == DType::int32 && !problem.scaled
-                               : is_half(dtype) && (problem.out.dtype == dtype || problem.out.dtype == DType::fp32);
+    const bool has_types = dtype == DType::int8 ? problem.out.dtype == DType::int32 && !problem.scaled
+                                                : is_half(dtype) && problem.out.dtype == dtype;
     const auto out = as_matrix(problem.out);
     if (!has_types || problem.b().dtype != dtype || !out) return std::nullopt;
     // It multiplies integer sums by an fp32 alpha, which rounds the large ones.
@@ -193,10 +212,10 @@ class Cusparselt final : public KernelFamily {
     return 1.5 * floor_us(problem, rates) + compressing + 2 * rates.launch_us;
   }
 
-  [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {
+  [[nodiscard]] std::vector<Settings> propose(Stream& stream, const Problem& problem, Tune effort) const override {
     int count = 1;
     try {
-      if (effort != Tune::off) count = std::max(CusparseltKernel(problem, {}).configurations(), 1);
+      if (effort != Tune::off) count = std::max(CusparseltKernel(stream, problem, {}).configurations(), 1);
     } catch (const Error&) {
       count = 1;  // Building that one fails again, which puts the reason among the evidence.
     }
@@ -205,9 +224,9 @@ class Cusparselt final : public KernelFamily {
     return configurations;
   }
 
-  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& /*stream*/, const Problem& problem,
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& problem,
                                               const KernelSpec& spec) const override {
-    return std::make_unique<CusparseltKernel>(problem, spec.settings);
+    return std::make_unique<CusparseltKernel>(stream, problem, spec.settings);
   }
 };
 

@@ -26,6 +26,24 @@ TEST_P(Ragged, LibrariesAreDescribedRightly) {
 
 INSTANTIATE_TEST_SUITE_P(Jobs, Ragged, testing::ValuesIn(ragged_jobs()));
 
+TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
+  expect_offered(
+      *device_,
+      {{"'op':'gemm','dtype':'fp16','a':[37,200],'b':[136,200],'trans_b':true,'bias':[136]", {"cublaslt"}},
+       {"'op':'gemm','dtype':'int8','a':[19,1100],'b':[1100,23]", {"cublaslt", "pad", "layout"}},
+       {"'op':'conv','dtype':'fp16','x':[3,19,9,10],'w':[37,19,3,2]", {"cudnn", "cublaslt", "lower", "layout", "pad"}},
+       {"'op':'conv','dtype':'fp16','x':[2,5,11,9],'w':[5,1,5,5],'groups':5", {"depthwise", "cudnn"}},
+       {"'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,15,9,24],'w':[24,3,3,1],'groups':24", {"depthwise"}},
+       {"'op':'conv','dtype':'fp32','x':[3,5,21,19],'w':[3,5,3,3],'bias':[3]", {"thin", "cudnn", "unfuse"}},
+       {"'op':'conv','dtype':'fp32','x':[3,4,25,31],'w':[6,2,9,11],'groups':2", {"fft"}}});
+  // Only Hopper has these kernels.
+  if (device_->traits().compute_capability != 90) return;
+  expect_offered(*device_,
+                 {{"'op':'gemm','dtype':'bf16','a':[5,1096],'b':[72,1096],'trans_b':true,'c':[5,72]", {"mma"}},
+                  {"'op':'conv','dtype':'fp16','x':[3,19,9,10],'w':[37,19,3,2],'bias':[37]", {"mma"}},
+                  {"'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'w':[40,3,3,24]", {"mma"}}});
+}
+
 TEST_F(GpuTest, EveryFamilyCanBeForcedOnSomeRaggedShape) {
   for (const FamilyInfo& family : device_->registry().families()) {
     if (family.name == kMapFamily) continue;

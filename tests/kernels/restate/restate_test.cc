@@ -12,12 +12,20 @@ namespace {
 class RaggedOnCpu : public testing::TestWithParam<std::string> {};
 
 TEST_P(RaggedOnCpu, EveryRouteGivesTheRightAnswer) {
-  const auto families =
-      expect_routes_right(*cpu::open_device(), problem_of(GetParam()), 1, [](const Route&) { return true; });
+  const Problem problem = problem_of(GetParam());
+  const auto families = expect_routes_right(*cpu::open_device(), problem, 1, [](const Route&) { return true; });
   EXPECT_THAT(families, testing::Contains("direct"));
+  EXPECT_EQ(families.contains("openblas"), !problem.is_empty());
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, RaggedOnCpu, testing::ValuesIn(ragged_jobs()));
+
+TEST(Restatements, AreOfferedWhereTheyMustBe) {
+  expect_offered(*cpu::open_device(), {{"'op':'gemm','dtype':'fp16','a':[5,7],'b':[7,3],'activation':'gelu'",
+                                        {"widen", "layout", "pad", "unfuse"}},
+                                       {"'op':'gemm','a':[5,7],'b':[7,3],'split':[1,2]", {"unpack", "openblas"}},
+                                       {"'op':'conv','x':[2,3,5,5],'w':[4,3,2,2]", {"lower", "layout", "openblas"}}});
+}
 
 TEST(Restatements, EachCanBeForcedOnRaggedShapes) {
   const auto device = cpu::open_device();
