@@ -42,7 +42,7 @@ void Housekeeping::recover_tunings() {
   recovery_timer_.set(kRecoverEvery, [this, &records] {
     records.recover();
     // A pin or a ban may have waited for the disk.
-    if (records.trouble().empty()) service_.host.pool.refresh_books();
+    if (records.trouble().empty()) service_.host.pool.refresh_choices();
     recover_tunings();
   });
 }

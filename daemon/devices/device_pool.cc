@@ -76,10 +76,11 @@ void DevicePool::on_hello(DeviceService& device, const Hello& hello) {
   if (std::exchange(is_discovering_, false)) {
     for (int index = 1; index < hello.devices; ++index) add({device.context().name.kind, index});
   }
-  auto book = std::ranges::find(books_, hello.environment, &ChoiceBook::environment);
-  if (book == books_.end()) book = books_.emplace(books_.end(), loop_, store_, hello.environment, hello.families);
-  const bool is_news = device.context().book != &*book;
-  device.open(*book, hello);
+  auto choices = std::ranges::find(caches_, hello.environment, &ChoiceCache::environment);
+  if (choices == caches_.end())
+    choices = caches_.emplace(caches_.end(), loop_, store_, hello.environment, hello.families);
+  const bool is_news = device.context().choices != &*choices;
+  device.open(*choices, hello);
   if (is_news) spdlog::info("{} is {}", device.label(), describe(hello.environment));
   device.use_plugins(plugins_);
   if (on_ready_ && std::ranges::all_of(devices_, &DeviceService::is_open)) std::exchange(on_ready_, {})();
@@ -99,14 +100,14 @@ void DevicePool::set_aside(const std::string& stamp, const std::string& reason) 
   use_plugins(plugins_);
 }
 
-std::vector<std::reference_wrapper<const ChoiceBook>> DevicePool::books_in_use() const {
-  std::vector<std::reference_wrapper<const ChoiceBook>> books;
-  for (const DeviceService& device : devices_) books.emplace_back(*device.context().book);
-  return books;
+std::vector<std::reference_wrapper<const ChoiceCache>> DevicePool::caches_in_use() const {
+  std::vector<std::reference_wrapper<const ChoiceCache>> caches;
+  for (const DeviceService& device : devices_) caches.emplace_back(*device.context().choices);
+  return caches;
 }
 
-void DevicePool::refresh_books() {
-  for (ChoiceBook& book : books_) book.refresh();
+void DevicePool::refresh_choices() {
+  for (ChoiceCache& choices : caches_) choices.refresh();
 }
 
 std::vector<DeviceService*> DevicePool::covered_by(const DeviceName& wanted) {

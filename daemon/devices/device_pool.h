@@ -26,9 +26,9 @@ class DevicePool {
 
   /// In place of those that it had.
   void use_plugins(std::vector<Plugin> plugins);
-  [[nodiscard]] std::vector<std::reference_wrapper<const ChoiceBook>> books_in_use() const;
+  [[nodiscard]] std::vector<std::reference_wrapper<const ChoiceCache>> caches_in_use() const;
   /// For when the store has been changed past them.
-  void refresh_books();
+  void refresh_choices();
 
  private:
   void add(const DeviceName& name);
@@ -42,7 +42,7 @@ class DevicePool {
   Callback on_ready_;
   /// The first GPU has yet to say whether there is one, and how many more.
   bool is_discovering_;
-  std::list<ChoiceBook> books_;
+  std::list<ChoiceCache> caches_;
   std::list<DeviceService> devices_;
   std::vector<Plugin> plugins_;
   Timer fallback_;

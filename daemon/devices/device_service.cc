@@ -64,8 +64,8 @@ DeviceService::DeviceService(EventLoop& loop, const Config& config, const Device
   device_.on_plugin_fault = std::move(on_plugin_fault);
 }
 
-void DeviceService::open(ChoiceBook& book, const Hello& hello) {
-  if (std::exchange(device_.book, &book) != &book) tuner_.stop_worker();
+void DeviceService::open(ChoiceCache& choices, const Hello& hello) {
+  if (std::exchange(device_.choices, &choices) != &choices) tuner_.stop_worker();
   device_.memory_bytes = hello.memory_bytes;
   device_.built_in = hello.families;
   if (!hello.uuid.empty()) device_.name = {device_.name.kind, hello.index, hello.uuid};
@@ -76,7 +76,7 @@ void DeviceService::open(ChoiceBook& book, const Hello& hello) {
 
 void DeviceService::use_plugins(const std::vector<Plugin>& plugins) {
   const PluginSet before = std::exchange(device_.plugins, admit_plugins(plugins, device_.name.kind, device_.built_in));
-  device_.book->set_families(device_.plugins.families);
+  device_.choices->set_families(device_.plugins.families);
   for (const PluginSet::Skipped& skipped : device_.plugins.skipped) {
     if (std::ranges::count(before.skipped, skipped) == 0)
       spdlog::warn("{} skips {}: {}", label(), skipped.path.string(), skipped.reason);
@@ -89,7 +89,7 @@ void DeviceService::use_plugins(const std::vector<Plugin>& plugins) {
 }
 
 void DeviceService::on_reloaded() {
-  device_.book->retry_now();
+  device_.choices->retry_now();
   exit_timer_.cancel();
   advance_soon();
 }
@@ -107,9 +107,9 @@ void DeviceService::require_possible(const Ticket& ticket) const {
   }
   if (!ticket.recipe || ticket.recipe->problem().family.empty()) return;
   const std::string& wanted = ticket.recipe->problem().family;
-  if (std::ranges::count(device_.book->families(), wanted, &FamilyInfo::name) > 0) return;
+  if (std::ranges::count(device_.choices->families(), wanted, &FamilyInfo::name) > 0) return;
   std::vector<std::string_view> names;
-  for (const FamilyInfo& family : device_.book->families()) names.push_back(family.name);
+  for (const FamilyInfo& family : device_.choices->families()) names.push_back(family.name);
   fail(Code::invalid_job, "family is \"{:.64}\", but {} has {}", wanted, label(), fmt::join(names, ", "));
 }
 
@@ -192,7 +192,7 @@ void DeviceService::await(const TicketPtr& ticket, Value& value) {
 
 bool DeviceService::has_plan(const TicketPtr& ticket) {
   if (ticket->awaits_plan) return false;
-  if (ticket->program && ticket->program->book == device_.book) return true;
+  if (ticket->program && ticket->program->choices == device_.choices) return true;
   const Tune effort = Tuner::effort_for(ticket->recipe->job);
   ProgramPtr program = programs_.find(*ticket->recipe, effort);
   if (program) return assign(*ticket, std::move(program)), true;
@@ -228,8 +228,8 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
       wait_for_memory(ticket, failure);
     }
   } else if (ran.plan_is_stale && !std::exchange(ticket->was_replanned, true)) {
-    if (device_.book->find(ticket->recipe->problem(), ticket->recipe->bytes) == ticket->program->choice)
-      device_.book->suspend(ticket->recipe->problem(), "it does not build: " + failure.message);
+    if (device_.choices->find(ticket->recipe->problem(), ticket->recipe->bytes) == ticket->program->choice)
+      device_.choices->suspend(ticket->recipe->problem(), "it does not build: " + failure.message);
     ticket->program = nullptr;
     wake(ticket);
   } else {
@@ -364,7 +364,7 @@ json::object DeviceService::status() const {
   const auto running = static_cast<std::size_t>(in_flight_.load().tickets);
   json::object status = {{"device", label()},
                          {"state", state()},
-                         {"environment", to_json(device_.book->environment())},
+                         {"environment", to_json(device_.choices->environment())},
                          {"memory_bytes", device_.capacity()},
                          {"resident_bytes", device_.ledger->bytes},
                          {"queued", tickets_ - std::min(tickets_, running)},

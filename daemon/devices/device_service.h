@@ -15,7 +15,7 @@ class DeviceService final : public Scheduler {
                 decltype(DeviceContext::on_plugin_fault) on_plugin_fault);
 
   /// For each worker that starts, since its libraries may differ from the last one's.
-  void open(ChoiceBook& book, const Hello& hello);
+  void open(ChoiceCache& choices, const Hello& hello);
   /// Has an open device's workers load those of `plugins` that suit it.
   void use_plugins(const std::vector<Plugin>& plugins);
   /// See `Tuner::try_plan`.
@@ -34,7 +34,7 @@ class DeviceService final : public Scheduler {
   void on_reloaded();
 
   [[nodiscard]] const DeviceContext& context() const { return device_; }
-  [[nodiscard]] bool is_open() const { return device_.book != nullptr; }
+  [[nodiscard]] bool is_open() const { return device_.choices != nullptr; }
   [[nodiscard]] bool is_draining() const { return is_draining_; }
   [[nodiscard]] bool takes_jobs() const { return !is_draining_ && !worker_.is_failing(); }
   /// Tickets and searches that are waiting or running.

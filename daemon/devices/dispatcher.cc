@@ -98,7 +98,7 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
   };
   while (const TicketPtr ticket = in_flight_.is_reserved() ? nullptr : queue_.next(device_.shares, is_eligible)) {
     // What it was queued on may have been lost since, with a failed batch or a worker.
-    if (missing_input(*ticket) != nullptr || (ticket->program && ticket->program->book != device_.book)) {
+    if (missing_input(*ticket) != nullptr || (ticket->program && ticket->program->choices != device_.choices)) {
       queue_.remove(*ticket);
       ticket->device->wake(ticket);
       continue;

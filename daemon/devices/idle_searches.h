@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/devices/in_flight_batches.h"
-#include "daemon/devices/tuner.h"
-#include "daemon/tuning/wish_list.h"
+#include "daemon/tuning/search_backlog.h"
+#include "daemon/tuning/tuner.h"
 
 namespace fkq {
 
@@ -18,13 +18,13 @@ class IdleSearches {
   /// Call it when no job is waiting or running. It first asks the worker whether another program uses the device.
   void consider();
   void on_probed(bool in_use, bool is_idle);
-  [[nodiscard]] std::size_t waiting() const { return wishes_.size(); }
+  [[nodiscard]] std::size_t waiting() const { return backlog_.size(); }
 
  private:
   ServingWorker& worker_;
   Tuner& tuner_;
   Callback on_change_;
-  WishList wishes_;
+  SearchBacklog backlog_;
   Clock::time_point quiet_at_;
   Timer quiet_timer_;
   Timer probe_timer_;

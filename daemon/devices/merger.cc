@@ -36,7 +36,7 @@ bool Merger::needs_rehearsal(Variant& variant) {
   if (variant.is_rejected) return false;
   if (!is_ready(variant)) return true;
   // A search may have found a better plan.
-  const std::uint64_t revision = device_.book->revision();
+  const std::uint64_t revision = device_.choices->revision();
   return std::exchange(variant.revision, revision) != revision &&
          programs_.find(*variant.recipe, Tune::off) != variant.program;
 }

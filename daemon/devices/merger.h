@@ -18,7 +18,7 @@ class Merger {
     ProgramPtr program;
     double microseconds = 0;
     bool is_rejected = false;
-    /// That of the choice book at the last rehearsal.
+    /// That of the choice cache at the last rehearsal.
     std::uint64_t revision = 0;
   };
 

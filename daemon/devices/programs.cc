@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::size_t kKeptPrograms = 2048;
 
-ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice>& choice, const ChoiceBook& book) {
+ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice>& choice, const ChoiceCache& choices) {
   constexpr double kUsualShareOfFloor = 3;
   auto program = make_local<Program>();
   program->problem = recipe.problem();
@@ -13,7 +13,7 @@ ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice
   program->text = describe(choice->plan);
   program->estimate_us = program->cost_us =
       choice->searched() ? choice->time_us : kUsualShareOfFloor * choice->floor_us;
-  program->book = &book;
+  program->choices = &choices;
   return program;
 }
 
@@ -26,17 +26,17 @@ bool runs_same_code(const Program& program, const Plan& plan) {
 Programs::Programs(DeviceContext& device) : device_(device), cache_(kKeptPrograms) {}
 
 ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
-  ChoiceBook& book = *device_.book;
+  ChoiceCache& choices = *device_.choices;
   const ProgramPtr* known = cache_.find(recipe.problem());
-  ProgramPtr program = known != nullptr && (*known)->book == &book ? *known : nullptr;
-  if (!program || program->revision != book.revision()) {
-    const auto choice = book.find(recipe.problem(), recipe.bytes);
+  ProgramPtr program = known != nullptr && (*known)->choices == &choices ? *known : nullptr;
+  if (!program || program->revision != choices.revision()) {
+    const auto choice = choices.find(recipe.problem(), recipe.bytes);
     if (!choice) return nullptr;
     if (!program || (program->choice != choice && !runs_same_code(*program, choice->plan))) {
-      program = cache_.put(recipe.problem(), make_program(recipe, choice, book));
+      program = cache_.put(recipe.problem(), make_program(recipe, choice, choices));
     }
     program->choice = choice;
-    program->revision = book.revision();
+    program->revision = choices.revision();
   }
   if (effort != Tune::off && !program->choice->satisfies(effort)) program.reset();
   return program;
@@ -44,7 +44,7 @@ ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
 
 ProgramPtr Programs::adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice) {
   ProgramPtr usual = find(recipe, Tune::off);
-  return usual && usual->choice == choice ? usual : make_program(recipe, choice, *device_.book);
+  return usual && usual->choice == choice ? usual : make_program(recipe, choice, *device_.choices);
 }
 
 }  // namespace fkq

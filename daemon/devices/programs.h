@@ -1,7 +1,7 @@
 // From a problem to the plan that a device's worker has built for it.
 #pragma once
 
-#include "daemon/devices/device_context.h"
+#include "daemon/tuning/device_context.h"
 #include "kernels/problem/problem_cache.h"
 
 namespace fkq {
@@ -11,9 +11,9 @@ class Programs {
  public:
   explicit Programs(DeviceContext& device);
 
-  /// Null unless the book has a choice that took at least `effort`. It allocates nothing for a known problem.
+  /// Null unless the cache has a choice that took at least `effort`. It allocates nothing for a known problem.
   ProgramPtr find(const Recipe& recipe, Tune effort);
-  /// For a choice that the tuner has just made. One that is not the book's serves only the caller.
+  /// For a choice that the tuner has just made. One that is not the cache's serves only the caller.
   ProgramPtr adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice);
 
  private:

@@ -91,7 +91,7 @@ void ServingWorker::on_lost(Loss loss) {
   trouble_ = loss.reason;
   const bool was_ready = is_ready_;
   dismiss();
-  if (device_.book == nullptr) {
+  if (device_.choices == nullptr) {
     if (!std::exchange(has_greeted_, true)) events_.on_hello({.failure = Failure{Code::device_fault, loss.reason}});
     return;
   }

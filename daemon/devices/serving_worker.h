@@ -1,8 +1,8 @@
 // The life of one device's serving worker.
 #pragma once
 
-#include "daemon/devices/device_context.h"
-#include "daemon/devices/worker_process.h"
+#include "daemon/io/worker_process.h"
+#include "daemon/tuning/device_context.h"
 
 namespace fkq {
 

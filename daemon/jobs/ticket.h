@@ -19,8 +19,8 @@ struct Program {
   /// What a job last cost, which is less where jobs merge.
   double cost_us = 0;
   bool is_measured = false;
-  /// The book that `choice` is from, and its revision when the choice was last found there.
-  const void* book = nullptr;
+  /// The `ChoiceCache` that `choice` is from, and its revision when the choice was last found there.
+  const void* choices = nullptr;
   std::uint64_t revision = 0;
 };
 

@@ -76,7 +76,7 @@ void kernels(const Call& call) {
   json::array families;
   json::array skipped;
   for (const DeviceService& device : call.host().pool.devices()) {
-    for (const FamilyInfo& family : device.context().book->families()) {
+    for (const FamilyInfo& family : device.context().choices->families()) {
       families.emplace_back(json::object{{"device", device.label()},
                                          {"family", family.name},
                                          {"version", family.version},

@@ -18,7 +18,7 @@ class Import : public std::enable_shared_from_this<Import> {
   void run(std::vector<Record> records) {
     for (Record& record : records) sort_in(for_other_hosts(std::move(record)));
     store_.put(taken_);
-    pool_.refresh_books();
+    pool_.refresh_choices();
     reply_.weigh(1);
     check_next();
   }
@@ -82,7 +82,7 @@ class Import : public std::enable_shared_from_this<Import> {
     while (!challengers_.empty()) {
       const Record& record = challengers_.front().record;
       for (DeviceService& device : pool_.devices()) {
-        if (!device.takes_jobs() || device.context().book->environment() != record.environment) continue;
+        if (!device.takes_jobs() || device.context().choices->environment() != record.environment) continue;
         return device.try_plan(record.problem, record.tuning.choice.plan,
                                [self = shared_from_this()](const Searched& searched) {
                                  self->settle(searched);
@@ -111,7 +111,7 @@ class Import : public std::enable_shared_from_this<Import> {
       const auto present = store_.find(record.environment, canonical_bytes(record.problem));
       if (present && !should_replace(*present, record)) return;
       store_.put(record);
-      pool_.refresh_books();
+      pool_.refresh_choices();
       outcomes_[challenger.number] = "replaced";
     } catch (const std::exception& error) {
       refusals_.emplace_back(fmt::format("{} does not replace the choice for {}: {}",

@@ -70,7 +70,7 @@ struct Subject {
     std::optional<Subject> found;
     for (DeviceService& device : call.host().pool.devices()) {
       if (wanted && !DeviceName::parse(*wanted).covers(device.context().name)) continue;
-      auto record = call.host().state.tunings().read(device.context().book->environment(), key);
+      auto record = call.host().state.tunings().read(device.context().choices->environment(), key);
       if (record && found && record->environment != found->record.environment)
         refuse("{} and {} differ, and both have a choice for {}: name the device", found->device->label(),
                device.label(), key);
@@ -87,7 +87,7 @@ struct Subject {
 
   void store() const {
     host->state.tunings().put(record);
-    host->pool.refresh_books();
+    host->pool.refresh_choices();
   }
 
   void answer() const {
@@ -148,7 +148,7 @@ void forget(const Call& call) {
   call.require_admin("forget a choice");
   const std::int64_t count =
       call.host().state.tunings().forget(whole_key(call.text("key")), call.fields.text("environment").value_or(""));
-  call.host().pool.refresh_books();
+  call.host().pool.refresh_choices();
   call.reply({{"forgotten", count}});
 }
 

@@ -11,20 +11,21 @@ namespace fkq {
 class Usable {
  public:
   explicit Usable(const DevicePool& pool) {
-    for (const ChoiceBook& book : pool.books_in_use()) books_.emplace_back(book.environment(), book.families());
+    for (const ChoiceCache& choices : pool.caches_in_use())
+      caches_.emplace_back(choices.environment(), choices.families());
   }
 
   [[nodiscard]] bool has(const Environment& environment) const {
-    return std::ranges::any_of(books_, [&](const auto& book) { return book.first == environment; });
+    return std::ranges::any_of(caches_, [&](const auto& cache) { return cache.first == environment; });
   }
 
   bool operator()(const Environment& environment, const Choice& choice) const {
     return std::ranges::any_of(
-        books_, [&](const auto& book) { return book.first == environment && choice.is_current(book.second); });
+        caches_, [&](const auto& cache) { return cache.first == environment && choice.is_current(cache.second); });
   }
 
  private:
-  std::vector<std::pair<Environment, std::vector<FamilyInfo>>> books_;
+  std::vector<std::pair<Environment, std::vector<FamilyInfo>>> caches_;
 };
 
 }  // namespace fkq

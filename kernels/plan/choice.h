@@ -113,14 +113,14 @@ struct SearchRequest {
   /// How many of the processes that hold the device are fkq's.
   int own_processes = 1;
   /// Plans that have won before, such as with other libraries. A search races them, however short its time.
-  std::vector<Plan> veterans;
+  std::vector<Plan> earlier_winners;
 };
 
 struct Tuning {
   Choice choice;
   std::vector<Candidate> evidence;
   /// A lack of free memory ruled the usual plan out, so the choice is good for now and not for keeping.
-  bool is_makeshift = false;
+  bool is_temporary = false;
 };
 
 /// Why a search did not take its hint. Empty if it did.

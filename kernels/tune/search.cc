@@ -104,14 +104,14 @@ class Search {
 
   Tuning run() {
     Entry& by_rule = pick_by_rule();
-    const bool is_makeshift = lacked_memory_;
+    const bool is_temporary = lacked_memory_;
     Choice choice;
     if (request_.effort != Tune::off && !problem_.deterministic) choice.effort = std::max(request_.effort, Tune::now);
     const Entry* winner = &by_rule;
     if (choice.searched()) {
       screen(by_rule);
       explore();
-      race_veterans();
+      race_earlier_winners();
       refine();
       Entry* const library = race_library_default();
       winner = &decide(by_rule, library, choice);
@@ -119,7 +119,7 @@ class Search {
       choice.is_incomplete = lacked_free_memory_;
     }
     Tuning tuning = conclude(*winner, std::move(choice));
-    tuning.is_makeshift = is_makeshift;
+    tuning.is_temporary = is_temporary;
     return tuning;
   }
 
@@ -331,8 +331,8 @@ class Search {
     }
   }
 
-  void race_veterans() {
-    for (const Plan& plan : request_.veterans) {
+  void race_earlier_winners() {
+    for (const Plan& plan : request_.earlier_winners) {
       if (const Route* route = route_of(plan)) race(*route, plan.kernel.settings);
     }
   }

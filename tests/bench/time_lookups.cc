@@ -65,14 +65,14 @@ double nanoseconds(const std::vector<Recipe>& recipes, const Find& find) {
 void run(const char* folder) {
   TuningStore store(folder);
   EventLoop loop;
-  ChoiceBook book(loop, store, {}, {});
+  ChoiceCache choices(loop, store, {}, {});
   const Config config;
-  DeviceContext device{.loop = loop, .config = config, .book = &book};
+  DeviceContext device{.loop = loop, .config = config, .choices = &choices};
   Programs programs(device);
   std::vector<Recipe> recipes;
   for (std::string line; std::getline(std::cin, line);) {
     const Recipe& recipe = recipes.emplace_back(parse_json(line), Recipe::Scope{});
-    book.put(recipe.problem(), recipe.job.line, {});
+    choices.put(recipe.problem(), recipe.job.line, {});
   }
   std::unordered_map<std::uint64_t, ProgramPtr> by_hash;
   for (const Recipe& recipe : recipes) by_hash[streamed_hash(recipe.problem())] = programs.find(recipe, Tune::off);

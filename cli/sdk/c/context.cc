@@ -147,7 +147,7 @@ Context::Built Context::choose(const Job& job, const std::optional<Record>& give
   built.source = Origin::searched;
   // A daemon that has a plugin which this process lacks knows better.
   const std::string trouble =
-      tuning.is_makeshift ? "the choice is not stored: the device was short of memory"
+      tuning.is_temporary ? "the choice is not stored: the device was short of memory"
                           : choices_.keep({problem, job.line, device_.environment(), tuning}, !stored.has_lapsed);
   if (!trouble.empty()) built.notes.push_back(trouble);
   return built;

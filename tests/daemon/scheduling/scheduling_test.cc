@@ -4,7 +4,7 @@
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/scheduling/admission.h"
 #include "daemon/scheduling/job_queue.h"
-#include "daemon/tuning/wish_list.h"
+#include "daemon/tuning/search_backlog.h"
 #include "tests/support/jobs.h"
 
 namespace fkq::test {
@@ -80,26 +80,26 @@ TEST(Admission, AJobWaitsForTheMemoryOrTheSolitudeThatItNeeds) {
   EXPECT_EQ(judge({.runs_alone = true}, {}, 100), Admission::go);
 }
 
-TEST(WishList, TheMostTimeConsumingProblemGoesFirst) {
-  WishList wishes;
-  wishes.add("slow once", {.line = "slow once"}, 50);
-  for (int call = 0; call < 10; ++call) wishes.add("often", {.line = "often"}, 10);
-  wishes.add("weighted", {.line = "weighted", .calls = 1000}, 1);
+TEST(SearchBacklog, TheMostTimeConsumingProblemGoesFirst) {
+  SearchBacklog backlog;
+  backlog.add("slow once", {.line = "slow once"}, 50);
+  for (int call = 0; call < 10; ++call) backlog.add("often", {.line = "often"}, 10);
+  backlog.add("weighted", {.line = "weighted", .calls = 1000}, 1);
   for (const char* line : {"weighted", "often", "slow once"})
-    EXPECT_EQ(wishes.take({}).value_or(WishList::Wish{}).line, line);
+    EXPECT_EQ(backlog.take({}).value_or(SearchBacklog::Entry{}).line, line);
 }
 
-TEST(WishList, AFloodOfShapesSeenOnceStartsFewSearches) {
-  WishList wishes;
-  for (int shape = 0; shape < 3000; ++shape) wishes.add(std::to_string(shape), {}, shape);
-  EXPECT_EQ(wishes.size(), WishList::kCapacity);
-  const WishList::Time now = std::chrono::steady_clock::now();
+TEST(SearchBacklog, AFloodOfShapesSeenOnceStartsFewSearches) {
+  SearchBacklog backlog;
+  for (int shape = 0; shape < 3000; ++shape) backlog.add(std::to_string(shape), {}, shape);
+  EXPECT_EQ(backlog.size(), SearchBacklog::kCapacity);
+  const SearchBacklog::Time now = std::chrono::steady_clock::now();
   int searches = 0;
-  while (wishes.take(now)) ++searches;
-  EXPECT_EQ(searches, WishList::kAllowance);
-  EXPECT_TRUE(wishes.has_eligible(now + WishList::kRefill));
-  wishes.add("2500", {}, 1);
-  EXPECT_TRUE(wishes.has_eligible(now));
+  while (backlog.take(now)) ++searches;
+  EXPECT_EQ(searches, SearchBacklog::kAllowance);
+  EXPECT_TRUE(backlog.has_eligible(now + SearchBacklog::kRefill));
+  backlog.add("2500", {}, 1);
+  EXPECT_TRUE(backlog.has_eligible(now));
 }
 
 TEST(Frames, ArriveInOrderWhicheverWayTheyTake) {

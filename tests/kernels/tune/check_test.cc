@@ -166,7 +166,7 @@ TEST(Search, AChoiceForcedByALackOfMemoryIsNotForKeepingAndNeverDeterministic) {
   const auto device = cpu::open_device(std::make_unique<Planted>(Fault::lacks_memory));
   const auto stream = device->make_stream();
   Problem problem = problem_of("'op':'gemm','a':[8,100],'b':[100,8]");
-  EXPECT_TRUE(search(*device, *stream, {problem}).is_makeshift);
+  EXPECT_TRUE(search(*device, *stream, {problem}).is_temporary);
   problem.deterministic = true;
   EXPECT_EQ(error_of([&] { search(*device, *stream, {problem}); }), "no room");
 }

@@ -12,11 +12,11 @@ namespace fkq {
 
 /// The problem that has cost the device most goes first. Those seen only once draw on an allowance that refills
 /// slowly, so that a flood of shapes starts no flood of searches.
-class WishList {
+class SearchBacklog {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  struct Wish {
+  struct Entry {
     Problem problem;
     std::string line;
     double device_us = 0;
@@ -29,18 +29,18 @@ class WishList {
 
   /// When full, it forgets the cheapest problem.
   void add(const std::string& bytes, const Job& job, double device_us);
-  void remove(const std::string& bytes) { wishes_.erase(bytes); }
-  [[nodiscard]] bool has_eligible(Time now) const { return next(now) != wishes_.end(); }
-  std::optional<Wish> take(Time now);
-  [[nodiscard]] std::size_t size() const { return wishes_.size(); }
+  void remove(const std::string& bytes) { entries_.erase(bytes); }
+  [[nodiscard]] bool has_eligible(Time now) const { return next(now) != entries_.end(); }
+  std::optional<Entry> take(Time now);
+  [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
-  using Wishes = std::map<std::string, Wish>;
+  using Entries = std::map<std::string, Entry>;
 
   [[nodiscard]] double allowance(Time now) const;
-  [[nodiscard]] Wishes::const_iterator next(Time now) const;
+  [[nodiscard]] Entries::const_iterator next(Time now) const;
 
-  Wishes wishes_;
+  Entries entries_;
   double allowance_ = kAllowance;
   Time allowance_at_;
 };

@@ -13,11 +13,11 @@ namespace fkq {
 ///
 /// Nothing here replaces a pin in the store, or a searched choice whose failure may pass. While one of those cannot
 /// run, the problem has a substitute, which is kept in memory. What failed is tried again after pauses that double.
-class ChoiceBook {
+class ChoiceCache {
  public:
   using ChoicePtr = std::shared_ptr<const Choice>;
 
-  ChoiceBook(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families);
+  ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families);
 
   /// Null unless there is a checked choice, made with today's families, that satisfies `effort`. `bytes` are the
   /// problem's.
@@ -35,13 +35,13 @@ class ChoiceBook {
   void reject(const Problem& problem, const std::string& why);
   /// Ends the pauses, so that whatever has failed is tried again for its next job.
   void retry_now();
-  /// For when the store has been changed past this book.
+  /// For when the store has been changed past this cache.
   void refresh();
   /// Rises whenever `find` may give another answer.
   [[nodiscard]] std::uint64_t revision() const { return revision_; }
 
   /// The latest searched plans of a problem on this model of device, with any libraries.
-  [[nodiscard]] std::vector<Plan> veterans(const std::string& bytes) const;
+  [[nodiscard]] std::vector<Plan> earlier_winners(const std::string& bytes) const;
   /// The candidates that no search of this problem may run.
   [[nodiscard]] std::vector<Candidate> bans(const std::string& bytes) const;
   [[nodiscard]] bool is_banned(const std::string& bytes, const Plan& plan) const;

@@ -1,4 +1,4 @@
-#include "daemon/devices/tuner.h"
+#include "daemon/tuning/tuner.h"
 
 #include <algorithm>
 #include <cmath>
@@ -46,7 +46,7 @@ Tune Tuner::effort_for(const Job& job) {
 void Tuner::request(const TicketPtr& ticket, Tune effort) {
   ticket->awaits_plan = true;
   const Problem& problem = ticket->recipe->problem();
-  const auto unchecked = device_.book->find_unchecked(problem, ticket->recipe->bytes, effort);
+  const auto unchecked = device_.choices->find_unchecked(problem, ticket->recipe->bytes, effort);
   if (unchecked) effort = Tune::off;
   for (Tasks* tasks : {&active_, &pending_}) {
     for (Task& task : *tasks) {
@@ -68,8 +68,8 @@ void Tuner::request(const TicketPtr& ticket, Tune effort) {
     task.request.hint = unchecked->plan;
   } else if (const Problem twin = plain_twin(problem); effort == Tune::off) {
     // A hint is checked anyway.
-    auto choice = device_.book->find(twin, canonical_bytes(twin));
-    if (!choice) choice = device_.book->find_unchecked(twin, canonical_bytes(twin), Tune::off);
+    auto choice = device_.choices->find(twin, canonical_bytes(twin));
+    if (!choice) choice = device_.choices->find_unchecked(twin, canonical_bytes(twin), Tune::off);
     if (choice && choice->is_tuned()) task.request.hint = choice->plan;
   }
   pending_.push_back(std::move(task));
@@ -118,7 +118,7 @@ std::optional<std::uint32_t> Tuner::claimant() const {
 /// Another task may have made the choice meanwhile, or the clients may have left.
 bool Tuner::settle_without_worker(Task& task) {
   if (const auto choice =
-          device_.book->find(task.request.problem, task.bytes, task.is_idle() ? Tune::now : task.request.effort);
+          device_.choices->find(task.request.problem, task.bytes, task.is_idle() ? Tune::now : task.request.effort);
       choice && !task.is_private) {
     hand_over(task, choice, false);
     return true;
@@ -135,13 +135,13 @@ void Tuner::advance(const Traffic& traffic) {
       continue;
     }
     if ((task.is_idle() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
-    for (Candidate& ban : device_.book->bans(task.bytes)) {
+    for (Candidate& ban : device_.choices->bans(task.bytes)) {
       const auto is_same = [&](const Candidate& known) {
         return std::tie(known.plan, known.plugin, known.rejected) == std::tie(ban.plan, ban.plugin, ban.rejected);
       };
       if (std::ranges::none_of(task.request.banned, is_same)) task.request.banned.push_back(std::move(ban));
     }
-    if (task.request.effort != Tune::off) task.request.veterans = device_.book->veterans(task.bytes);
+    if (task.request.effort != Tune::off) task.request.earlier_winners = device_.choices->earlier_winners(task.bytes);
     start(next);
     return;
   }
@@ -219,7 +219,7 @@ void Tuner::on_report(Report report) {
   if (const auto* hello = std::get_if<Hello>(&report)) {
     if (hello->failure) {
       refusal_ = hello->failure->message;
-    } else if (hello->environment != device_.book->environment()) {
+    } else if (hello->environment != device_.choices->environment()) {
       refusal_ = fmt::format("the libraries have changed to {} under a running worker: drain and resume the device",
                              hello->environment.libraries);
       worker_->set_deadline({});
@@ -243,7 +243,7 @@ void Tuner::on_searched(const Searched& searched) {
   active_.pop_back();
   if (const auto* tuning = std::get_if<Tuning>(&searched.outcome)) {
     // A person may have banned the winner meanwhile.
-    if (device_.book->is_banned(task.bytes, tuning->choice.plan)) return start_again(std::move(task));
+    if (device_.choices->is_banned(task.bytes, tuning->choice.plan)) return start_again(std::move(task));
     if (task.then) return task.then(searched);
     return conclude(task, *tuning);
   }
@@ -251,7 +251,7 @@ void Tuner::on_searched(const Searched& searched) {
   if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true))
     return start_again(std::move(task));
   if (task.unchecked && failure.code == Code::unsupported && !task.has_skipped && still_unchecked(task))
-    device_.book->suspend(task.request.problem, failure.message);
+    device_.choices->suspend(task.request.problem, failure.message);
   give_up(task, failure);
 }
 
@@ -261,39 +261,39 @@ void Tuner::start_again(Task task) {
 }
 
 /// The choice may have been forgotten or replaced during its check.
-ChoiceBook::ChoicePtr Tuner::still_unchecked(const Task& task) const {
-  auto present = device_.book->find_unchecked(task.request.problem, task.bytes, Tune::off);
+ChoiceCache::ChoicePtr Tuner::still_unchecked(const Task& task) const {
+  auto present = device_.choices->find_unchecked(task.request.problem, task.bytes, Tune::off);
   return present && describe(present->plan) == describe(task.unchecked->plan) ? present : nullptr;
 }
 
 void Tuner::judge_unchecked(const Task& task, const Tuning& tuning) {
   const auto present = still_unchecked(task);
   if (!present) return;
-  ChoiceBook& book = *device_.book;
+  ChoiceCache& choices = *device_.choices;
   const Problem& problem = task.request.problem;
   const Candidate& verdict = tuning.evidence.front();
-  if (verdict.rejected.empty()) return book.confirm(problem, *present, tuning.choice.plan);
+  if (verdict.rejected.empty()) return choices.confirm(problem, *present, tuning.choice.plan);
   const bool has_passed_before = present->is_checked && present->check_version >= kCheckVersion;
   if (verdict.is_wrong || is_for_fault(verdict) || !(has_passed_before || present->is_pinned)) {
-    book.reject(problem, verdict.rejected);
+    choices.reject(problem, verdict.rejected);
   } else {
-    book.suspend(problem, verdict.rejected);
+    choices.suspend(problem, verdict.rejected);
   }
-  book.put(problem, task.line, tuning);
+  choices.put(problem, task.line, tuning);
 }
 
 void Tuner::conclude(const Task& task, Tuning tuning) {
   const Problem& problem = task.request.problem;
   Choice& choice = tuning.choice;
   if (task.has_skipped && choice.searched()) choice.is_incomplete = true;
-  if (task.has_skipped && !choice.searched()) tuning.is_makeshift = true;
+  if (task.has_skipped && !choice.searched()) tuning.is_temporary = true;
   if (choice.searched()) {
     ++searches_;
     spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes), describe(problem),
                  choice.time_us, describe(choice.plan));
   }
-  if (task.is_private || tuning.is_makeshift) return hand_over(task, std::make_shared<const Choice>(choice), true);
-  if (!task.unchecked) return hand_over(task, device_.book->put(problem, task.line, tuning), true);
+  if (task.is_private || tuning.is_temporary) return hand_over(task, std::make_shared<const Choice>(choice), true);
+  if (!task.unchecked) return hand_over(task, device_.choices->put(problem, task.line, tuning), true);
 
   judge_unchecked(task, tuning);
   // Each waiter looks again: the one that asked for a search may now need it after all.
@@ -305,7 +305,7 @@ void Tuner::conclude(const Task& task, Tuning tuning) {
 /// Keeps a candidate out of this task.
 const Candidate& Tuner::exclude(Task& task, const std::string& plan, const std::string& why) const {
   Candidate& excluded = task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = why});
-  const std::vector<FamilyInfo>& families = device_.book->families();
+  const std::vector<FamilyInfo>& families = device_.choices->families();
   const auto family = std::ranges::find(families, parse_plan(plan).kernel.family, &FamilyInfo::name);
   if (family != families.end()) excluded.plugin = family->plugin;
   return excluded;
@@ -330,7 +330,7 @@ void Tuner::on_lost(const Loss& loss) {
     const std::string kernel = suspect.empty() ? "" : describe(Plan{.kernel = parse_plan(suspect).kernel});
     if (!suspect.empty() && !loss.was_killed) {
       const Candidate ban = exclude(task, suspect, std::string(kBannedForFault) + cause);
-      device_.book->ban(task.bytes, ban);
+      device_.choices->ban(task.bytes, ban);
       if (loss.has_hung && !ban.plugin.empty()) count_hang(ban.plugin, task.bytes);
     } else if (!suspect.empty() && std::ranges::count(task.suspects, kernel) >= kMostBlamelessLosses) {
       // It may be what the host runs out of memory for. That says nothing of another day.

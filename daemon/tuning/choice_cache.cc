@@ -1,4 +1,4 @@
-#include "daemon/tuning/choice_book.h"
+#include "daemon/tuning/choice_cache.h"
 
 #include <algorithm>
 
@@ -24,14 +24,14 @@ bool outlasts(const Choice& stored, const Choice& fresh, const std::vector<Famil
 
 }  // namespace
 
-ChoiceBook::ChoiceBook(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
+ChoiceCache::ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
     : loop_(loop),
       store_(store),
       environment_(std::move(environment)),
       families_(std::move(families)),
       cache_(kCachedChoices) {}
 
-std::optional<Choice> ChoiceBook::find_substitute(const std::string& bytes) const {
+std::optional<Choice> ChoiceCache::find_substitute(const std::string& bytes) const {
   const auto found = substitutes_.find(bytes);
   if (found == substitutes_.end()) return std::nullopt;
   const Choice& substitute = found->second;
@@ -40,7 +40,7 @@ std::optional<Choice> ChoiceBook::find_substitute(const std::string& bytes) cons
 }
 
 /// The stored choice if it may run or be checked, and otherwise its substitute.
-std::optional<Choice> ChoiceBook::choose(const std::string& bytes) {
+std::optional<Choice> ChoiceCache::choose(const std::string& bytes) {
   auto stored = store_.find(environment_, bytes);
   const bool has_failed = stored && !stored->why_unused.empty();
   if (stored && (!stored->is_current(families_) || (has_failed && awaits_retry(bytes)))) return find_substitute(bytes);
@@ -48,7 +48,7 @@ std::optional<Choice> ChoiceBook::choose(const std::string& bytes) {
   return stored;
 }
 
-ChoiceBook::ChoicePtr ChoiceBook::look_up(const Problem& problem, const std::string& bytes) {
+ChoiceCache::ChoicePtr ChoiceCache::look_up(const Problem& problem, const std::string& bytes) {
   if (const ChoicePtr* known = cache_.find(bytes)) return *known;
   try {
     auto choice = choose(bytes);
@@ -63,22 +63,22 @@ ChoiceBook::ChoicePtr ChoiceBook::look_up(const Problem& problem, const std::str
   }
 }
 
-ChoiceBook::ChoicePtr ChoiceBook::find(const Problem& problem, const std::string& bytes, Tune effort) {
+ChoiceCache::ChoicePtr ChoiceCache::find(const Problem& problem, const std::string& bytes, Tune effort) {
   const ChoicePtr choice = look_up(problem, bytes);
   return choice && !choice->needs_check() && choice->satisfies(effort) ? choice : nullptr;
 }
 
-ChoiceBook::ChoicePtr ChoiceBook::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
+ChoiceCache::ChoicePtr ChoiceCache::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
   const ChoicePtr choice = look_up(problem, bytes);
   return choice && choice->needs_check() && choice->satisfies(effort) && choice->may_serve(problem) ? choice : nullptr;
 }
 
-ChoiceBook::ChoicePtr ChoiceBook::remember(const std::string& bytes, Choice choice) {
+ChoiceCache::ChoicePtr ChoiceCache::remember(const std::string& bytes, Choice choice) {
   ++revision_;
   return cache_.put(bytes, std::make_shared<const Choice>(std::move(choice)));
 }
 
-ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
+ChoiceCache::ChoicePtr ChoiceCache::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
   const std::string bytes = canonical_bytes(problem);
   const Choice& fresh = tuning.choice;
   const ChoicePtr earlier = look_up(problem, bytes);
@@ -111,7 +111,7 @@ ChoiceBook::ChoicePtr ChoiceBook::put(const Problem& problem, const std::string&
 }
 
 /// Changes the stored choice, and keeps its evidence.
-void ChoiceBook::rewrite(const Problem& problem, const Choice& choice) try {
+void ChoiceCache::rewrite(const Problem& problem, const Choice& choice) try {
   auto record = store_.read(environment_, key_of(problem));
   if (!record) return;
   std::vector<Candidate>& evidence = record->tuning.evidence;
@@ -123,7 +123,7 @@ void ChoiceBook::rewrite(const Problem& problem, const Choice& choice) try {
   spdlog::error("the outcome of the check of {} is not on disk yet: {}", key_of(problem), error.what());
 }
 
-void ChoiceBook::confirm(const Problem& problem, Choice choice, const Plan& checked) {
+void ChoiceCache::confirm(const Problem& problem, Choice choice, const Plan& checked) {
   const std::string bytes = canonical_bytes(problem);
   choice.plan = checked;
   choice.is_checked = true;
@@ -134,7 +134,7 @@ void ChoiceBook::confirm(const Problem& problem, Choice choice, const Plan& chec
   remember(bytes, std::move(choice));
 }
 
-void ChoiceBook::withdraw(const Problem& problem, const std::string& why, bool is_for_good) {
+void ChoiceCache::withdraw(const Problem& problem, const std::string& why, bool is_for_good) {
   const std::string bytes = canonical_bytes(problem);
   const ChoicePtr failed = look_up(problem, bytes);
   if (!failed) return;
@@ -152,37 +152,37 @@ void ChoiceBook::withdraw(const Problem& problem, const std::string& why, bool i
   cache_.put(bytes, substitute ? std::make_shared<const Choice>(*substitute) : nullptr);
 }
 
-void ChoiceBook::suspend(const Problem& problem, const std::string& why) { withdraw(problem, why, false); }
+void ChoiceCache::suspend(const Problem& problem, const std::string& why) { withdraw(problem, why, false); }
 
-void ChoiceBook::reject(const Problem& problem, const std::string& why) { withdraw(problem, why, true); }
+void ChoiceCache::reject(const Problem& problem, const std::string& why) { withdraw(problem, why, true); }
 
-void ChoiceBook::retry_later(const std::string& bytes) {
+void ChoiceCache::retry_later(const std::string& bytes) {
   Retry& retry = retries_.try_emplace(bytes, loop_).first->second;
   if (retry.timer.is_set()) return;
   retry.timer.set(kFirstRetry * (1 << std::min(retry.count++, kMostRetryDoublings)), [this] { refresh(); });
 }
 
-bool ChoiceBook::awaits_retry(const std::string& bytes) const {
+bool ChoiceCache::awaits_retry(const std::string& bytes) const {
   const auto retry = retries_.find(bytes);
   return retry != retries_.end() && retry->second.timer.is_set();
 }
 
-void ChoiceBook::retry_now() {
+void ChoiceCache::retry_now() {
   if (retries_.empty()) return;
   retries_.clear();
   refresh();
 }
 
-void ChoiceBook::refresh() {
+void ChoiceCache::refresh() {
   ++revision_;
   cache_.clear();
 }
 
-void ChoiceBook::set_families(std::vector<FamilyInfo> families) {
+void ChoiceCache::set_families(std::vector<FamilyInfo> families) {
   if (std::exchange(families_, families) != families) refresh();
 }
 
-std::vector<Plan> ChoiceBook::veterans(const std::string& bytes) const try {
+std::vector<Plan> ChoiceCache::earlier_winners(const std::string& bytes) const try {
   const TuningStore::Page page = store_.list({.key = key_of(bytes),
                                               .environment = environment_.model,
                                               .standing = Standing::searched,
@@ -197,18 +197,18 @@ std::vector<Plan> ChoiceBook::veterans(const std::string& bytes) const try {
   return {};
 }
 
-std::vector<Candidate> ChoiceBook::bans(const std::string& bytes) const try {
+std::vector<Candidate> ChoiceCache::bans(const std::string& bytes) const try {
   return store_.bans(environment_, bytes);
 } catch (const std::exception& error) {
   spdlog::error("the bans for {} are unreadable: {}", key_of(bytes), error.what());
   return {};
 }
 
-bool ChoiceBook::is_banned(const std::string& bytes, const Plan& plan) const {
+bool ChoiceCache::is_banned(const std::string& bytes, const Plan& plan) const {
   return std::ranges::any_of(bans(bytes), [&](const Candidate& one) { return forbids(one, plan); });
 }
 
-void ChoiceBook::ban(const std::string& bytes, const Candidate& candidate) try {
+void ChoiceCache::ban(const std::string& bytes, const Candidate& candidate) try {
   spdlog::warn("{} for {} is {}", candidate.plan, key_of(bytes), candidate.rejected);
   store_.ban(environment_, bytes, candidate);
 } catch (const std::exception& error) {

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "daemon/devices/device_context.h"
-#include "daemon/devices/worker_process.h"
+#include "daemon/io/worker_process.h"
+#include "daemon/tuning/device_context.h"
 
 namespace fkq {
 
@@ -94,7 +94,7 @@ class Tuner {
   void start(Tasks::const_iterator task);
   void start_again(Task task);
   void conclude(const Task& task, Tuning tuning);
-  [[nodiscard]] ChoiceBook::ChoicePtr still_unchecked(const Task& task) const;
+  [[nodiscard]] ChoiceCache::ChoicePtr still_unchecked(const Task& task) const;
   void judge_unchecked(const Task& task, const Tuning& tuning);
   void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
   const Candidate& exclude(Task& task, const std::string& plan, const std::string& why) const;

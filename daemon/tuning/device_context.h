@@ -6,7 +6,7 @@
 #include "daemon/config/config.h"
 #include "daemon/io/event_loop.h"
 #include "daemon/scheduling/job_queue.h"
-#include "daemon/tuning/choice_book.h"
+#include "daemon/tuning/choice_cache.h"
 #include "daemon/tuning/plugin_folder.h"
 
 namespace fkq {
@@ -18,7 +18,7 @@ struct DeviceContext {
   DeviceName name;
   std::string label;
   /// Null until the first worker has answered. Like devices share one.
-  ChoiceBook* book = nullptr;
+  ChoiceCache* choices = nullptr;
   std::int64_t memory_bytes = 0;
   LocalPtr<Ledger> ledger = make_local<Ledger>();
   FairShares shares;

@@ -1,4 +1,4 @@
-#include "daemon/devices/worker_process.h"
+#include "daemon/io/worker_process.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

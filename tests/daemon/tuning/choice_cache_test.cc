@@ -1,4 +1,4 @@
-#include "daemon/tuning/choice_book.h"
+#include "daemon/tuning/choice_cache.h"
 
 #include <gmock/gmock.h>
 
@@ -21,7 +21,7 @@ class OlderCheck : public testing::Test {
     return {{.plan = parse_plan(family), .effort = Tune::now, .time_us = 7, .default_us = 9}};
   }
   /// As after a restart.
-  ChoiceBook open() { return {loop, store, environment, {}}; }
+  ChoiceCache open() { return {loop, store, environment, {}}; }
 
   Job job = job_of("'op':'gemm','a':[4,5],'b':[5,7]");
   Problem problem = job.work.problem;
@@ -33,11 +33,11 @@ class OlderCheck : public testing::Test {
 };
 
 TEST_F(OlderCheck, AChoiceServesOnlyOnceItHasPassedAgainAndTakesThePlansNewText) {
-  ChoiceBook book = open();
-  EXPECT_EQ(book.find(problem, bytes), nullptr);
-  const auto unchecked = book.find_unchecked(problem, bytes, Tune::now);
+  ChoiceCache choices = open();
+  EXPECT_EQ(choices.find(problem, bytes), nullptr);
+  const auto unchecked = choices.find_unchecked(problem, bytes, Tune::now);
   ASSERT_NE(unchecked, nullptr);
-  book.confirm(problem, *unchecked, parse_plan("fft > guard"));
+  choices.confirm(problem, *unchecked, parse_plan("fft > guard"));
 
   const auto kept = open().find(problem, bytes, Tune::now);
   ASSERT_NE(kept, nullptr);
@@ -46,18 +46,18 @@ TEST_F(OlderCheck, AChoiceServesOnlyOnceItHasPassedAgainAndTakesThePlansNewText)
 }
 
 TEST_F(OlderCheck, ABanHoldsForThePlansNewText) {
-  ChoiceBook book = open();
-  book.ban(bytes, {.plan = "fft", .rejected = "banned by an administrator"});
-  EXPECT_TRUE(book.is_banned(bytes, parse_plan("fft > guard")));
-  EXPECT_FALSE(book.is_banned(bytes, parse_plan("fft(tile=2)")));
+  ChoiceCache choices = open();
+  choices.ban(bytes, {.plan = "fft", .rejected = "banned by an administrator"});
+  EXPECT_TRUE(choices.is_banned(bytes, parse_plan("fft > guard")));
+  EXPECT_FALSE(choices.is_banned(bytes, parse_plan("fft(tile=2)")));
 }
 
 TEST_F(OlderCheck, AChoiceThatIsRejectedLapsesUntilASearchReplacesIt) {
   open().reject(problem, "outputs are wrong");
-  ChoiceBook book = open();
-  EXPECT_EQ(book.find(problem, bytes), nullptr);
-  EXPECT_EQ(book.find_unchecked(problem, bytes, Tune::off), nullptr);
-  book.put(problem, job.line, searched("direct"));
+  ChoiceCache choices = open();
+  EXPECT_EQ(choices.find(problem, bytes), nullptr);
+  EXPECT_EQ(choices.find_unchecked(problem, bytes, Tune::off), nullptr);
+  choices.put(problem, job.line, searched("direct"));
 
   const auto replaced = open().find(problem, bytes, Tune::now);
   ASSERT_NE(replaced, nullptr);
