@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include "daemon/devices/moves.h"
+#include "kernels/engine/outcome.h"
 
 namespace fkq {
 namespace {
@@ -193,7 +194,7 @@ void DeviceService::await(const TicketPtr& ticket, Value& value) {
 bool DeviceService::has_plan(const TicketPtr& ticket) {
   if (ticket->awaits_plan) return false;
   if (ticket->program && ticket->program->choices == device_.choices) return true;
-  const Tune effort = Tuner::effort_for(ticket->recipe->job);
+  const Tune effort = effort_for(ticket->recipe->job);
   ProgramPtr program = programs_.find(*ticket->recipe, effort);
   if (program) return assign(*ticket, std::move(program)), true;
   tuner_.request(ticket, effort);
@@ -205,13 +206,7 @@ bool DeviceService::has_plan(const TicketPtr& ticket) {
 }
 
 void DeviceService::assign(Ticket& ticket, ProgramPtr program) {
-  if (program->choice->is_pinned) {
-    ticket.source = Origin::pinned;
-  } else if (!program->choice->searched()) {
-    ticket.source = Origin::heuristic;
-  } else if (ticket.source != Origin::searched) {
-    ticket.source = Origin::stored;
-  }
+  ticket.source = origin_of(*program->choice, ticket.source == Origin::searched);
   ticket.program = std::move(program);
 }
 
@@ -229,7 +224,7 @@ void DeviceService::on_failed(const TicketPtr& ticket, const Ran& ran) {
     }
   } else if (ran.plan_is_stale && !std::exchange(ticket->was_replanned, true)) {
     if (device_.choices->find(ticket->recipe->problem(), ticket->recipe->bytes) == ticket->program->choice)
-      device_.choices->suspend(ticket->recipe->problem(), "it does not build: " + failure.message);
+      device_.choices->withdraw(ticket->recipe->problem(), "it does not build: " + failure.message);
     ticket->program = nullptr;
     wake(ticket);
   } else {

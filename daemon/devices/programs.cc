@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::size_t kKeptPrograms = 2048;
 
-ProgramPtr make_program(const Recipe& recipe, const std::shared_ptr<const Choice>& choice, const ChoiceCache& choices) {
+ProgramPtr make_program(const Recipe& recipe, const ChoicePtr& choice, const ChoiceCache& choices) {
   constexpr double kUsualShareOfFloor = 3;
   auto program = make_local<Program>();
   program->problem = recipe.problem();
@@ -42,7 +42,7 @@ ProgramPtr Programs::find(const Recipe& recipe, Tune effort) {
   return program;
 }
 
-ProgramPtr Programs::adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice) {
+ProgramPtr Programs::adopt(const Recipe& recipe, const ChoicePtr& choice) {
   ProgramPtr usual = find(recipe, Tune::off);
   return usual && usual->choice == choice ? usual : make_program(recipe, choice, *device_.choices);
 }

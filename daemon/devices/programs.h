@@ -14,7 +14,7 @@ class Programs {
   /// Null unless the cache has a choice that took at least `effort`. It allocates nothing for a known problem.
   ProgramPtr find(const Recipe& recipe, Tune effort);
   /// For a choice that the tuner has just made. One that is not the cache's serves only the caller.
-  ProgramPtr adopt(const Recipe& recipe, const std::shared_ptr<const Choice>& choice);
+  ProgramPtr adopt(const Recipe& recipe, const ChoicePtr& choice);
 
  private:
   DeviceContext& device_;

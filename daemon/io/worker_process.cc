@@ -89,7 +89,8 @@ bool WorkerProcess::read_reports() {
           Broken{fmt::format("the worker is version {}, but fkqd is {}: restart fkqd", hello->version, FKQ_VERSION)};
     }
     if (const auto* broken = std::get_if<Broken>(&*report)) {
-      return lose(broken->reason), true;
+      lose(broken->reason);
+      return true;
     }
     if (const auto* loading = std::get_if<Loading>(&*report)) {
       loading_ = loading->plugin;
@@ -97,7 +98,10 @@ bool WorkerProcess::read_reports() {
       events_.on_report(*std::move(report));
     }
   }
-  if (link_->input_ended()) return lose({}), true;
+  if (link_->input_ended()) {
+    lose({});
+    return true;
+  }
   link_->want_input();
   return has_read;
 }

@@ -1,6 +1,7 @@
 // The command that merges other hosts' choices into the store.
 #include "daemon/service/commands.h"
 #include "daemon/service/usable.h"
+#include "kernels/engine/outcome.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
@@ -105,9 +106,7 @@ class Import : public std::enable_shared_from_this<Import> {
       if (const auto* failure = std::get_if<Failure>(&searched.outcome)) throw Error(failure->code, failure->message);
       const auto& checked = std::get<Tuning>(searched.outcome);
       if (const std::string why = why_hint_failed(checked); !why.empty()) throw Error(Code::wrong_result, why);
-      record.tuning.choice.plan = checked.choice.plan;
-      record.tuning.choice.is_checked = true;
-      record.tuning.choice.check_version = kCheckVersion;
+      mark_checked(record.tuning.choice, checked);
       const auto present = store_.find(record.environment, canonical_bytes(record.problem));
       if (present && !should_replace(*present, record)) return;
       store_.put(record);

@@ -4,7 +4,7 @@
 
 #include "daemon/service/commands.h"
 #include "daemon/service/usable.h"
-#include "kernels/plan/overrule.h"
+#include "kernels/engine/outcome.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {

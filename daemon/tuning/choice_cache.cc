@@ -4,23 +4,17 @@
 
 #include <spdlog/spdlog.h>
 
+#include "kernels/engine/lookup.h"
+#include "kernels/engine/outcome.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
 namespace {
 
 constexpr std::size_t kCachedChoices = 4096;
-constexpr std::size_t kMostVeterans = 4;
+constexpr std::size_t kMostEarlierWinners = 4;
 constexpr std::chrono::seconds kFirstRetry{1};
 constexpr int kMostRetryDoublings = 10;
-
-/// Whether a stored choice that cannot run now stays in the store, rather than give way to `fresh`.
-bool outlasts(const Choice& stored, const Choice& fresh, const std::vector<FamilyInfo>& families) {
-  if (stored.is_pinned) return true;
-  if (!stored.searched()) return false;
-  if (!stored.is_current(families)) return !fresh.searched();
-  return stored.effort >= fresh.effort;
-}
 
 }  // namespace
 
@@ -48,7 +42,7 @@ std::optional<Choice> ChoiceCache::choose(const std::string& bytes) {
   return stored;
 }
 
-ChoiceCache::ChoicePtr ChoiceCache::look_up(const Problem& problem, const std::string& bytes) {
+ChoicePtr ChoiceCache::look_up(const Problem& problem, const std::string& bytes) {
   if (const ChoicePtr* known = cache_.find(bytes)) return *known;
   try {
     auto choice = choose(bytes);
@@ -63,32 +57,29 @@ ChoiceCache::ChoicePtr ChoiceCache::look_up(const Problem& problem, const std::s
   }
 }
 
-ChoiceCache::ChoicePtr ChoiceCache::find(const Problem& problem, const std::string& bytes, Tune effort) {
+ChoicePtr ChoiceCache::find(const Problem& problem, const std::string& bytes, Tune effort) {
   const ChoicePtr choice = look_up(problem, bytes);
-  return choice && !choice->needs_check() && choice->satisfies(effort) ? choice : nullptr;
+  return choice && can_run(*choice, effort) ? choice : nullptr;
 }
 
-ChoiceCache::ChoicePtr ChoiceCache::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
+ChoicePtr ChoiceCache::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
   const ChoicePtr choice = look_up(problem, bytes);
-  return choice && choice->needs_check() && choice->satisfies(effort) && choice->may_serve(problem) ? choice : nullptr;
+  return choice && awaits_check(*choice, problem, effort) ? choice : nullptr;
 }
 
-ChoiceCache::ChoicePtr ChoiceCache::remember(const std::string& bytes, Choice choice) {
+ChoicePtr ChoiceCache::remember(const std::string& bytes, Choice choice) {
   ++revision_;
   return cache_.put(bytes, std::make_shared<const Choice>(std::move(choice)));
 }
 
-ChoiceCache::ChoicePtr ChoiceCache::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
+ChoicePtr ChoiceCache::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
   const std::string bytes = canonical_bytes(problem);
   const Choice& fresh = tuning.choice;
   const ChoicePtr earlier = look_up(problem, bytes);
-  if (earlier) {
-    const bool took_more = earlier->effort > fresh.effort && !(earlier->is_outdated && fresh.searched());
-    if (earlier->is_pinned || took_more) {
-      if (!earlier->needs_check()) return earlier;
-      if (fresh.searched()) substitutes_.insert_or_assign(bytes, fresh);
-      return std::make_shared<const Choice>(fresh);
-    }
+  if (earlier && takes_precedence(*earlier, fresh)) {
+    if (!earlier->needs_check()) return earlier;
+    if (fresh.searched()) substitutes_.insert_or_assign(bytes, fresh);
+    return std::make_shared<const Choice>(fresh);
   }
   if (fresh.is_incomplete) retry_later(bytes);
   try {
@@ -123,12 +114,9 @@ void ChoiceCache::rewrite(const Problem& problem, const Choice& choice) try {
   spdlog::error("the outcome of the check of {} is not on disk yet: {}", key_of(problem), error.what());
 }
 
-void ChoiceCache::confirm(const Problem& problem, Choice choice, const Plan& checked) {
+void ChoiceCache::confirm(const Problem& problem, Choice choice, const Tuning& answer) {
   const std::string bytes = canonical_bytes(problem);
-  choice.plan = checked;
-  choice.is_checked = true;
-  choice.check_version = kCheckVersion;
-  choice.why_unused.clear();
+  mark_checked(choice, answer);
   rewrite(problem, choice);
   substitutes_.erase(bytes);
   remember(bytes, std::move(choice));
@@ -151,10 +139,6 @@ void ChoiceCache::withdraw(const Problem& problem, const std::string& why, bool 
   const auto substitute = find_substitute(bytes);
   cache_.put(bytes, substitute ? std::make_shared<const Choice>(*substitute) : nullptr);
 }
-
-void ChoiceCache::suspend(const Problem& problem, const std::string& why) { withdraw(problem, why, false); }
-
-void ChoiceCache::reject(const Problem& problem, const std::string& why) { withdraw(problem, why, true); }
 
 void ChoiceCache::retry_later(const std::string& bytes) {
   Retry& retry = retries_.try_emplace(bytes, loop_).first->second;
@@ -187,7 +171,7 @@ std::vector<Plan> ChoiceCache::earlier_winners(const std::string& bytes) const t
                                               .environment = environment_.model,
                                               .standing = Standing::searched,
                                               .sort = SortBy::age,
-                                              .most = kMostVeterans});
+                                              .most = kMostEarlierWinners});
   std::vector<Plan> plans(page.records.size());
   std::ranges::transform(page.records, plans.begin(),
                          [](const json::value& one) { return choice_from_json(one).plan; });

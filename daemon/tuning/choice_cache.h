@@ -15,24 +15,21 @@ namespace fkq {
 /// run, the problem has a substitute, which is kept in memory. What failed is tried again after pauses that double.
 class ChoiceCache {
  public:
-  using ChoicePtr = std::shared_ptr<const Choice>;
-
   ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families);
 
-  /// Null unless there is a checked choice, made with today's families, that satisfies `effort`. `bytes` are the
-  /// problem's.
+  /// The problem's choice or its substitute. Null if there is none, or it has lapsed. `bytes` are the problem's.
+  ChoicePtr look_up(const Problem& problem, const std::string& bytes);
+  /// The same, if it `can_run`.
   ChoicePtr find(const Problem& problem, const std::string& bytes, Tune effort = Tune::off);
-  /// One that `find` would give, if only it had been checked.
+  /// The same, if it `awaits_check`.
   ChoicePtr find_unchecked(const Problem& problem, const std::string& bytes, Tune effort);
   /// Keeps an earlier choice that took more effort. A searched choice that has lapsed stays in the store until a search
   /// replaces it. Returns the one to run.
   ChoicePtr put(const Problem& problem, const std::string& line, const Tuning& tuning);
-  /// For an unchecked choice whose plan has now passed, as `checked`.
-  void confirm(const Problem& problem, Choice choice, const Plan& checked);
-  /// Stops using the problem's choice for now, since its plan has failed in a way that may pass.
-  void suspend(const Problem& problem, const std::string& why);
-  /// Lets the problem's choice lapse, since its plan has failed for good.
-  void reject(const Problem& problem, const std::string& why);
+  /// For an unchecked choice whose plan has now passed as the hint.
+  void confirm(const Problem& problem, Choice choice, const Tuning& answer);
+  /// Stops using the problem's choice, since its plan has failed. It lapses, or else is checked again after a pause.
+  void withdraw(const Problem& problem, const std::string& why, bool is_for_good = false);
   /// Ends the pauses, so that whatever has failed is tried again for its next job.
   void retry_now();
   /// For when the store has been changed past this cache.
@@ -60,12 +57,10 @@ class ChoiceCache {
     int count = 0;
   };
 
-  ChoicePtr look_up(const Problem& problem, const std::string& bytes);
   [[nodiscard]] std::optional<Choice> find_substitute(const std::string& bytes) const;
   [[nodiscard]] std::optional<Choice> choose(const std::string& bytes);
   ChoicePtr remember(const std::string& bytes, Choice choice);
   void rewrite(const Problem& problem, const Choice& choice);
-  void withdraw(const Problem& problem, const std::string& why, bool is_for_good);
   void retry_later(const std::string& bytes);
   [[nodiscard]] bool awaits_retry(const std::string& bytes) const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 
 #include "daemon/config/config.h"
 #include "daemon/io/event_loop.h"
@@ -24,7 +25,9 @@ struct DeviceContext {
   FairShares shares;
   std::vector<FamilyInfo> built_in;
   PluginSet plugins;
-  /// A worker was lost while it was loading this plugin.
+  /// By plugin: the bytes of the problems on which it has hung.
+  std::map<std::string, std::set<std::string>> hung_problems;
+  /// A worker was lost while it was loading this plugin, or it hangs too often.
   std::function<void(const std::string& plugin, const std::string& reason)> on_plugin_fault;
 
   [[nodiscard]] std::int64_t capacity() const {

@@ -1,7 +1,6 @@
 #include "daemon/tuning/tuner.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <spdlog/spdlog.h>
 
@@ -13,80 +12,39 @@ namespace {
 
 /// The worker stays this long after its last task, since starting one takes a second.
 constexpr std::chrono::seconds kLinger{20};
-constexpr int kMostLosses = 24;
-constexpr int kMostBlamelessLosses = 2;
-/// A hang takes long to notice, so a plugin is set aside once it has hung on this many problems.
-constexpr std::size_t kMostHungProblems = 3;
-/// Picks by rule count as equally urgent up to this much work, and then by factors of 16.
-constexpr double kQuickWork = 1e8;
-/// The serving worker and the searching one.
-constexpr int kOwnProcesses = 2;
-
-int urgency_of(const SearchRequest& request) {
-  if (request.effort == Tune::automatic) return 0;
-  if (request.effort == Tune::exhaustive) return 1;
-  if (request.effort == Tune::now) return 2;
-  const double work = flops(request.problem) + 100 * static_cast<double>(request.problem.bytes());
-  return 100 - std::ilogb(std::max(work / kQuickWork, 1.0)) / 4;
-}
 
 }  // namespace
-
-bool Tuner::Task::is_abandoned() const {
-  return !waiters.empty() && std::ranges::all_of(waiters, &Ticket::is_finished);
-}
 
 Tuner::Tuner(DeviceContext& device, Events events)
     : device_(device), events_(std::move(events)), linger_(device.loop) {}
 
-Tune Tuner::effort_for(const Job& job) {
-  return job.tune >= Tune::now && !job.work.problem.deterministic ? job.tune : Tune::off;
-}
-
 void Tuner::request(const TicketPtr& ticket, Tune effort) {
   ticket->awaits_plan = true;
-  const Problem& problem = ticket->recipe->problem();
-  const auto unchecked = device_.choices->find_unchecked(problem, ticket->recipe->bytes, effort);
-  if (unchecked) effort = Tune::off;
+  Attempt attempt = next_attempt(ticket->recipe->problem(), effort, [&](const Problem& problem) {
+    const ChoicePtr choice = device_.choices->look_up(problem, canonical_bytes(problem));
+    return choice ? std::vector{choice} : std::vector<ChoicePtr>();
+  });
+  const auto does_the_same = [&](const Task& task) {
+    return task.bytes == ticket->recipe->bytes && task.request.effort == attempt.request.effort && !task.is_private &&
+           (task.unchecked || !attempt.unchecked);
+  };
   for (Tasks* tasks : {&active_, &pending_}) {
-    for (Task& task : *tasks) {
-      if (task.request.effort != effort || task.bytes != ticket->recipe->bytes || task.is_private ||
-          ticket->needs_lean_plan || (unchecked && !task.unchecked))
-        continue;
-      task.waiters.push_back(ticket);
-      return;
-    }
+    const auto task = std::ranges::find_if(*tasks, does_the_same);
+    if (task != tasks->end() && !ticket->needs_lean_plan) return task->waiters.push_back(ticket);
   }
-  Task task{{.problem = problem, .effort = effort, .own_processes = kOwnProcesses},
-            ticket->recipe->bytes,
-            ticket->recipe->job.line,
-            {ticket}};
-  task.urgency = urgency_of(task.request);
+  Task& task = pending_.emplace_back(std::move(attempt), ticket->recipe->job.line);
+  task.waiters = {ticket};
   task.is_private = task.runs_alone = ticket->needs_lean_plan;
-  task.unchecked = unchecked;
-  if (unchecked) {
-    task.request.hint = unchecked->plan;
-  } else if (const Problem twin = plain_twin(problem); effort == Tune::off) {
-    // A hint is checked anyway.
-    auto choice = device_.choices->find(twin, canonical_bytes(twin));
-    if (!choice) choice = device_.choices->find_unchecked(twin, canonical_bytes(twin), Tune::off);
-    if (choice && choice->is_tuned()) task.request.hint = choice->plan;
-  }
-  pending_.push_back(std::move(task));
 }
 
 void Tuner::try_plan(const Problem& problem, const std::optional<Plan>& plan, Tried then) {
-  Task task{{.problem = problem, .hint = plan, .own_processes = kOwnProcesses}, canonical_bytes(problem)};
-  task.urgency = urgency_of(task.request);
+  Task& task = pending_.emplace_back(Attempt{{.problem = problem, .hint = plan}}, "");
   task.is_private = true;
   task.then = std::move(then);
-  pending_.push_back(std::move(task));
 }
 
 void Tuner::request_idle(const Problem& problem, const std::string& line) {
-  pending_.push_back({{.problem = problem, .effort = Tune::automatic, .own_processes = kOwnProcesses},
-                      canonical_bytes(problem),
-                      line});
+  pending_.emplace_back(Attempt{{.problem = problem, .effort = Tune::automatic}}, line);
 }
 
 Tuner::Tasks::const_iterator Tuner::most_urgent() const {
@@ -110,20 +68,19 @@ bool Tuner::holds_device() const {
 std::optional<std::uint32_t> Tuner::claimant() const {
   if (!active_.empty() && !active_.back().awaits_turn) return std::nullopt;
   const auto next = most_urgent();
-  const Task* task = next != pending_.end() ? &*next : (active_.empty() ? nullptr : &active_.back());
-  if (task == nullptr || task->waiters.empty() || !(task->runs_alone || task->trying.is_timed)) return std::nullopt;
-  return task->waiters.front()->uid;
+  if (next == pending_.end() && active_.empty()) return std::nullopt;
+  const Task& task = next != pending_.end() ? *next : active_.back();
+  if (task.waiters.empty() || !(task.runs_alone || task.trying.is_timed)) return std::nullopt;
+  return task.waiters.front()->uid;
 }
 
 /// Another task may have made the choice meanwhile, or the clients may have left.
 bool Tuner::settle_without_worker(Task& task) {
-  if (const auto choice =
-          device_.choices->find(task.request.problem, task.bytes, task.is_idle() ? Tune::now : task.request.effort);
-      choice && !task.is_private) {
-    hand_over(task, choice, false);
-    return true;
-  }
-  return task.is_abandoned();
+  const Tune effort = task.is_idle() ? Tune::now : task.request.effort;
+  const ChoicePtr choice = device_.choices->find(task.request.problem, task.bytes, effort);
+  if (!choice || task.is_private) return task.is_abandoned();
+  hand_over(task, choice, false);
+  return true;
 }
 
 void Tuner::advance(const Traffic& traffic) {
@@ -135,18 +92,12 @@ void Tuner::advance(const Traffic& traffic) {
       continue;
     }
     if ((task.is_idle() && traffic.is_recent) || (task.runs_alone && traffic.is_running)) return;
-    for (Candidate& ban : device_.choices->bans(task.bytes)) {
-      const auto is_same = [&](const Candidate& known) {
-        return std::tie(known.plan, known.plugin, known.rejected) == std::tie(ban.plan, ban.plugin, ban.rejected);
-      };
-      if (std::ranges::none_of(task.request.banned, is_same)) task.request.banned.push_back(std::move(ban));
-    }
-    if (task.request.effort != Tune::off) task.request.earlier_winners = device_.choices->earlier_winners(task.bytes);
+    task.add_history(*device_.choices);
     start(next);
     return;
   }
   if (active_.empty()) {
-    if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { worker_->abandon(), stop_worker(); });
+    if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { abandon_worker(); });
     return;
   }
   Task& task = active_.back();
@@ -194,7 +145,7 @@ void Tuner::start(Tasks::const_iterator task) {
 }
 
 void Tuner::drop_abandoned() {
-  if (std::ranges::any_of(active_, &Task::is_abandoned)) worker_->abandon(), stop_worker();
+  if (std::ranges::any_of(active_, &Task::is_abandoned)) abandon_worker();
   pending_.remove_if([](const Task& task) { return task.is_abandoned(); });
 }
 
@@ -203,6 +154,11 @@ void Tuner::drop_all() {
   for (const Task& task : std::exchange(pending_, {})) {
     if (task.then) task.then({Failure{Code::denied, device_.label + " was drained before it had checked the plan"}});
   }
+}
+
+void Tuner::abandon_worker() {
+  worker_->abandon();
+  stop_worker();
 }
 
 void Tuner::stop_worker() {
@@ -250,8 +206,9 @@ void Tuner::on_searched(const Searched& searched) {
   const auto& failure = std::get<Failure>(searched.outcome);
   if (failure.code == Code::out_of_memory && !task.waiters.empty() && !std::exchange(task.runs_alone, true))
     return start_again(std::move(task));
-  if (task.unchecked && failure.code == Code::unsupported && !task.has_skipped && still_unchecked(task))
-    device_.choices->suspend(task.request.problem, failure.message);
+  if (task.unchecked && failure.code == Code::unsupported && !task.has_skipped &&
+      task.still_unchecked(*device_.choices))
+    device_.choices->withdraw(task.request.problem, failure.message);
   give_up(task, failure);
 }
 
@@ -260,96 +217,34 @@ void Tuner::start_again(Task task) {
   pending_.push_front(std::move(task));
 }
 
-/// The choice may have been forgotten or replaced during its check.
-ChoiceCache::ChoicePtr Tuner::still_unchecked(const Task& task) const {
-  auto present = device_.choices->find_unchecked(task.request.problem, task.bytes, Tune::off);
-  return present && describe(present->plan) == describe(task.unchecked->plan) ? present : nullptr;
-}
-
-void Tuner::judge_unchecked(const Task& task, const Tuning& tuning) {
-  const auto present = still_unchecked(task);
-  if (!present) return;
-  ChoiceCache& choices = *device_.choices;
-  const Problem& problem = task.request.problem;
-  const Candidate& verdict = tuning.evidence.front();
-  if (verdict.rejected.empty()) return choices.confirm(problem, *present, tuning.choice.plan);
-  const bool has_passed_before = present->is_checked && present->check_version >= kCheckVersion;
-  if (verdict.is_wrong || is_for_fault(verdict) || !(has_passed_before || present->is_pinned)) {
-    choices.reject(problem, verdict.rejected);
-  } else {
-    choices.suspend(problem, verdict.rejected);
-  }
-  choices.put(problem, task.line, tuning);
-}
-
-void Tuner::conclude(const Task& task, Tuning tuning) {
-  const Problem& problem = task.request.problem;
-  Choice& choice = tuning.choice;
-  if (task.has_skipped && choice.searched()) choice.is_incomplete = true;
-  if (task.has_skipped && !choice.searched()) tuning.is_temporary = true;
-  if (choice.searched()) {
+void Tuner::conclude(const Task& task, const Tuning& tuning) {
+  if (const Choice& choice = tuning.choice; choice.searched()) {
     ++searches_;
-    spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes), describe(problem),
-                 choice.time_us, describe(choice.plan));
+    spdlog::info("{}: searched {} ({}): {:.1f} us with {}", device_.label, key_of(task.bytes),
+                 describe(task.request.problem), choice.time_us, describe(choice.plan));
   }
-  if (task.is_private || tuning.is_temporary) return hand_over(task, std::make_shared<const Choice>(choice), true);
-  if (!task.unchecked) return hand_over(task, device_.choices->put(problem, task.line, tuning), true);
-
-  judge_unchecked(task, tuning);
+  if (const ChoicePtr choice = task.conclude(*device_.choices, tuning)) return hand_over(task, choice, true);
   // Each waiter looks again: the one that asked for a search may now need it after all.
   for (const TicketPtr& ticket : task.waiters) {
     if (!ticket->is_finished) request(ticket, effort_for(ticket->recipe->job));
   }
 }
 
-/// Keeps a candidate out of this task.
-const Candidate& Tuner::exclude(Task& task, const std::string& plan, const std::string& why) const {
-  Candidate& excluded = task.request.banned.emplace_back(Candidate{.plan = plan, .rejected = why});
-  const std::vector<FamilyInfo>& families = device_.choices->families();
-  const auto family = std::ranges::find(families, parse_plan(plan).kernel.family, &FamilyInfo::name);
-  if (family != families.end()) excluded.plugin = family->plugin;
-  return excluded;
-}
-
-void Tuner::count_hang(const std::string& plugin, const std::string& bytes) {
-  std::set<std::string>& problems = hung_problems_[plugin];
-  problems.insert(bytes);
-  if (problems.size() < kMostHungProblems) return;
-  problems.clear();
-  device_.on_plugin_fault(plugin, fmt::format("it has hung on {} problems", kMostHungProblems));
-}
-
-void Tuner::on_lost(const Loss& loss) {
-  const std::string cause = refusal_.empty() ? loss.reason : refusal_;
-  spdlog::error("{}: the searching worker is lost: {}", device_.label, cause);
+void Tuner::on_lost(Loss loss) {
+  if (!refusal_.empty()) loss.reason = refusal_;
+  spdlog::error("{}: the searching worker is lost: {}", device_.label, loss.reason);
   if (!loss.plugin.empty() && !loss.was_killed) {
-    device_.on_plugin_fault(loss.plugin, "as it was being loaded, " + cause);
-  } else if (!active_.empty()) {
-    Task& task = active_.back();
-    const std::string suspect = task.awaits_turn ? "" : task.trying.candidate;
-    const std::string kernel = suspect.empty() ? "" : describe(Plan{.kernel = parse_plan(suspect).kernel});
-    if (!suspect.empty() && !loss.was_killed) {
-      const Candidate ban = exclude(task, suspect, std::string(kBannedForFault) + cause);
-      device_.choices->ban(task.bytes, ban);
-      if (loss.has_hung && !ban.plugin.empty()) count_hang(ban.plugin, task.bytes);
-    } else if (!suspect.empty() && std::ranges::count(task.suspects, kernel) >= kMostBlamelessLosses) {
-      // It may be what the host runs out of memory for. That says nothing of another day.
-      exclude(task, suspect, "skipped this time: " + cause);
-      task.has_skipped = true;
-    } else {
-      task.suspects.push_back(kernel);
-      const bool is_hopeless = !loss.was_killed && std::ranges::count(task.suspects, "") > kMostBlamelessLosses;
-      if (task.suspects.size() > kMostLosses || is_hopeless) {
-        give_up(task, {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, cause)});
-        active_.pop_back();
-      }
-    }
+    device_.on_plugin_fault(loss.plugin, "as it was being loaded, " + loss.reason);
+  } else if (!active_.empty() && !active_.back().survive(device_, loss)) {
+    give_up(active_.back(),
+            {Code::device_fault, fmt::format("{} cannot check a plan: {}", device_.label, loss.reason)});
+    active_.pop_back();
   }
   stop_worker();
   events_.on_change();
 }
 
-void Tuner::hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const {
+void Tuner::hand_over(const Task& task, const ChoicePtr& choice, bool is_fresh) const {
   for (const TicketPtr& ticket : task.waiters) {
     ticket->awaits_plan = false;
     if (ticket->is_finished) continue;

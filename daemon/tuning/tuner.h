@@ -1,12 +1,9 @@
-// One device's checks and searches, and the disposable worker that runs them.
+// Which of one device's checks and searches has the turn, and the disposable worker that runs them.
 #pragma once
 
 #include <list>
-#include <map>
-#include <set>
 
-#include "daemon/io/worker_process.h"
-#include "daemon/tuning/device_context.h"
+#include "daemon/tuning/search_task.h"
 
 namespace fkq {
 
@@ -16,7 +13,7 @@ namespace fkq {
 class Tuner {
  public:
   struct Events {
-    std::function<void(const TicketPtr&, const std::shared_ptr<const Choice>&)> on_chosen;
+    std::function<void(const TicketPtr&, const ChoicePtr&)> on_chosen;
     std::function<void(const TicketPtr&, const Failure&)> on_failed;
     /// Called last, after anything that may allow more to happen.
     Callback on_change;
@@ -32,9 +29,6 @@ class Tuner {
   Tuner(DeviceContext& device, Events events);
 
   using Tried = std::function<void(const Searched&)>;
-
-  /// `off`, `now` or `exhaustive`: what must have been done before the job runs.
-  static Tune effort_for(const Job& job);
 
   /// A choice that would do, but needs the check, is checked in place of any search.
   void request(const TicketPtr& ticket, Tune effort);
@@ -59,50 +53,22 @@ class Tuner {
   [[nodiscard]] pid_t worker_pid() const { return worker_ ? worker_->pid() : 0; }
 
  private:
-  struct Task {
-    SearchRequest request;
-    std::string bytes;
-    std::string line;
-    std::vector<TicketPtr> waiters;
-    int urgency = 0;
-    /// The candidate that it last named.
-    Trying trying;
-    bool awaits_turn = false;
-    /// It ran out of memory in company, so it runs once more with the device to itself.
-    bool runs_alone = false;
-    /// Its result is for its waiter alone.
-    bool is_private = false;
-    /// The kernel that was running each time that the worker was lost and nothing was excluded. Empty if none was.
-    std::vector<std::string> suspects;
-    /// A candidate is left out, because the worker was killed from outside whenever it ran.
-    bool has_skipped = false;
-    /// The choice whose plan is the request's hint.
-    std::shared_ptr<const Choice> unchecked;
-    /// For `try_plan`.
-    Tried then;
-
-    [[nodiscard]] bool is_idle() const { return request.effort == Tune::automatic; }
-
-    [[nodiscard]] bool is_abandoned() const;
-  };
+  using Task = SearchTask;
   using Tasks = std::list<Task>;
 
   [[nodiscard]] Tasks::const_iterator most_urgent() const;
   bool settle_without_worker(Task& task);
+  void abandon_worker();
   void instruct(const Instruction& instruction);
   void charge_for_turn(const Task& task);
   void start(Tasks::const_iterator task);
   void start_again(Task task);
-  void conclude(const Task& task, Tuning tuning);
-  [[nodiscard]] ChoiceCache::ChoicePtr still_unchecked(const Task& task) const;
-  void judge_unchecked(const Task& task, const Tuning& tuning);
-  void hand_over(const Task& task, const std::shared_ptr<const Choice>& choice, bool is_fresh) const;
-  const Candidate& exclude(Task& task, const std::string& plan, const std::string& why) const;
-  void count_hang(const std::string& plugin, const std::string& bytes);
+  void conclude(const Task& task, const Tuning& tuning);
+  void hand_over(const Task& task, const ChoicePtr& choice, bool is_fresh) const;
   void give_up(const Task& task, const Failure& failure) const;
   void on_report(Report report);
   void on_searched(const Searched& searched);
-  void on_lost(const Loss& loss);
+  void on_lost(Loss loss);
 
   DeviceContext& device_;
   Events events_;
@@ -111,8 +77,6 @@ class Tuner {
   Tasks active_;
   std::unique_ptr<WorkerProcess> worker_;
   std::string refusal_;
-  /// By plugin.
-  std::map<std::string, std::set<std::string>> hung_problems_;
   Timer linger_;
   Clock::time_point turn_began_;
   RunningTime::Duration running_time_before_turn_{};

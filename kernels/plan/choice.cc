@@ -105,8 +105,6 @@ bool Choice::outranks(const Choice& other) const {
   return std::tie(is_pinned, effort, chosen_at) > std::tie(other.is_pinned, other.effort, other.chosen_at);
 }
 
-std::string why_hint_failed(const Tuning& tuning) { return tuning.evidence.at(0).rejected; }
-
 json::value to_json(const Environment& environment) {
   return {{"model", environment.model}, {"units", environment.units}, {"libraries", environment.libraries}};
 }

@@ -1,6 +1,7 @@
 // The plan that won for a problem in an environment, and why.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,8 @@ struct Candidate {
   bool is_wrong = false;
   /// See `FamilyInfo::plugin`.
   std::string plugin;
+
+  bool operator==(const Candidate&) const = default;
 };
 
 /// The reason for a ban starts with this if the candidate brought a worker down.
@@ -102,6 +105,8 @@ struct Choice {
   [[nodiscard]] bool outranks(const Choice& other) const;
 };
 
+using ChoicePtr = std::shared_ptr<const Choice>;
+
 struct SearchRequest {
   Problem problem;
   /// `off` takes the first plan by rule that passes the check, and times nothing. So does a deterministic problem.
@@ -122,9 +127,6 @@ struct Tuning {
   /// A lack of free memory ruled the usual plan out, so the choice is good for now and not for keeping.
   bool is_temporary = false;
 };
-
-/// Why a search did not take its hint. Empty if it did.
-std::string why_hint_failed(const Tuning& tuning);
 
 boost::json::value to_json(const Environment& environment);
 boost::json::value to_json(const Choice& choice);

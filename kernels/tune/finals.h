@@ -1,4 +1,4 @@
-// Timing the best few candidates against each other, and knowing when not to trust the result.
+// Timing the best few candidates against each other, and deciding which has won.
 #pragma once
 
 #include <functional>
@@ -19,5 +19,19 @@ struct Finals {
 /// or the samples scatter while it has more processes than `own_processes`, all are retaken, a bounded number of times.
 Finals run_finals(const std::vector<std::function<double()>>& samplers, int rounds,
                   const std::function<Conditions()>& conditions, int own_processes);
+
+struct Finalist {
+  double median_us = 0;
+  /// The interquartile range over the median.
+  double spread = 0;
+  std::int64_t workspace = 0;
+};
+
+/// `samples` is not empty.
+Finalist summarise(std::vector<double> samples, std::int64_t workspace);
+
+/// The first finalist is the default, and stays unless another beats it by more than the noise. Among those that do,
+/// a near-tie goes to the smaller workspace.
+std::size_t select_winner(const std::vector<Finalist>& finalists);
 
 }  // namespace fkq

@@ -12,7 +12,7 @@
 #include "kernels/job/job.h"
 #include "kernels/plugin/plugged_device.h"
 #include "kernels/runtime/built_plan.h"
-#include "kernels/tune/select.h"
+#include "kernels/tune/finals.h"
 #include "kernels/tune/stopwatch.h"
 
 namespace fkq {

@@ -19,5 +19,5 @@ add_library(fkq::fkq ALIAS fkq_api)
 set_target_properties(fkq_api PROPERTIES OUTPUT_NAME fkq EXPORT_NAME fkq SOVERSION 0 VERSION ${PROJECT_VERSION}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_include_directories(fkq_api PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(fkq_api PRIVATE fkq_client fkq_plugin fkq_tune)
+target_link_libraries(fkq_api PRIVATE fkq_client fkq_engine fkq_plugin fkq_tune)
 target_link_options(fkq_api PRIVATE LINKER:--exclude-libs,ALL)

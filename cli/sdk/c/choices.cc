@@ -115,7 +115,10 @@ std::string Choices::keep(const Record& record, bool offers_to_daemon) {
     trouble = error.what();
   }
   try {
-    if (!kept_.empty()) append_to_kept(to_text(line)), is_kept = true;
+    if (!kept_.empty()) {
+      append_to_kept(to_text(line));
+      is_kept = true;
+    }
   } catch (const std::exception& error) {
     trouble = error.what();
   }

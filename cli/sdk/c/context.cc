@@ -8,6 +8,8 @@
 #include "cli/sdk/c/modules/module.h"
 #include "daemon/system/device_name.h"
 #include "daemon/system/plugin_file.h"
+#include "kernels/engine/lookup.h"
+#include "kernels/engine/outcome.h"
 #include "kernels/problem/key.h"
 #include "kernels/tune/search.h"
 
@@ -32,8 +34,7 @@ std::unique_ptr<Device> open_device(std::string_view text) {
 
 /// What the records of one problem come to on one device.
 struct Selection {
-  /// The highest in rank first.
-  std::vector<Choice> choices;
+  std::vector<ChoicePtr> choices;
   std::vector<Candidate> bans;
   /// About one that is of no use here.
   std::string objection;
@@ -46,13 +47,13 @@ Selection select(const std::vector<Record>& records, const Device& device) {
     Choice choice = record.tuning.choice;
     const std::string key = key_of(record.problem);
     if (record.environment != device.environment()) {
-      if (!choice.searched() && !choice.is_pinned) continue;
+      if (!choice.is_tuned()) continue;
       selection.objection = fmt::format("the choice for {} is not used: it is for {}, but this process has {}", key,
                                         describe(record.environment), describe(device.environment()));
       continue;
     }
     std::ranges::copy(record.bans, std::back_inserter(selection.bans));
-    if (!choice.is_pinned && (!choice.searched() || !choice.may_serve(record.problem))) continue;
+    if (!choice.is_tuned() || !choice.may_serve(record.problem)) continue;
     if (choice.is_rejected) {
       selection.objection = fmt::format("the choice for {} is not used: {}", key, choice.why_unused);
       continue;
@@ -64,13 +65,13 @@ Selection select(const std::vector<Record>& records, const Device& device) {
                                         plugin.empty() ? "another version of fkq" : "the plugin " + plugin);
       continue;
     }
-    // Compiled code is taken from no file.
+    // Each is checked here, whichever check it has passed before, and compiled code is taken from no file.
+    choice.is_checked = false;
     choice.plan.kernel.compiled.clear();
     choice.is_outdated =
         choice.is_incomplete || choice.has_missed_a_plugin(record.problem, device.registry().families());
-    selection.choices.push_back(std::move(choice));
+    selection.choices.push_back(std::make_shared<const Choice>(std::move(choice)));
   }
-  std::ranges::stable_sort(selection.choices, &Choice::outranks);
   return selection;
 }
 
@@ -108,47 +109,42 @@ void Context::load_plugin(const std::filesystem::path& path) try {
 Context::Built Context::choose(const Job& job, const std::optional<Record>& given) {
   const Problem& problem = job.work.problem;
   const Choices::Found found = given ? Choices::Found{{*given}} : choices_.find(problem);
-  const Selection stored = select(found.records, device_);
-  const Tune effort = job.tune >= Tune::now && !problem.deterministic ? job.tune : Tune::off;
+  Selection stored = select(found.records, device_);
+  const Tune effort = effort_for(job);
   Built built;
   if (!found.trouble.empty()) built.notes.push_back(found.trouble);
   if (stored.choices.empty() && effort == Tune::off && !stored.objection.empty())
     built.notes.push_back(stored.objection);
 
-  SearchRequest request{.problem = problem, .banned = stored.bans};
-  // Each is checked here, whichever check it has passed before.
-  std::vector<std::string> failed_plans;
-  for (const Choice& choice : stored.choices) {
-    if (!choice.satisfies(effort) || std::ranges::count(failed_plans, describe(choice.plan)) > 0) continue;
-    request.hint = choice.plan;
-    const Tuning checked = search(device_, *builder_, request);
-    const std::string why = why_hint_failed(checked);
+  const auto known = [&](const Problem& wanted) {
+    return given || wanted == problem ? stored.choices : select(choices_.find(wanted).records, device_).choices;
+  };
+  Tuning answer;
+  // If a plan fails the check, the answer is the rule's pick. That will do once no other choice is left.
+  do {
+    auto [request, unchecked] = next_attempt(problem, effort, known);
+    request.banned = stored.bans;
+    answer = search(device_, *builder_, request);
+    if (!unchecked) break;
+    const std::string why = why_hint_failed(answer);
     if (why.empty()) {
-      built.choice = choice;
-      built.choice.plan = checked.choice.plan;
-      built.source = choice.is_pinned ? Origin::pinned : Origin::stored;
+      built.choice = *unchecked;
+      mark_checked(built.choice, answer);
+      built.source = origin_of(built.choice, false);
       return built;
     }
-    built.choice = checked.choice;
-    failed_plans.push_back(describe(choice.plan));
-    built.notes.push_back(fmt::format("{} is not used: {}", failed_plans.back(), why));
-  }
-  if (!failed_plans.empty() && effort == Tune::off) return built;
+    const std::string failed = describe(unchecked->plan);
+    std::erase_if(stored.choices, [&](const ChoicePtr& choice) { return describe(choice->plan) == failed; });
+    built.notes.push_back(fmt::format("{} is not used: {}", failed, why));
+  } while (!stored.choices.empty() || effort != Tune::off);
 
-  request.hint.reset();
-  if (const Problem twin = plain_twin(problem); effort == Tune::off && twin != problem && !given) {
-    const Selection of_twin = select(choices_.find(twin).records, device_);
-    if (!of_twin.choices.empty()) request.hint = of_twin.choices.front().plan;
-  }
-  request.effort = effort;
-  const Tuning tuning = search(device_, *builder_, request);
-  built.choice = tuning.choice;
-  if (effort == Tune::off) return built;
-  built.source = Origin::searched;
+  built.choice = answer.choice;
+  built.source = origin_of(built.choice, true);
+  if (!built.choice.searched()) return built;
   // A daemon that has a plugin which this process lacks knows better.
   const std::string trouble =
-      tuning.is_temporary ? "the choice is not stored: the device was short of memory"
-                          : choices_.keep({problem, job.line, device_.environment(), tuning}, !stored.has_lapsed);
+      answer.is_temporary ? "the choice is not stored: the device was short of memory"
+                          : choices_.keep({problem, job.line, device_.environment(), answer}, !stored.has_lapsed);
   if (!trouble.empty()) built.notes.push_back(trouble);
   return built;
 }

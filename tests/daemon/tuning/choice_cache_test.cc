@@ -37,7 +37,7 @@ TEST_F(OlderCheck, AChoiceServesOnlyOnceItHasPassedAgainAndTakesThePlansNewText)
   EXPECT_EQ(choices.find(problem, bytes), nullptr);
   const auto unchecked = choices.find_unchecked(problem, bytes, Tune::now);
   ASSERT_NE(unchecked, nullptr);
-  choices.confirm(problem, *unchecked, parse_plan("fft > guard"));
+  choices.confirm(problem, *unchecked, {{.plan = parse_plan("fft > guard")}});
 
   const auto kept = open().find(problem, bytes, Tune::now);
   ASSERT_NE(kept, nullptr);
@@ -53,7 +53,7 @@ TEST_F(OlderCheck, ABanHoldsForThePlansNewText) {
 }
 
 TEST_F(OlderCheck, AChoiceThatIsRejectedLapsesUntilASearchReplacesIt) {
-  open().reject(problem, "outputs are wrong");
+  open().withdraw(problem, "outputs are wrong", /*is_for_good=*/true);
   ChoiceCache choices = open();
   EXPECT_EQ(choices.find(problem, bytes), nullptr);
   EXPECT_EQ(choices.find_unchecked(problem, bytes, Tune::off), nullptr);

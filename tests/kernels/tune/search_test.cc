@@ -5,7 +5,6 @@
 #include "kernels/base/json.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/tune/finals.h"
-#include "kernels/tune/select.h"
 #include "tests/support/jobs.h"
 
 namespace fkq::test {

@@ -5,5 +5,6 @@
 void fkq_open_device(int index, std::unique_ptr<fkq::Device>& device) {
   const auto open = [&] { device = fkq::cuda::open_device(index); };
   // Opening one that does not exist says so best.
-  index < fkq::cuda::device_count() ? fkq::cuda::with_device(index, open) : open();
+  if (index >= fkq::cuda::device_count()) return open();
+  fkq::cuda::with_device(index, open);
 }

@@ -1,9 +1,41 @@
-#include "kernels/plan/overrule.h"
+#include "kernels/engine/outcome.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace fkq {
+
+std::string why_hint_failed(const Tuning& answer) { return answer.evidence.at(0).rejected; }
+
+void mark_checked(Choice& choice, const Tuning& answer) {
+  choice.plan = answer.choice.plan;
+  choice.is_checked = true;
+  choice.check_version = kCheckVersion;
+  choice.why_unused.clear();
+}
+
+bool has_failed_for_good(const Choice& choice, const Tuning& answer) {
+  const Candidate& hint = answer.evidence.at(0);
+  const bool has_passed_before = choice.is_checked && choice.check_version >= kCheckVersion;
+  return hint.is_wrong || is_for_fault(hint) || !(has_passed_before || choice.is_pinned);
+}
+
+bool takes_precedence(const Choice& earlier, const Choice& fresh) {
+  return earlier.is_pinned || (earlier.effort > fresh.effort && !(earlier.is_outdated && fresh.searched()));
+}
+
+bool outlasts(const Choice& stored, const Choice& fresh, const std::vector<FamilyInfo>& families) {
+  if (stored.is_pinned) return true;
+  if (!stored.searched()) return false;
+  if (!stored.is_current(families)) return !fresh.searched();
+  return stored.effort >= fresh.effort;
+}
+
+Origin origin_of(const Choice& choice, bool was_made_for_this_job) {
+  if (choice.is_pinned) return Origin::pinned;
+  if (!choice.searched()) return Origin::heuristic;
+  return was_made_for_this_job ? Origin::searched : Origin::stored;
+}
 
 std::optional<Plan> fastest_plan(const std::vector<Candidate>& evidence) {
   const Candidate* fastest = nullptr;
