@@ -76,11 +76,10 @@ void DevicePool::on_hello(DeviceService& device, const Hello& hello) {
   if (std::exchange(is_discovering_, false)) {
     for (int index = 1; index < hello.devices; ++index) add({device.context().name.kind, index});
   }
-  auto choices = std::ranges::find(caches_, hello.environment, &ChoiceCache::environment);
-  if (choices == caches_.end())
-    choices = caches_.emplace(caches_.end(), loop_, store_, hello.environment, hello.families);
-  const bool is_news = device.context().choices != &*choices;
-  device.open(*choices, hello);
+  auto cache = std::ranges::find(caches_, hello.environment, &ChoiceCache::environment);
+  if (cache == caches_.end()) cache = caches_.emplace(caches_.end(), loop_, store_, hello.environment, hello.families);
+  const bool is_news = device.context().choices != &*cache;
+  device.open(*cache, hello);
   if (is_news) spdlog::info("{} is {}", device.label(), describe(hello.environment));
   device.use_plugins(plugins_);
   if (on_ready_ && std::ranges::all_of(devices_, &DeviceService::is_open)) std::exchange(on_ready_, {})();
@@ -98,12 +97,6 @@ void DevicePool::set_aside(const std::string& stamp, const std::string& reason) 
     if (plugin.file.stamp == stamp) plugin.vetted.refusal = "it is set aside: " + reason;
   }
   use_plugins(plugins_);
-}
-
-std::vector<std::reference_wrapper<const ChoiceCache>> DevicePool::caches_in_use() const {
-  std::vector<std::reference_wrapper<const ChoiceCache>> caches;
-  for (const DeviceService& device : devices_) caches.emplace_back(*device.context().choices);
-  return caches;
 }
 
 void DevicePool::refresh_choices() {

@@ -26,8 +26,7 @@ class DevicePool {
 
   /// In place of those that it had.
   void use_plugins(std::vector<Plugin> plugins);
-  [[nodiscard]] std::vector<std::reference_wrapper<const ChoiceCache>> caches_in_use() const;
-  /// For when the store has been changed past them.
+  /// For when the store has been changed other than through the caches.
   void refresh_choices();
 
  private:

@@ -10,9 +10,9 @@ namespace fkq {
 /// A copy of what the devices have now, for use on any thread.
 class Usable {
  public:
-  explicit Usable(const DevicePool& pool) {
-    for (const ChoiceCache& choices : pool.caches_in_use())
-      caches_.emplace_back(choices.environment(), choices.families());
+  explicit Usable(DevicePool& pool) {
+    for (const DeviceService& device : pool.devices())
+      caches_.emplace_back(device.context().choices->environment(), device.context().choices->families());
   }
 
   [[nodiscard]] bool has(const Environment& environment) const {

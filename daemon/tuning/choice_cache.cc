@@ -62,11 +62,6 @@ ChoicePtr ChoiceCache::find(const Problem& problem, const std::string& bytes, Tu
   return choice && can_run(*choice, effort) ? choice : nullptr;
 }
 
-ChoicePtr ChoiceCache::find_unchecked(const Problem& problem, const std::string& bytes, Tune effort) {
-  const ChoicePtr choice = look_up(problem, bytes);
-  return choice && awaits_check(*choice, problem, effort) ? choice : nullptr;
-}
-
 ChoicePtr ChoiceCache::remember(const std::string& bytes, Choice choice) {
   ++revision_;
   return cache_.put(bytes, std::make_shared<const Choice>(std::move(choice)));

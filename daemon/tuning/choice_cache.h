@@ -21,8 +21,6 @@ class ChoiceCache {
   ChoicePtr look_up(const Problem& problem, const std::string& bytes);
   /// The same, if it `can_run`.
   ChoicePtr find(const Problem& problem, const std::string& bytes, Tune effort = Tune::off);
-  /// The same, if it `awaits_check`.
-  ChoicePtr find_unchecked(const Problem& problem, const std::string& bytes, Tune effort);
   /// Keeps an earlier choice that took more effort. A searched choice that has lapsed stays in the store until a search
   /// replaces it. Returns the one to run.
   ChoicePtr put(const Problem& problem, const std::string& line, const Tuning& tuning);
@@ -32,7 +30,7 @@ class ChoiceCache {
   void withdraw(const Problem& problem, const std::string& why, bool is_for_good = false);
   /// Ends the pauses, so that whatever has failed is tried again for its next job.
   void retry_now();
-  /// For when the store has been changed past this cache.
+  /// For when the store has been changed other than through this cache.
   void refresh();
   /// Rises whenever `find` may give another answer.
   [[nodiscard]] std::uint64_t revision() const { return revision_; }

@@ -60,8 +60,9 @@ void SearchTask::add_history(const ChoiceCache& choices) {
 }
 
 ChoicePtr SearchTask::still_unchecked(ChoiceCache& choices) const {
-  auto present = choices.find_unchecked(request.problem, bytes, Tune::off);
-  return present && describe(present->plan) == describe(unchecked->plan) ? present : nullptr;
+  const ChoicePtr present = choices.look_up(request.problem, bytes);
+  if (!present || !awaits_check(*present, request.problem, Tune::off)) return nullptr;
+  return describe(present->plan) == describe(unchecked->plan) ? present : nullptr;
 }
 
 ChoicePtr SearchTask::conclude(ChoiceCache& choices, Tuning answer) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <tuple>
 
+#include <boost/json/value_to.hpp>
 #include <fmt/core.h>
 
 #include "kernels/base/json.h"
@@ -16,9 +17,7 @@ template <class Value>
 std::optional<Value> optional_at(const json::value& object, std::string_view key) {
   const json::value* const found = object.as_object().if_contains(key);
   if (found == nullptr) return std::nullopt;
-  if constexpr (std::is_same_v<Value, bool>) return found->as_bool();
-  if constexpr (std::is_same_v<Value, double> || std::is_same_v<Value, int>) return found->to_number<Value>();
-  if constexpr (std::is_same_v<Value, std::string>) return std::string(found->as_string());
+  return json::value_to<Value>(*found);
 }
 
 json::object settings_to_json(const Settings& settings) {

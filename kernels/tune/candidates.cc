@@ -10,24 +10,6 @@ namespace {
 /// A plugin is not asked again once this many of its kernels have brought a worker down on one problem.
 constexpr int kMostFaults = 3;
 
-/// Its second launch goes wrong if the first has written over an input, which in a job may be a resident weight.
-class Repeated final : public Kernel {
- public:
-  explicit Repeated(const Kernel& kernel) : kernel_(kernel) {}
-
-  [[nodiscard]] std::int64_t workspace_bytes() const override { return kernel_.workspace_bytes(); }
-  [[nodiscard]] std::int64_t prepared_bytes() const override { return kernel_.prepared_bytes(); }
-  void prepare(Stream& stream, const Arguments& arguments) const override { kernel_.prepare(stream, arguments); }
-
-  void launch(Stream& stream, const Arguments& arguments) const override {
-    kernel_.launch(stream, arguments);
-    kernel_.launch(stream, arguments);
-  }
-
- private:
-  const Kernel& kernel_;
-};
-
 }  // namespace
 
 Candidates::Candidates(const Device& device, Stream& stream, const SearchRequest& request, const Announce& announce)
@@ -110,7 +92,8 @@ Candidates::Entry* Candidates::build_and_check(const Route* route, Plan plan) {
     const double started = clock.seconds();
     entry.evidence.error = check.require_right(*entry.built, [&] { clock.take_turn(name, false); });
     entry.check_seconds = clock.seconds() - started;
-    if (!entry.plan.kernel.plugin.empty()) static_cast<void>(check.require_right(Repeated(*entry.built)));
+    // A second launch goes wrong if the first has written over an input, which in a job may be a resident weight.
+    if (!entry.plan.kernel.plugin.empty()) static_cast<void>(check.require_right(*entry.built, {}, /*launches=*/2));
   });
   return entry.built ? &entry : nullptr;
 }

@@ -76,7 +76,7 @@ double Check::compare(const Reference& reference) const {
     if (verdict.wrong_count > 0) {
       const Index index = comparison.part.in_whole(comparison.part.walk.index(verdict.example_number));
       fail(Code::wrong_result, "{} of {} outputs are wrong on {}: {:.7g} at {}, where {:.7g} is right",
-           verdict.wrong_count, comparison.part.walk.count, trial.name(), verdict.example.got,
+           verdict.wrong_count, comparison.part.walk.count, trial.name, verdict.example.got,
            to_text(Dims(index.begin(), index.begin() + problem_.out.rank())), verdict.example.want);
     }
     largest_error = std::max(largest_error, verdict.largest_error);
@@ -84,7 +84,7 @@ double Check::compare(const Reference& reference) const {
   return largest_error / (reference.scale.typical_sum * std::abs(reference.scale.scalars.alpha));
 }
 
-double Check::run(const Kernel& kernel, const Reference& reference) const {
+double Check::run(const Kernel& kernel, const Reference& reference, int launches) const {
   fill_inputs(reference.trial, kA);
   for (const GuardedBuffer& output : operands_.outputs()) output.poison(stream_);
   const GuardedBuffer workspace(stream_, kernel.workspace_bytes());
@@ -94,7 +94,7 @@ double Check::run(const Kernel& kernel, const Reference& reference) const {
   arguments.prepared = prepared.data();
   arguments.scalars = reference.scale.scalars;
   kernel.prepare(stream_, arguments);
-  kernel.launch(stream_, arguments);
+  for (int launch = 0; launch < launches; ++launch) kernel.launch(stream_, arguments);
   // The comparison reads them, and the kernel may have written over them.
   fill_inputs(reference.trial, kAddend);
   const double error = compare(reference);
@@ -110,11 +110,11 @@ double Check::run(const Kernel& kernel, const Reference& reference) const {
   return error;
 }
 
-double Check::require_right(const Kernel& kernel, const std::function<void()>& pause) const {
+double Check::require_right(const Kernel& kernel, const std::function<void()>& pause, int launches) const {
   double error = 0;
   for (const Reference& reference : references_) {
     if (pause && &reference != &references_.front()) pause();
-    error = run(kernel, reference);
+    error = run(kernel, reference, launches);
   }
   return error;
 }

@@ -16,8 +16,9 @@ class Check {
   /// Overwrites the inputs in `operands`, and leaves random values there after each check that passes.
   Check(const Device& device, Stream& stream, const Problem& problem, const OperandSet& operands);
 
-  /// Returns `Candidate::error`, or fails with `Code::wrong_result`. `pause` is called between two launches.
-  [[nodiscard]] double require_right(const Kernel& kernel, const std::function<void()>& pause = {}) const;
+  /// Returns `Candidate::error`, or fails with `Code::wrong_result`. `pause` is called between two trials.
+  [[nodiscard]] double require_right(const Kernel& kernel, const std::function<void()>& pause = {},
+                                     int launches = 1) const;
 
  private:
   /// A trial with its right answer.
@@ -33,7 +34,7 @@ class Check {
   [[nodiscard]] Fill fill_of(const Problem& problem, const OperandSet& operands, const Trial& trial, int role) const;
   void fill_inputs(const Trial& trial, int first_role) const;
   [[nodiscard]] double compare(const Reference& reference) const;
-  [[nodiscard]] double run(const Kernel& kernel, const Reference& reference) const;
+  [[nodiscard]] double run(const Kernel& kernel, const Reference& reference, int launches) const;
 
   Stream& stream_;
   Problem problem_;

@@ -70,26 +70,6 @@ void shape_factor(Kind kind, Fill& fill, const Problem& problem, int role) {
 
 }  // namespace
 
-std::string_view Trial::name() const {
-  switch (kind) {
-    case Kind::small_integers:
-      return "small integers";
-    case Kind::many_sizes:
-      return "random data of many sizes";
-    case Kind::nans:
-      return "random data with NaNs";
-    case Kind::cancelled_sums:
-      return "large sums that the addends cancel";
-    case Kind::large_integers:
-      return "large integers";
-    case Kind::overflowing_integers:
-      return "integer sums past int32";
-    case Kind::random:
-      break;
-  }
-  return "random data";
-}
-
 bool Trial::shares_sums_with(const Trial& other) const {
   return seed == other.seed && kind == Kind::random && other.kind == Kind::nans;
 }
@@ -141,18 +121,22 @@ std::vector<Trial> trials_for(const Problem& problem, std::int64_t sums) {
   if (sums == 0) return {};
   const std::int64_t repeats = std::min(ceil_div(kEnoughSums, sums), kMostRepeats);
   std::vector<Trial> trials;
-  const auto add = [&](Kind kind, std::int64_t count = 1) {
+  const auto add = [&](Kind kind, std::string_view name, std::int64_t count = 1) {
     for (std::int64_t number = 0; number < count; ++number) {
-      trials.push_back({kind, static_cast<std::uint64_t>(kind == Kind::small_integers ? number : repeats + number)});
+      trials.push_back(
+          {kind, static_cast<std::uint64_t>(kind == Kind::small_integers ? number : repeats + number), name});
     }
   };
-  add(Kind::small_integers, repeats);
-  if (!problem.has_integer_sums()) add(Kind::many_sizes);
-  if (problem.has_integer_sums() && problem.out.dtype == DType::int32) add(Kind::large_integers, repeats);
-  if (problem.may_overflow_int32()) add(Kind::overflowing_integers);
-  if (problem.adds_before_rounding() && problem.depth() > 0) add(Kind::cancelled_sums);
-  if (!problem.has_integer_sums() || (problem.op == Op::gemm && problem.has(kAddend))) add(Kind::nans);
-  add(Kind::random, repeats);
+  add(Kind::small_integers, "small integers", repeats);
+  if (!problem.has_integer_sums()) add(Kind::many_sizes, "random data of many sizes");
+  if (problem.has_integer_sums() && problem.out.dtype == DType::int32)
+    add(Kind::large_integers, "large integers", repeats);
+  if (problem.may_overflow_int32()) add(Kind::overflowing_integers, "integer sums past int32");
+  if (problem.adds_before_rounding() && problem.depth() > 0)
+    add(Kind::cancelled_sums, "large sums that the addends cancel");
+  if (!problem.has_integer_sums() || (problem.op == Op::gemm && problem.has(kAddend)))
+    add(Kind::nans, "random data with NaNs");
+  add(Kind::random, "random data", repeats);
   return trials;
 }
 

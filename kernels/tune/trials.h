@@ -28,8 +28,6 @@ struct Trial {
     random,
   };
 
-  /// Completes "wrong on".
-  [[nodiscard]] std::string_view name() const;
   /// Whether it has the same factors as `other`, apart from outliers.
   [[nodiscard]] bool shares_sums_with(const Trial& other) const;
   /// Sets what an input of `problem` is filled with, apart from outliers.
@@ -47,6 +45,8 @@ struct Trial {
 
   Kind kind = Kind::random;
   std::uint64_t seed = 0;
+  /// Completes "wrong on".
+  std::string_view name;
 };
 
 /// The last is random. `sums` is how many distinct ones the problem has.

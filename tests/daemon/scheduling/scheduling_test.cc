@@ -4,7 +4,6 @@
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/scheduling/admission.h"
 #include "daemon/scheduling/job_queue.h"
-#include "daemon/tuning/search_backlog.h"
 #include "tests/support/jobs.h"
 
 namespace fkq::test {
@@ -78,28 +77,6 @@ TEST(Admission, AJobWaitsForTheMemoryOrTheSolitudeThatItNeeds) {
   EXPECT_EQ(judge({.bytes = 101}, load, 100), Admission::starve);
   EXPECT_EQ(judge({.runs_alone = true}, load, 100), Admission::block);
   EXPECT_EQ(judge({.runs_alone = true}, {}, 100), Admission::go);
-}
-
-TEST(SearchBacklog, TheMostTimeConsumingProblemGoesFirst) {
-  SearchBacklog backlog;
-  backlog.add("slow once", {.line = "slow once"}, 50);
-  for (int call = 0; call < 10; ++call) backlog.add("often", {.line = "often"}, 10);
-  backlog.add("weighted", {.line = "weighted", .calls = 1000}, 1);
-  for (const char* line : {"weighted", "often", "slow once"})
-    EXPECT_EQ(backlog.take({}).value_or(SearchBacklog::Entry{}).line, line);
-}
-
-TEST(SearchBacklog, AFloodOfShapesSeenOnceStartsFewSearches) {
-  SearchBacklog backlog;
-  for (int shape = 0; shape < 3000; ++shape) backlog.add(std::to_string(shape), {}, shape);
-  EXPECT_EQ(backlog.size(), SearchBacklog::kCapacity);
-  const SearchBacklog::Time now = std::chrono::steady_clock::now();
-  int searches = 0;
-  while (backlog.take(now)) ++searches;
-  EXPECT_EQ(searches, SearchBacklog::kAllowance);
-  EXPECT_TRUE(backlog.has_eligible(now + SearchBacklog::kRefill));
-  backlog.add("2500", {}, 1);
-  EXPECT_TRUE(backlog.has_eligible(now));
 }
 
 TEST(Frames, ArriveInOrderWhicheverWayTheyTake) {

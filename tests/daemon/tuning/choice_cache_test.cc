@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "kernels/engine/lookup.h"
 #include "kernels/problem/key.h"
 #include "tests/support/jobs.h"
 
@@ -35,8 +36,9 @@ class OlderCheck : public testing::Test {
 TEST_F(OlderCheck, AChoiceServesOnlyOnceItHasPassedAgainAndTakesThePlansNewText) {
   ChoiceCache choices = open();
   EXPECT_EQ(choices.find(problem, bytes), nullptr);
-  const auto unchecked = choices.find_unchecked(problem, bytes, Tune::now);
+  const auto unchecked = choices.look_up(problem, bytes);
   ASSERT_NE(unchecked, nullptr);
+  EXPECT_TRUE(awaits_check(*unchecked, problem, Tune::now));
   choices.confirm(problem, *unchecked, {{.plan = parse_plan("fft > guard")}});
 
   const auto kept = open().find(problem, bytes, Tune::now);
@@ -56,7 +58,7 @@ TEST_F(OlderCheck, AChoiceThatIsRejectedLapsesUntilASearchReplacesIt) {
   open().withdraw(problem, "outputs are wrong", /*is_for_good=*/true);
   ChoiceCache choices = open();
   EXPECT_EQ(choices.find(problem, bytes), nullptr);
-  EXPECT_EQ(choices.find_unchecked(problem, bytes, Tune::off), nullptr);
+  EXPECT_EQ(choices.look_up(problem, bytes), nullptr);
   choices.put(problem, job.line, searched("direct"));
 
   const auto replaced = open().find(problem, bytes, Tune::now);
