@@ -49,7 +49,7 @@ void Housekeeping::recover_tunings() {
 
 void Housekeeping::check_and_tidy() {
   check_timer_.set(kCheckEvery, [this] { check_and_tidy(); });
-  service_.detached.check_results();
+  service_.detached.store().check_results();
   if (checks_.is_idle()) {
     StateFolder& state = service_.host.state;
     const std::stop_token stop = stopping_.get_token();
@@ -62,7 +62,7 @@ void Housekeeping::check_and_tidy() {
 void Housekeeping::tidy() {
   const Config& config = service_.host.config;
   timer_.set(std::min(kTidyEvery, config.keep_detached), [this] { tidy(); });
-  service_.detached.remove_expired();
+  service_.detached.store().remove_expired();
   service_.host.state.damage().save();
   if (!pruning_.is_idle()) return;
   if (config.stored_choices > 0) {

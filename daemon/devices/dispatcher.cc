@@ -100,7 +100,7 @@ void Dispatcher::dispatch(const std::function<bool(std::uint32_t)>& may_go) {
     // What it was queued on may have been lost since, with a failed batch or a worker.
     if (missing_input(*ticket) != nullptr || (ticket->program && ticket->program->choices != device_.choices)) {
       queue_.remove(*ticket);
-      ticket->device->wake(ticket);
+      ticket->wake();
       continue;
     }
     const Demand demand = demand_of(*ticket, express);

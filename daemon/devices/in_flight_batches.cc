@@ -33,8 +33,10 @@ void InFlightBatches::count(const InFlightBatch& batch, const Demand& demand, bo
   load_.bytes += sign * demand.bytes;
   if (demand.is_heavy()) {
     load_.heavy_jobs += sign;
+    load_.heavy_us += sign * demand.microseconds;
+  } else {
+    load_.light_us += sign * demand.microseconds;
   }
-  (demand.is_heavy() ? load_.heavy_us : load_.light_us) += sign * demand.microseconds;
   if (batch.is_express || !is_first) return;
   load_.lanes += sign;
   load_.lanes_by_user[demand.uid] += sign;
@@ -109,12 +111,15 @@ void InFlightBatches::send_batch(InFlightBatch& batch) {
 
 void InFlightBatches::send(InFlightBatch batch) {
   const Ticket& first = *batch.tickets.front();
-  first.recipe ? send_batch(batch) : send_transfer(batch);
+  if (first.recipe) {
+    send_batch(batch);
+  } else {
+    send_transfer(batch);
+  }
   // Only a batch of one can be long.
   batch.deadline = running_time_.now() + device_.config.hang_limit;
   if (batch.tickets.size() == 1 && !batch.is_express) {
-    batch.deadline += time_allowed(device_.name, first.recipe ? flops(first.recipe->problem()) : 0,
-                                   first.recipe ? first.recipe->total_bytes : first.inputs[0]->bytes);
+    batch.deadline += time_allowed(device_.name, first.recipe ? flops(first.recipe->problem()) : 0, first.bytes());
   }
   // It may have to wait behind a long one.
   if (!batches_.empty()) batch.deadline = std::max(batch.deadline, batches_.back().deadline);
@@ -206,7 +211,7 @@ void InFlightBatches::on_ran(const Ran& ran) {
       events_.on_failed(ticket, ran);
     } else {
       ticket->runs_apart = true;
-      ticket->device->wake(ticket);
+      ticket->wake();
     }
   }
 }
@@ -222,7 +227,7 @@ void InFlightBatches::on_lost(const Loss& loss) {
       if (std::exchange(ticket->runs_alone, true) && ticket->suspicion >= kGuilty) {
         ticket->finish(State::failed, failure);
       } else {
-        ticket->device->wake(ticket);
+        ticket->wake();
       }
     }
   }

@@ -14,7 +14,8 @@ void end_move(Value& value, const Ticket& move) {
     value.wake_waiters();
     return;
   }
-  for (const TicketPtr& waiter : std::exchange(value.waiters, {})) waiter->finish(move.state, move.failure);
+  for (const LocalPtr<Waiter>& waiter : std::exchange(value.waiters, {}))
+    static_cast<Ticket&>(*waiter).finish(move.state, move.failure);
 }
 
 }  // namespace

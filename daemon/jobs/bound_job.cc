@@ -16,7 +16,8 @@ bool is_private(const Recipe& recipe) {
 std::string identity_of(const Recipe& recipe) {
   std::string bytes;
   binary::write(recipe.job, bytes);
-  for (const Recipe::Input& input : recipe.inputs) binary::write(input.form ? *input.form : TensorForm{}, bytes);
+  for (const Recipe::Input& input : recipe.inputs)
+    binary::write(input.form ? TensorForm(*input.form) : TensorForm{}, bytes);
   return bytes;
 }
 

@@ -29,7 +29,7 @@ void UnwrittenRanges::Entry::take_samples(const File& file) {
   std::map<std::int64_t, std::string> taken;
   for (std::int64_t offset = range.begin; offset < range.end; offset += std::min(step, range.end - offset))
     taken[offset] = sample_at(file, offset, kSampleBytes);
-  samples = make_local<const std::map<std::int64_t, std::string>>(std::move(taken));
+  samples = std::make_shared<const std::map<std::int64_t, std::string>>(std::move(taken));
 }
 
 bool UnwrittenRanges::Entry::has_changed(const File& file, const ByteRange& within) const {
@@ -97,18 +97,12 @@ Ticket* OpenRanges::latest_before(Id serial, const ByteRange& range, Ticket* fou
 }
 
 ClientMemoryPtr ClientMemories::of(std::uint32_t uid, const File& file) {
-  constexpr std::size_t kFewestToSweep = 1024;
-  if (known_.size() > std::max(2 * size_after_sweep_, kFewestToSweep)) {
-    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-    size_after_sweep_ = known_.size();
-  }
   struct stat status{};
   if (fstat(file.get(), &status) != 0) fail_with_errno(Code::bad_file, "cannot examine a descriptor");
-  LocalWeakPtr<ClientMemory>& known = known_[{uid, status.st_dev, status.st_ino}];
-  ClientMemoryPtr memory = known.lock();
-  if (!memory) memory = make_local<ClientMemory>();
-  known = memory;
-  return memory;
+  const auto fresh = make_local<ClientMemory>();
+  fresh->identity = {uid, status.st_dev, status.st_ino};
+  // If the file is known already, this inserts nothing and gives that entry.
+  return &*known_.insert(*fresh).first;
 }
 
 }  // namespace fkq

@@ -9,6 +9,8 @@
 #include <map>
 #include <tuple>
 
+#include <boost/intrusive/set.hpp>
+
 #include "daemon/protocol/worker_messages.h"
 #include "daemon/tensors/local_ptr.h"
 #include "store/file/file.h"
@@ -46,7 +48,7 @@ class UnwrittenRanges {
     Id serial = 0;
     std::string why;
     /// By offset.
-    LocalPtr<const std::map<std::int64_t, std::string>> samples;
+    std::shared_ptr<const std::map<std::int64_t, std::string>> samples;
 
     void take_samples(const File& file);
     [[nodiscard]] bool has_changed(const File& file, const ByteRange& within) const;
@@ -79,7 +81,13 @@ class OpenRanges {
 };
 
 /// One file of one user, however often it has been shared or passed.
-struct ClientMemory {
+struct ClientMemory final
+    : LocallyShared<ClientMemory>,
+      Recycled<ClientMemory>,
+      boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+  bool operator<(const ClientMemory& other) const { return identity < other.identity; }
+
+  std::tuple<std::uint32_t, dev_t, ino_t> identity;
   OpenRanges reads;
   OpenRanges writes;
   UnwrittenRanges unwritten;
@@ -93,8 +101,7 @@ class ClientMemories {
   ClientMemoryPtr of(std::uint32_t uid, const File& file);
 
  private:
-  std::map<std::tuple<std::uint32_t, dev_t, ino_t>, LocalWeakPtr<ClientMemory>> known_;
-  std::size_t size_after_sweep_ = 0;
+  boost::intrusive::set<ClientMemory, boost::intrusive::constant_time_size<false>> known_;
 };
 
 }  // namespace fkq

@@ -16,7 +16,7 @@ Footprint::Footprint(Ticket& ticket, ClientMemories& memories) : ticket_(ticket)
 void Footprint::add(const Place& place, std::optional<int> role, ClientMemories& memories) {
   if (place.kind != Place::Kind::shared && place.kind != Place::Kind::file) return;
   Use use{.range = {place.offset}, .role = role};
-  const bool overflows = __builtin_add_overflow(place.offset, place.elements * size_of(place.dtype), &use.range.end);
+  const bool overflows = __builtin_add_overflow(place.offset, place.bytes(), &use.range.end);
   if (overflows || place.elements == 0) return;
   if (place.kind == Place::Kind::shared) {
     const auto number_of = [](const RegionPtr& region) { return region->mappings.id(); };
@@ -38,7 +38,7 @@ bool Footprint::is_clear() {
     if (!use.role) earlier = use.memory->reads.latest_before(ticket_.serial, use.range, earlier);
   }
   if (earlier != nullptr) {
-    earlier->footprint->waiters_.push_back(ticket_.shared_from_this());
+    earlier->footprint->waiters_.emplace_back(&ticket_);
     return false;
   }
   for (const Use& use : uses_) {
@@ -63,9 +63,7 @@ void Footprint::end(const std::string& why_unwritten) {
       use.memory->unwritten.add(*use.file, use.range, ticket_.serial, why_unwritten);
     }
   }
-  for (TicketPtr& waiter : std::exchange(waiters_, {})) {
-    if (!waiter->is_finished) waiter->device->wake(std::move(waiter));
-  }
+  for (const LocalPtr<Waiter>& waiter : std::exchange(waiters_, {})) waiter->wake();
 }
 
 }  // namespace fkq

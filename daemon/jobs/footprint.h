@@ -5,7 +5,7 @@
 
 namespace fkq {
 
-class Footprint {
+class Footprint final : public LocallyShared<Footprint>, public Recycled<Footprint> {
  public:
   /// Enters the ranges of a ticket that has its recipe and its files. `end` must be called before either is gone.
   Footprint(Ticket& ticket, ClientMemories& memories);
@@ -32,7 +32,7 @@ class Footprint {
 
   Ticket& ticket_;
   boost::container::small_vector<Use, 2> uses_;
-  std::vector<TicketPtr> waiters_;
+  std::vector<LocalPtr<Waiter>> waiters_;
   bool is_clear_ = false;
 };
 

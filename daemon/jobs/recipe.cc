@@ -13,16 +13,15 @@ using Kind = Place::Kind;
 /// A longer copy would keep the express stream from its kernels.
 constexpr std::int64_t kLargestExpressCopy = 256 << 10;
 
-std::int64_t bytes_of(const Place& place) { return place.elements * size_of(place.dtype); }
-
 bool overlap(const Place& one, const Place& other) {
   return one.kind == Kind::shared && other.kind == Kind::shared && one.id == other.id &&
-         std::max(one.offset, other.offset) < std::min(one.offset + bytes_of(one), other.offset + bytes_of(other));
+         std::max(one.offset, other.offset) < std::min(one.offset + one.bytes(), other.offset + other.bytes());
 }
 
 }  // namespace
 
-void require_sound(const Value& value, std::string_view name) {
+void require_sound(const Value& value) {
+  const std::string& name = value.name->text;
   if (value.stage == Value::Stage::spoilt) fail(Code::lost_input, "@{} has no value: {}", name, *value.flaw);
   if (value.is_lost()) {
     fail(Code::lost_input, "@{} was lost with the worker that held it: run the job that writes it again", name);
@@ -30,7 +29,7 @@ void require_sound(const Value& value, std::string_view name) {
 }
 
 const ValuePtr& readable_value(const Name& name) {
-  if (name.latest->stage == Value::Stage::spoilt) require_sound(*name.latest, name.text);
+  if (name.latest->stage == Value::Stage::spoilt) require_sound(*name.latest);
   return name.latest;
 }
 
@@ -53,11 +52,11 @@ Place Recipe::in_shared_memory(std::string_view key_name, const Shared& shared, 
                                const Scope& scope) {
   const RegionPtr& region = regions.emplace_back(scope.find_region(shared.memory));
   const Place place{Kind::shared, shared.dtype, {}, region->mappings.id(), shared.offset, elements};
-  if (bytes_of(place) > region->bytes - shared.offset) {
-    refuse("{} needs {} bytes from offset {}, but memory {} has {}", key_name, bytes_of(place), shared.offset,
+  if (place.bytes() > region->bytes - shared.offset) {
+    refuse("{} needs {} bytes from offset {}, but memory {} has {}", key_name, place.bytes(), shared.offset,
            shared.memory, region->bytes);
   }
-  suits_express = suits_express && bytes_of(place) <= kLargestExpressCopy;
+  suits_express = suits_express && place.bytes() <= kLargestExpressCopy;
   return place;
 }
 
@@ -70,7 +69,7 @@ void Recipe::tie_input(int role, const Scope& scope) {
     input.form = scope.find_name(resident->name)->latest->form;
     place.kind = input.form->is_uploaded ? Kind::upload : Kind::computed;
     place.dtype = resident->dtype;
-    if (place.kind == Kind::computed) pinned_bytes += bytes_of(place);
+    if (place.kind == Kind::computed) pinned_bytes += place.bytes();
     // Converting and preparing come before an express batch's kernels, one of which may be this input's writer.
     if (place.kind == Kind::computed && (operand.constant || place.dtype != operand.dtype)) suits_express = false;
     if (place.dtype == operand.dtype) return;

@@ -8,7 +8,7 @@
 namespace fkq {
 
 /// A piece of memory that a client has shared.
-struct Region {
+struct Region : LocallyShared<Region> {
   File file;
   ClientMemoryPtr memory;
   std::int64_t bytes = 0;
@@ -19,7 +19,7 @@ struct Region {
 
 using RegionPtr = LocalPtr<Region>;
 
-struct Recipe {
+struct Recipe : LocallyShared<Recipe> {
   struct Input {
     /// Complete but for the id of a value, a literal or a descriptor.
     Place place;
@@ -73,6 +73,6 @@ using RecipePtr = LocalPtr<const Recipe>;
 /// The value that a job would read under `name`. Fails with `Code::lost_input` if that is spoilt or lost.
 const ValuePtr& readable_value(const Name& name);
 /// Fails likewise.
-void require_sound(const Value& value, std::string_view name);
+void require_sound(const Value& value);
 
 }  // namespace fkq

@@ -34,9 +34,8 @@ void Ticket::finish(State outcome, std::optional<Failure> why) {
   if (device != nullptr) device->on_finished(*this);
 }
 
-std::string Ticket::input_name(int role) const {
-  const NamePtr name = inputs[role]->name.lock();
-  return name ? name->text : "(removed)";
+void Ticket::wake() {
+  if (!is_finished) device->wake(this);
 }
 
 }  // namespace fkq

@@ -8,7 +8,7 @@
 namespace fkq {
 
 /// A problem and its chosen plan, as one device's worker knows them.
-struct Program {
+struct Program : LocallyShared<Program> {
   Problem problem;
   std::shared_ptr<const Choice> choice;
   /// The plan in words.
@@ -25,6 +25,7 @@ struct Program {
 };
 
 using ProgramPtr = LocalPtr<Program>;
+using TicketPtr = LocalPtr<Ticket>;
 
 /// A device, as tickets see it.
 class Scheduler {
@@ -41,7 +42,7 @@ class Scheduler {
   ~Scheduler() = default;
 };
 
-struct Ticket : LocallyShared<Ticket> {
+struct Ticket : Waiter {
   enum class Kind : std::uint8_t {
     job,
     /// Tries `launch`, a merged one, on generated values.
@@ -53,12 +54,12 @@ struct Ticket : LocallyShared<Ticket> {
     fetch,
   };
 
-  virtual ~Ticket() = default;
-
+  /// Has its device look at it again, unless it is finished.
+  void wake() final;
   /// Settles the outputs and calls `conclude`, unless it is finished already. The caller must hold a reference.
   void finish(State outcome, std::optional<Failure> why = {});
-  /// What the input in `role` is called, for messages.
-  [[nodiscard]] std::string input_name(int role) const;
+  /// Of a job's tensors, or of the value that it moves.
+  [[nodiscard]] std::int64_t bytes() const { return recipe ? recipe->total_bytes : inputs[0]->bytes; }
 
   Kind kind = Kind::job;
   /// A job's id.

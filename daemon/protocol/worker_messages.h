@@ -1,4 +1,4 @@
-// What fkqd and a worker say to each other .
+// What fkqd and a worker say to each other.
 #pragma once
 
 #include <variant>
@@ -45,6 +45,7 @@ struct Place {
   std::int64_t offset = 0;
   std::int64_t elements = 0;
 
+  [[nodiscard]] std::int64_t bytes() const { return elements * size_of(dtype); }
   [[nodiscard]] bool is_held() const { return kind == Kind::computed || kind == Kind::upload; }
   bool operator==(const Place&) const = default;
 };

@@ -18,9 +18,7 @@ struct Call {
   void require_admin(std::string_view action) const;
   /// These refuse a command that lacks the key.
   [[nodiscard]] const json::value& value(std::string_view key) const;
-  [[nodiscard]] std::string text(std::string_view key) const {
-    return static_cast<void>(value(key)), *fields.text(key);
-  }
+  [[nodiscard]] std::string text(std::string_view key) const;
   [[nodiscard]] std::int64_t number(std::string_view key) const;
   void reply(const json::object& answer) const { request.reply.send(answer); }
   /// `work` runs off the event loop, and the connection's later requests wait for it.

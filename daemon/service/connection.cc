@@ -30,38 +30,40 @@ std::size_t most_held_files() {
 }  // namespace
 
 void Reply::send(const json::object& answer, File with) const {
-  const auto connection = connection_.lock();
-  if (!connection) return;
-  Connection::Slot& slot = connection->fill_slot(number_);
+  if (is_unwanted()) return;
+  Connection::Slot& slot = connection()->fill_slot(number_);
   slot.line = to_text(answer) + '\n';
   slot.file = std::move(with);
-  connection->held_bytes_ += slot.bytes = slot.line.size();
-  connection->held_files_ += slot.files = slot.file ? 1 : 0;
+  connection()->held_bytes_ += slot.bytes = slot.line.size();
+  connection()->held_files_ += slot.files = slot.file ? 1 : 0;
 }
 
 void Reply::send(const ResultRecord& record) const {
-  if (const auto connection = connection_.lock()) connection->fill_slot(number_).record = record;
+  if (!is_unwanted()) connection()->fill_slot(number_).record = record;
 }
 
 void Reply::weigh(double weight) const {
-  const auto connection = connection_.lock();
-  connection->held_millionths_ += connection->slots_[number_ - connection->first_slot_].millionths =
+  connection()->held_millionths_ += connection()->slots_[number_ - connection()->first_slot_].millionths =
       static_cast<std::int64_t>(1e6 * std::min(weight, 1.0));
 }
 
 void Reply::send_shortcut() const {
-  const auto connection = connection_.lock();
-  if (connection->slots_.size() > 1 || connection->has_shortcut_)
+  if (connection()->slots_.size() > 1 || connection()->has_shortcut_)
     fkq::fail(Code::invalid_job, "a shortcut is taken once, while no other request is open");
   const File memory = Frames::make_memory();
   send({{"fd", 0}, {"layout", Frames::kLayout}}, memory);
-  connection->send_replies();
-  connection->link_.take_shortcut(memory);
-  connection->has_shortcut_ = true;
+  connection()->send_replies();
+  connection()->link_.take_shortcut(memory);
+  connection()->has_shortcut_ = true;
 }
 
 void Reply::fail(const Failure& failure) const {
   send({{"state", name_of(State::failed)}, {"error", to_json(failure)}});
+}
+
+void Reply::send_unless(const std::optional<Failure>& failure, const json::object& answer) const {
+  if (failure) return fail(*failure);
+  send(answer);
 }
 
 Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events)
@@ -70,11 +72,15 @@ Connection::Connection(EventLoop& loop, const File& socket, Peer peer, Claim cla
       link_(loop, socket, [this] { advance(); }),
       resume_(loop),
       congestion_(loop) {
+  handle_->connection = this;
   link_.may_receive_files = events_.may_receive_files;
   link_.want_input();
 }
 
-Connection::~Connection() { open_requests -= slots_.size(); }
+Connection::~Connection() {
+  handle_->connection = nullptr;
+  open_requests -= slots_.size();
+}
 
 bool Connection::has_room() const {
   return (slots_.size() < kAssuredRequests || open_requests < kMostOpenRequests) && held_millionths_ < 1'000'000 &&
@@ -102,7 +108,7 @@ void Connection::send_replies() {
 }
 
 void Connection::advance() {
-  const auto keep_alive = shared_from_this();
+  const LocalPtr<Connection> keep_alive(this);
   send_replies();
   if (link_.is_gone() || (link_.input_ended() && link_.received.empty() && is_settled())) {
     events_.on_closed(this);
@@ -192,7 +198,7 @@ Reply Connection::open_slot(std::size_t files, std::size_t bytes) {
   ++open_requests;
   held_files_ += files;
   held_bytes_ += bytes;
-  return {weak_from_this(), first_slot_ + slots_.size() - 1};
+  return {handle_, first_slot_ + slots_.size() - 1};
 }
 
 Connection::Slot& Connection::fill_slot(std::uint64_t number) {

@@ -12,26 +12,33 @@ namespace fkq {
 
 class Connection;
 
+/// It outlives its connection, and is null from then on.
+struct ConnectionHandle : LocallyShared<ConnectionHandle> {
+  Connection* connection = nullptr;
+};
+
 /// The way back for one request. Use it once, at any time: it outlives the connection harmlessly.
 class Reply {
  public:
   Reply() = default;
-  Reply(LocalWeakPtr<Connection> connection, std::uint64_t number)
-      : connection_(std::move(connection)), number_(number) {}
+  Reply(LocalPtr<ConnectionHandle> handle, std::uint64_t number) : handle_(std::move(handle)), number_(number) {}
 
   void send(const json::object& answer, File with = {}) const;
   void send(const ResultRecord& record) const;
   void fail(const Failure& failure) const;
+  void send_unless(const std::optional<Failure>& failure, const json::object& answer) const;
   /// Until it is sent, the request weighs this much. The connection is not read from while its requests weigh 1 or
   /// more.
   void weigh(double weight) const;
   /// Answers with the memory of `Frames`, which carry the connection from then on. Fails unless nothing else is open.
   void send_shortcut() const;
-  [[nodiscard]] bool is_to(const Connection* connection) const { return connection_.lock().get() == connection; }
-  [[nodiscard]] bool is_unwanted() const { return connection_.expired(); }
+  [[nodiscard]] bool is_to(const Connection* other) const { return connection() == other; }
+  [[nodiscard]] bool is_unwanted() const { return connection() == nullptr; }
 
  private:
-  LocalWeakPtr<Connection> connection_;
+  [[nodiscard]] Connection* connection() const { return handle_ ? handle_->connection : nullptr; }
+
+  LocalPtr<ConnectionHandle> handle_;
   std::uint64_t number_ = 0;
 };
 
@@ -65,7 +72,7 @@ class Connection : public LocallyShared<Connection> {
     std::function<bool()> may_receive_files = [] { return true; };
   };
 
-  /// Must be owned by a `shared_ptr`.
+  /// Must be owned by a `LocalPtr`.
   Connection(EventLoop& loop, const File& socket, Peer peer, Claim claim, Events events);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -96,6 +103,7 @@ class Connection : public LocallyShared<Connection> {
   Reply open_slot(std::size_t files, std::size_t bytes);
   Slot& fill_slot(std::uint64_t number);
 
+  LocalPtr<ConnectionHandle> handle_ = make_local<ConnectionHandle>();
   Events events_;
   Session session_;
   Link link_;

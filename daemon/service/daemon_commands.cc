@@ -113,7 +113,7 @@ void drain(const Call& call) {
                  [left, answer = answer, reply = call.request.reply](const std::optional<Failure>& failure) {
                    if (*left == 0) return;
                    *left = failure ? 0 : *left - 1;
-                   if (*left == 0) failure ? reply.fail(*failure) : reply.send(answer);
+                   if (*left == 0) reply.send_unless(failure, answer);
                  });
   }
 }

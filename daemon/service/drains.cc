@@ -32,26 +32,27 @@ void forget_failed_drain(const Markers& drained, const DeviceService& device) tr
 
 }  // namespace
 
-void drain_device(Service& service, DeviceService& device, DeviceService::Drained then) {
+void drain_device(Service& service, DeviceService& device, Drain::Done then) {
   const Markers drained = service.host.state.drained();
   drained.add(lasting_name(device));
-  device.drain([&service] { return values_in_use(service); },
-               [drained, &device, then = std::move(then)](const std::optional<Failure>& failure) {
-                 if (failure) forget_failed_drain(drained, device);
-                 then(failure);
-               });
+  device.drain().begin([&service] { return values_in_use(service); },
+                       [drained, &device, then = std::move(then)](const std::optional<Failure>& failure) {
+                         if (failure) forget_failed_drain(drained, device);
+                         then(failure);
+                       });
 }
 
 void resume_device(Service& service, DeviceService& device) {
   service.host.state.drained().remove(lasting_name(device));
-  device.resume();
+  device.drain().end({Code::denied, device.label() + " was resumed before it had drained"});
 }
 
 void restore_drains(Service& service) {
   const std::vector<std::string> drained = service.host.state.drained().list();
   for (DeviceService& device : service.host.pool.devices()) {
     if (std::ranges::count(drained, lasting_name(device)) > 0)
-      device.drain([&service] { return values_in_use(service); }, [](const std::optional<Failure>& /*failure*/) {});
+      device.drain().begin([&service] { return values_in_use(service); },
+                           [](const std::optional<Failure>& /*failure*/) {});
   }
 }
 

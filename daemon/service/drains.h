@@ -6,7 +6,7 @@
 namespace fkq {
 
 /// These two are on disk before they take effect, or else they fail. A drain that fails is forgotten again.
-void drain_device(Service& service, DeviceService& device, DeviceService::Drained then);
+void drain_device(Service& service, DeviceService& device, Drain::Done then);
 void resume_device(Service& service, DeviceService& device);
 
 /// Drains the devices that an earlier daemon left drained.

@@ -47,9 +47,7 @@ void detach(const Call& call) {
     call.service.detached.submit(call.request, job, note != nullptr ? *note : json::value());
   } catch (const std::exception& error) {
     // It could never have written a resident tensor, so it spoils none.
-    const json::value* const name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
-    call.service.jobs.refuse(call.request, json::object{{"name", name != nullptr ? *name : json::value()}},
-                             Failure::of(error));
+    call.service.jobs.refuse(call.request, json::object{{"name", member_or_null(job, "name")}}, Failure::of(error));
   }
 }
 
@@ -71,9 +69,9 @@ json::object describe_kept(const Spool& spool, const Spool::Label& label) try {
 
 void results(const Call& call) {
   constexpr std::size_t kPageRows = 500;
-  const Detached& detached = call.service.detached;
+  const DetachedStore& store = call.service.detached.store();
   const std::int64_t after_id = call.fields.find("after_id") != nullptr ? call.number("after_id") : 0;
-  call.reply_when_done([spool = detached.spool(), labels = detached.kept_results(call.uid(), after_id, kPageRows)] {
+  call.reply_when_done([spool = store.spool(), labels = store.results(call.uid(), after_id, kPageRows)] {
     json::array rows;
     for (const Spool::Label& label : labels) rows.emplace_back(describe_kept(spool, label));
     return json::object{{"results", std::move(rows)}};
@@ -87,7 +85,7 @@ void cancel(const Call& call) {
       under_way, [&](const Ticket& ticket) { return ticket.id == id && ticket.uid == call.uid(); });
   if (found != under_way.end()) {
     if (found->is_running) refuse("job {} is running already, and a launch cannot be taken back", id);
-    const TicketPtr ticket = found->shared_from_this();
+    const TicketPtr ticket = &*found;
     ticket->finish(State::cancelled);
     if (!ticket->is_detached) return call.reply({{"id", id}, {"state", name_of(State::cancelled)}});
   } else if (!call.service.detached.cancel(call.uid(), id)) {

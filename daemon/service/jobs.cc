@@ -13,7 +13,7 @@ constexpr std::size_t kLongestBacklog = 50'000;
 /// A connection's open jobs may keep results alive in this part of a device's memory.
 constexpr double kRunAheadShare = 8;
 
-struct AwaitedTicket final : ListedTicket {
+struct AwaitedTicket final : ListedTicket, Recycled<AwaitedTicket> {
   Journal* journal = nullptr;
   bool wants_record = false;
   Claim place;
@@ -35,10 +35,8 @@ struct AwaitedTicket final : ListedTicket {
 
 /// A job that is refused still goes by its name, if it has a usable one.
 std::string name_in(const json::value& job) {
-  const auto* name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
-  return name != nullptr && name->is_string() && name->get_string().size() <= kLongestName
-             ? std::string(name->get_string())
-             : "";
+  const json::string* const name = member_or_null(job, "name").if_string();
+  return name != nullptr && name->size() <= kLongestName ? std::string(*name) : "";
 }
 
 /// Under any spelling of `key`, in a job that may be malformed. Null if there is none.
@@ -212,7 +210,7 @@ void Jobs::refuse(const Request& request, const json::value& job, const Failure&
 void Jobs::cancel_if(const std::function<bool(const ListedTicket&)>& condition, const std::optional<Failure>& why) {
   std::vector<TicketPtr> chosen;
   for (ListedTicket& ticket : under_way_) {
-    if (condition(ticket)) chosen.push_back(ticket.shared_from_this());
+    if (condition(ticket)) chosen.emplace_back(&ticket);
   }
   for (const TicketPtr& ticket : chosen) ticket->finish(State::cancelled, why);
 }

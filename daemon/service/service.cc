@@ -58,6 +58,11 @@ const json::value& Call::value(std::string_view key) const {
   return *found;
 }
 
+std::string Call::text(std::string_view key) const {
+  static_cast<void>(value(key));
+  return *fields.text(key);
+}
+
 std::int64_t Call::number(std::string_view key) const {
   return to_integer(key, value(key), 0, std::numeric_limits<std::int64_t>::max());
 }
@@ -65,10 +70,9 @@ std::int64_t Call::number(std::string_view key) const {
 void Call::reply_when_done(std::function<json::object()> work) const {
   const auto answer = std::make_shared<json::object>();
   request.reply.weigh(1);
-  host().thread_of(uid()).add([answer, work = std::move(work)] { *answer = work(); },
-                              [answer, reply = request.reply](const std::optional<Failure>& failure) {
-                                failure ? reply.fail(*failure) : reply.send(*answer);
-                              });
+  host().thread_of(uid()).add(
+      [answer, work = std::move(work)] { *answer = work(); },
+      [answer, reply = request.reply](const auto& failure) { reply.send_unless(failure, *answer); });
 }
 
 Service::Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool,

@@ -7,8 +7,6 @@ namespace {
 
 constexpr std::int64_t kPieceBytes = 1 << 20;
 
-std::int64_t bytes_of(const Place& place) { return place.elements * size_of(place.dtype); }
-
 }  // namespace
 
 SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fields(given.as_object()).all()) {
@@ -20,7 +18,7 @@ SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fie
     const Piece& piece = pieces.emplace_back(std::string(role_name(problem.op, role)), place, input_bytes);
     json::object tensor = Fields(job.at(piece.key).as_object()).all();
     tensor["fd"] = 0;
-    tensor["offset"] = std::exchange(input_bytes, input_bytes + bytes_of(place));
+    tensor["offset"] = std::exchange(input_bytes, input_bytes + place.bytes());
     job[piece.key] = std::move(tensor);
   }
   if (recipe.job.work.destinations.empty()) return;
@@ -30,18 +28,18 @@ SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fie
                                       {"dtype", name_of(output.place.dtype)},
                                       {"shape", to_array(recipe.job.part_shapes[parts.size()])}});
     parts.emplace_back(json::object{{"fd", 1}, {"offset", output_bytes}, {"order", name_of(problem.out.order)}});
-    output_bytes += bytes_of(output.place);
+    output_bytes += output.place.bytes();
   }
   job["out"] = std::move(parts);
 }
 
 void SpooledJob::copy_inputs(const Files& files, const File& to) const {
   for (const Piece& piece : pieces) {
-    for (std::int64_t done = 0; done < bytes_of(piece.from); done += kPieceBytes) {
+    for (std::int64_t done = 0; done < piece.from.bytes(); done += kPieceBytes) {
       std::string bytes;
       try {
-        bytes = files.at(piece.from.id)
-                    .read_at(piece.from.offset + done, std::min(kPieceBytes, bytes_of(piece.from) - done));
+        bytes =
+            files.at(piece.from.id).read_at(piece.from.offset + done, std::min(kPieceBytes, piece.from.bytes() - done));
         to.write_at(piece.offset + done, bytes.data(), std::ssize(bytes));
       } catch (const Error& error) {
         fail(bytes.empty() ? error.code() : Code::store_fault, "{}: {}", bytes.empty() ? piece.key : "the spool",

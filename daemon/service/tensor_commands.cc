@@ -48,7 +48,7 @@ void upload(const Call& call, const std::string& name) {
   const auto upload = make_local<InternalTicket>(Ticket::Kind::upload, call.uid(),
                                                  [answer, place, reply = call.request.reply](Ticket& ended) {
                                                    *place = {};
-                                                   ended.failure ? reply.fail(*ended.failure) : reply.send(answer);
+                                                   reply.send_unless(ended.failure, answer);
                                                  });
   upload->files = {file};
   upload->inputs[0] = value;
@@ -84,8 +84,9 @@ void get(const Call& call) {
   call.request.reply.weigh(1 / kMostOpenFetches);
   const auto fetch =
       make_local<InternalTicket>(Ticket::Kind::fetch, call.uid(), [answer, reply = call.request.reply](Ticket& ended) {
+        if (ended.failure) return reply.fail(*ended.failure);
         try {
-          ended.failure ? reply.fail(*ended.failure) : reply.send(answer, ended.inputs[0]->backing->file());
+          reply.send(answer, ended.inputs[0]->backing->file());
         } catch (const Error& error) {
           reply.fail(Failure::of(error));
         }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
 #include <boost/container/small_vector.hpp>
 
@@ -15,7 +14,7 @@ class Scheduler;
 
 Id fresh_id();
 
-struct Ledger {
+struct Ledger : LocallyShared<Ledger> {
   Scheduler* device = nullptr;
   /// Rises when the worker ends, which voids every lease.
   std::uint64_t generation = 0;

@@ -4,9 +4,9 @@
 
 namespace fkq {
 
-const LocalPtr<std::int64_t>& Quota::counter(std::uint32_t uid) {
+const LocalPtr<Usage>& Quota::counter(std::uint32_t uid) {
   auto& used = used_[uid];
-  if (!used) used = make_local<std::int64_t>(0);
+  if (!used) used = make_local<Usage>();
   return used;
 }
 

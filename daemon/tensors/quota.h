@@ -3,19 +3,22 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 
 #include "daemon/tensors/local_ptr.h"
 
 namespace fkq {
 
+struct Usage : LocallyShared<Usage> {
+  std::int64_t total = 0;
+};
+
 /// An amount that counts against a user until the claim ends. It may outlive its quota.
 class Claim {
  public:
   Claim() = default;
-  Claim(LocalPtr<std::int64_t> used, std::int64_t amount) : used_(std::move(used)), amount_(amount) {
-    *used_ += amount_;
+  Claim(LocalPtr<Usage> used, std::int64_t amount) : used_(std::move(used)), amount_(amount) {
+    used_->total += amount_;
   }
   Claim(Claim&&) = default;
   Claim& operator=(Claim other) noexcept {
@@ -24,11 +27,11 @@ class Claim {
     return *this;
   }
   ~Claim() {
-    if (used_) *used_ -= amount_;
+    if (used_) used_->total -= amount_;
   }
 
  private:
-  LocalPtr<std::int64_t> used_;
+  LocalPtr<Usage> used_;
   std::int64_t amount_ = 0;
 };
 
@@ -42,14 +45,14 @@ class Quota {
   /// Whatever the limit.
   Claim charge(std::uint32_t uid, std::int64_t amount) { return {counter(uid), amount}; }
   Claim claim(std::uint32_t uid, std::int64_t amount, std::int64_t limit);
-  std::int64_t used(std::uint32_t uid) { return *counter(uid); }
+  std::int64_t used(std::uint32_t uid) { return counter(uid)->total; }
 
  private:
-  const LocalPtr<std::int64_t>& counter(std::uint32_t uid);
+  const LocalPtr<Usage>& counter(std::uint32_t uid);
 
   std::string what_;
   std::string setting_;
-  std::map<std::uint32_t, LocalPtr<std::int64_t>> used_;
+  std::map<std::uint32_t, LocalPtr<Usage>> used_;
 };
 
 }  // namespace fkq

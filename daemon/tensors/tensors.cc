@@ -1,8 +1,8 @@
 #include "daemon/tensors/tensors.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "daemon/jobs/ticket.h"
 #include "daemon/protocol/binary.h"
 #include "kernels/base/lru_cache.h"
 
@@ -13,16 +13,15 @@ FormPtr shared_form(const TensorForm& form) {
   std::string bytes;
   binary::write(form, bytes);
   const FormPtr* const known = forms.find(bytes);
-  return known != nullptr ? *known : forms.put(bytes, make_local<const TensorForm>(form));
+  return known != nullptr ? *known : forms.put(bytes, make_local<const SharedForm>(form));
 }
 
 void Value::make_ready() {
   stage = Stage::ready;
-  if (const NamePtr owner = name.lock();
-      owner && owner->latest && (!owner->good || owner->good->copies.id() < copies.id())) {
-    const bool is_resized = !owner->good || owner->good->bytes != bytes;
-    owner->good = shared_from_this();
-    if (is_resized) owner->recharge();
+  if (name->latest && (!name->good || name->good->copies.id() < copies.id())) {
+    const bool is_resized = !name->good || name->good->bytes != bytes;
+    name->good = this;
+    if (is_resized) name->recharge();
   }
   wake_waiters();
 }
@@ -31,20 +30,23 @@ void Value::spoil(std::string why) {
   stage = Stage::spoilt;
   flaw = std::make_unique<const std::string>(std::move(why));
   backing = {};
-
-  if (const NamePtr owner = name.lock()) owner->recharge();
+  name->recharge();
   wake_waiters();
 }
 
 void Value::wake_waiters() {
-  for (TicketPtr& waiter : std::exchange(waiters, {})) {
-    if (!waiter->is_finished) waiter->device->wake(std::move(waiter));
-  }
+  for (const LocalPtr<Waiter>& waiter : std::exchange(waiters, {})) waiter->wake();
 }
 
 void Name::recharge() {
   bytes = std::max(latest && latest->stage != Value::Stage::spoilt ? latest->bytes : 0, good ? good->bytes : 0);
-  claim = quota->charge(uid, bytes);
+  claim = quota.charge(uid, bytes);
+}
+
+Tensors::~Tensors() {
+  for (const auto& [uid, names] : users_) {
+    for (const auto& [text, name] : names) name->latest = name->good = nullptr;
+  }
 }
 
 NamePtr Tensors::find(std::uint32_t uid, const std::string& text) {
@@ -63,7 +65,7 @@ ValuePtr Tensors::write(std::uint32_t uid, const std::string& text, NamePtr& nam
       fail(Code::over_limit, "you have {} resident tensors, which is your quota (quotas.resident_tensors)",
            names.size());
     }
-    name = found != names.end() ? found->second : make_local<Name>(Name{.quota = &quota_, .uid = uid, .text = text});
+    name = found != names.end() ? found->second : make_local<Name>(quota_, uid, text);
   }
   auto value = make_local<Value>();
   value->form = form;

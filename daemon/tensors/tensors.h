@@ -9,16 +9,25 @@
 
 namespace fkq {
 
-struct Ticket;
+/// What waits for a value: a ticket.
+struct Waiter : LocallyShared<Waiter> {
+  virtual ~Waiter() = default;
+  virtual void wake() = 0;
+};
+
+struct SharedForm : TensorForm, LocallyShared<SharedForm> {
+  explicit SharedForm(const TensorForm& form) : TensorForm(form) {}
+};
+
 struct Name;
-using TicketPtr = LocalPtr<Ticket>;
-using FormPtr = LocalPtr<const TensorForm>;
+using NamePtr = LocalPtr<Name>;
+using FormPtr = LocalPtr<const SharedForm>;
 
 /// Mostly the same object for equal forms, which makes them quick to compare.
 FormPtr shared_form(const TensorForm& form);
 
 /// What every job looks at comes first.
-struct Value : LocallyShared<Value> {
+struct Value final : LocallyShared<Value>, Recycled<Value> {
   enum class Stage : std::uint8_t { pending, ready, spoilt };
 
   FormPtr form;
@@ -29,10 +38,11 @@ struct Value : LocallyShared<Value> {
   Id express_batch = 0;
   Leases copies;
   std::int64_t bytes = 0;
-  LocalWeakPtr<Name> name;
+  /// A name holds its values too, until `Tensors` removes it.
+  NamePtr name;
   /// Where its writer runs.
   Scheduler* home = nullptr;
-  std::vector<TicketPtr> waiters;
+  std::vector<LocalPtr<Waiter>> waiters;
   /// An upload always has one.
   std::unique_ptr<const Backing> backing;
   /// If spoilt: why, as it follows the name in a message.
@@ -47,7 +57,10 @@ struct Value : LocallyShared<Value> {
 
 using ValuePtr = LocalPtr<Value>;
 
-struct Name {
+struct Name : LocallyShared<Name> {
+  Name(Quota& its_quota, std::uint32_t user, std::string its_text)
+      : quota(its_quota), uid(user), text(std::move(its_text)) {}
+
   /// Null once the name is removed.
   ValuePtr latest;
   /// The last value that came about. It outlives a writer that fails.
@@ -55,14 +68,12 @@ struct Name {
   /// The larger of the two counts against the quota.
   std::int64_t bytes = 0;
   Claim claim;
-  Quota* quota = nullptr;
-  std::uint32_t uid = 0;
+  Quota& quota;
+  std::uint32_t uid;
   std::string text;
 
   void recharge();
 };
-
-using NamePtr = LocalPtr<Name>;
 
 /// Each user has names of their own.
 class Tensors {
@@ -72,6 +83,8 @@ class Tensors {
     std::int64_t count = 0;
   };
   using Names = std::map<std::string, NamePtr>;
+
+  ~Tensors();
 
   /// Fails with `Code::not_found`.
   NamePtr find(std::uint32_t uid, const std::string& text);

@@ -90,10 +90,9 @@ Block Binder::converted(const std::byte* from, const Place& place, DType dtype) 
 std::byte* Binder::load(const Place& place, const Problem& problem, int role, const Sources& sources) {
   const DType dtype = problem.inputs[role]->dtype;
   if (place.is_held() || place.kind == Kind::shared) {
-    const std::int64_t bytes = place.elements * size_of(place.dtype);
-    std::byte* const stored = place.is_held() ? keep(context_.holdings.value(place.id)) : take(bytes);
+    std::byte* const stored = place.is_held() ? keep(context_.holdings.value(place.id)) : take(place.bytes());
     if (!place.is_held())
-      stream_.transfer({stored, keep(context_.holdings.region(place.id, stream_)) + place.offset, bytes});
+      stream_.transfer({stored, keep(context_.holdings.region(place.id, stream_)) + place.offset, place.bytes()});
     if (place.dtype == dtype) return stored;
     return keep(
         made_once({&place, 1}, kConverted + static_cast<Id>(dtype), [&] { return converted(stored, place, dtype); }));
@@ -229,7 +228,7 @@ void Binder::send_shared_outputs() {
   for (const auto& [place, memory] : outputs_) {
     if (place.kind != Kind::shared) continue;
     std::byte* const region = keep(context_.holdings.region(place.id, stream_));
-    stream_.transfer({region + place.offset, memory.get(), place.elements * size_of(place.dtype)});
+    stream_.transfer({region + place.offset, memory.get(), place.bytes()});
   }
 }
 

@@ -41,7 +41,7 @@ void run_launch(ServingContext& context, Stream& stream, const Launch& launch, c
     for (const auto& [place, memory] : binder.outputs()) {
       if (place.is_held()) context.holdings.hold(place.id, memory);
       if (place.kind != Place::Kind::file) continue;
-      context.staging.write(memory.get(), place.elements * size_of(place.dtype), files.at(place.id), place.offset);
+      context.staging.write(memory.get(), place.bytes(), files.at(place.id), place.offset);
     }
   });
 }
@@ -57,9 +57,8 @@ std::string time_and_sample(ServingContext& context, Stream& stream, const Launc
       ran.device_us.push_back(stream.time([&] { bound.enqueue(stream); }));
     for (std::size_t job = 1; job < binder.outputs().size(); job += 2) {
       const auto& [place, memory] = binder.outputs()[job];
-      const std::int64_t bytes = place.elements * size_of(place.dtype);
-      sampled.resize(sampled.size() + bytes);
-      stream.download(sampled.data() + sampled.size() - bytes, memory.get(), bytes);
+      sampled.resize(sampled.size() + place.bytes());
+      stream.download(sampled.data() + sampled.size() - place.bytes(), memory.get(), place.bytes());
     }
   });
   return sampled;

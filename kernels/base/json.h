@@ -20,6 +20,12 @@ std::string to_text(const json::value& value);
 /// A value as a message would mention it: itself if short, else its kind.
 std::string mention(const json::value& value);
 
+/// Null unless `object` is an object that has `key`.
+inline const json::value& member_or_null(const json::value& object, std::string_view key) {
+  static const json::value kNull;
+  return object.is_object() && object.get_object().contains(key) ? object.at(key) : kNull;
+}
+
 inline std::string string_at(const json::value& object, std::string_view key) {
   return std::string(object.at(key).as_string());
 }

@@ -17,8 +17,7 @@ class Merging : public testing::Test {
  protected:
   void put(const std::string& text, const Dims& shape) {
     NamePtr name;
-    const ValuePtr value =
-        tensors_.write(0, text, name, make_local<const TensorForm>(DType::fp32, shape, true), {1 << 30, 99});
+    const ValuePtr value = tensors_.write(0, text, name, shared_form({DType::fp32, shape, true}), {1 << 30, 99});
     const Block memory = context_.holdings.blocks().take(value->bytes);
     for (std::int64_t i = 0; i < product(shape); ++i)
       store(DType::fp32, memory.get(), i, static_cast<double>(scramble(value->copies.id() * 999 + i) % 5) - 2);
