@@ -5,8 +5,9 @@ target_include_directories(fkq_plugin_abi INTERFACE $<BUILD_INTERFACE:${CMAKE_CU
 
 fkq_library(fkq_base base Boost::json fmt::fmt)
 fkq_library(fkq_problem problem fkq_base PkgConfig::xxhash)
-fkq_library(fkq_job job fkq_problem)
-fkq_library(fkq_element element fkq_problem)
+fkq_library(fkq_operations operations fkq_problem)
+fkq_library(fkq_job job fkq_operations)
+fkq_library(fkq_element element fkq_operations)
 fkq_library(fkq_plan plan fkq_job)
 fkq_library(fkq_runtime runtime fkq_element fkq_plan)
 fkq_library(fkq_restate restate fkq_runtime)

@@ -22,6 +22,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS kernels/*.cc store/*.cc daemon/*.cc 
 list(FILTER sources EXCLUDE REGEX "/tests/kernels/cuda/")
 add_executable(fkq-tests ${sources})
 target_link_libraries(fkq-tests PRIVATE fkq_test_support fkq_cpu fkq_service fkq_worker fkq_tunings ${RAPIDCHECK_LIBRARY} GTest::gmock_main)
+target_compile_definitions(fkq-tests PRIVATE FKQ_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 gtest_discover_tests(fkq-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 
 add_executable(fkq-faulty-cpu faulty/cpu_main.cc faulty/faulty.cc)

@@ -5,14 +5,12 @@
 
 #include <fmt/format.h>
 
-#include "kernels/element/view.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
+#include "kernels/problem/view.h"
 
 namespace fkq {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, DType>, 5> kTypeCodes = {
-    {{"f8", DType::fp64}, {"f4", DType::fp32}, {"f2", DType::fp16}, {"i1", DType::int8}, {"i4", DType::int32}}};
 constexpr std::int64_t kLongestHeader = 1 << 20;
 
 /// The header is a Python dictionary of strings, booleans and tuples, which differs from JSON only in spelling.
@@ -33,9 +31,8 @@ DType dtype_of(const json::value& description) {
   if (!description.is_string()) fail(Code::bad_file, "it holds records: save one field, as a plain array");
   std::string_view code = description.get_string();
   code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
-  for (const auto& [known, dtype] : kTypeCodes) {
-    if (code == known) return dtype;
-  }
+  const auto* const type = std::ranges::find(kTypeInfos, code, &TypeInfo::npy);
+  if (!code.empty() && type != kTypeInfos.end()) return static_cast<DType>(type - kTypeInfos.begin());
   if (code.starts_with('O')) fail(Code::bad_file, "it holds pickled Python objects, which fkq never loads");
   if (code.size() == 2 && (code[0] == 'i' || code[0] == 'u')) {
     fail(Code::bad_file, "it holds {}int{} values: convert them with astype, to int8 or to a float type",
@@ -85,14 +82,13 @@ StoredTensor read_npy(const File& file) {
   return is_fortran || is_big_endian ? normalised(tensor, is_fortran, is_big_endian) : tensor;
 }
 
-DType npy_dtype(DType dtype) { return dtype == DType::bf16 || is_fp8(dtype) ? DType::fp32 : dtype; }
+DType npy_dtype(DType dtype) { return info_of(dtype).npy.empty() ? DType::fp32 : dtype; }
 
 std::string npy_header(DType dtype, const Dims& shape) {
   constexpr std::size_t kPreamble = 10;
   std::string text =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(dtype) == 1 ? '|' : '<',
-                  std::ranges::find(kTypeCodes, dtype, [](const auto& entry) { return entry.second; })->first,
-                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+                  info_of(dtype).npy, fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
   text.resize(round_up<std::size_t>(kPreamble + text.size() + 1, 64) - kPreamble, ' ');
   text.back() = '\n';
   return std::string(kNpyMagic) + '\1' + '\0' + static_cast<char>(text.size()) + static_cast<char>(text.size() >> 8) +

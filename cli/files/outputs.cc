@@ -12,7 +12,7 @@
 #include "cli/files/draft.h"
 #include "cli/files/npy.h"
 #include "cli/files/safetensors.h"
-#include "kernels/element/number.h"
+#include "kernels/base/number.h"
 
 namespace fkq {
 namespace {

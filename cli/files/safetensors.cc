@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
 
-/// In the order of `DType`.
-constexpr std::array<std::string_view, 8> kTypeNames = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "I8", "I32"};
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kLongestJson = 100'000'000;
 constexpr std::int64_t kWidestType = 8;
@@ -75,11 +73,11 @@ StoredTensor read_safetensors(const File& file, const std::string& name) {
   const json::object& entry = description.get_object();
   if (!entry.contains("shape")) fail_as_damaged();
   const std::string type_name = Fields(entry).text("dtype").value_or("");
-  const auto* const type = std::ranges::find(kTypeNames, type_name);
-  if (type == kTypeNames.end())
+  const auto* const type = std::ranges::find(kTypeInfos, type_name, &TypeInfo::safetensors);
+  if (type == kTypeInfos.end())
     fail(Code::bad_file, "the tensor is of type {:.32}: convert it to int8 or to a float type", type_name);
 
-  StoredTensor tensor{file, header.data_start + first, static_cast<DType>(type - kTypeNames.begin()),
+  StoredTensor tensor{file, header.data_start + first, static_cast<DType>(type - kTypeInfos.begin()),
                       to_shape("its shape", entry.at("shape"))};
   if (last - first != tensor.bytes()) {
     fail(Code::bad_file, "its header gives {} bytes to a tensor that needs {}", last - first, tensor.bytes());
@@ -117,8 +115,7 @@ SafetensorsContents::SafetensorsContents(const File& file) {
 }
 
 void SafetensorsContents::put(const std::string& name, const StoredTensor& tensor) {
-  const json::object description = {{"dtype", kTypeNames.at(static_cast<std::size_t>(tensor.dtype))},
-                                    {"shape", to_array(tensor.shape)}};
+  const json::object description = {{"dtype", info_of(tensor.dtype).safetensors}, {"shape", to_array(tensor.shape)}};
   tensors_[name] = {description, tensor.file, tensor.offset, tensor.bytes()};
 }
 

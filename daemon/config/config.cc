@@ -7,7 +7,7 @@
 #include <map>
 
 #include "daemon/system/device_name.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 #include "store/file/file.h"
 
 namespace fkq {

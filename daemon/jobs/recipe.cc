@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
@@ -23,6 +23,7 @@ std::int64_t bytes_of(const Recipe& recipe, int role) {
 bool may_merge(const Ticket& ticket) {
   if (ticket.kind != Ticket::Kind::job || ticket.runs_apart) return false;
   const Problem& problem = ticket.recipe->problem();
+  if (operation_of(problem.op).batching == Batching::none) return false;
   const bool is_plain = !problem.deterministic && problem.family.empty() && !problem.is_packed() &&
                         ticket.recipe->job.work.declared_sparse == Sparse::none && !ticket.recipe->job.has_views &&
                         !ticket.program->choice->is_pinned && !problem.may_overflow_int32();
@@ -40,13 +41,15 @@ bool share(const Ticket& one, const Ticket& other, int role) {
   return !is_the_jobs_own && one.inputs[role] == other.inputs[role] && place == other.recipe->inputs[role].place;
 }
 
+bool has_leading_axes(const Problem& problem) { return operation_of(problem.op).batching == Batching::leading_axes; }
+
 /// The inputs that jobs of a stack need not share.
 Roles stackable(const Recipe& recipe) {
   const Problem& problem = recipe.problem();
   Roles roles;
   roles[kA] = roles[kAddend] = true;
-  roles[kB] = problem.op == Op::gemm && bytes_of(recipe, kB) <= kLargestStacked / 2;
-  roles[kBias] = problem.op == Op::gemm && !problem.has(kAddend);
+  roles[kB] = has_leading_axes(problem) && bytes_of(recipe, kB) <= kLargestStacked / 2;
+  roles[kBias] = has_leading_axes(problem) && !problem.has(kAddend);
   return roles;
 }
 
@@ -137,20 +140,16 @@ void stack(json::object& line, const Group& group, int count) {
   const Problem& problem = group.jobs.front()->recipe->problem();
   const auto rank_of = [&](Role role) { return form_of(line, problem, role).at("shape").as_array().size(); };
   const std::size_t rank = std::max({rank_of(kA), rank_of(kB), std::size_t{2}});
-  if (problem.op == Op::gemm && (rank_of(kB) < 2 || (rank_of(kA) < 2 && rank > 2)))
+  if (has_leading_axes(problem) && (rank_of(kB) < 2 || (rank_of(kA) < 2 && rank > 2)))
     refuse("products with a vector do not stack");
-  if (problem.op == Op::gemm && rank_of(kA) < 2) line.erase("trans_a");
+  if (has_leading_axes(problem) && rank_of(kA) < 2) line.erase("trans_a");
   for (int role = 0; role < kRoleCount; ++role) {
     if (!group.own[role] || !problem.has(role)) continue;
     json::object form = form_of(line, problem, role);
     form.erase("constant");
     json::array& shape = form.at("shape").as_array();
-    if (problem.op == Op::conv) {
-      shape[0] = shape[0].to_number<std::int64_t>() * count;
-    } else {
-      shape.insert(shape.begin(), rank + 1 - shape.size(), 1);
-      shape[0] = count;
-    }
+    if (has_leading_axes(problem)) shape.insert(shape.begin(), rank + 1 - shape.size(), 1);
+    shape[0] = shape[0].to_number<std::int64_t>() * count;
     line.erase(role_name(problem.op, role));
     line[role_name(problem.op, merged_role(group, role))] = std::move(form);
   }
@@ -194,7 +193,11 @@ int most_stacked(const Group& group) {
 json::object merged_job(const Group& group, int count) {
   const Job& first = group.jobs.front()->recipe->job;
   json::object line = parse_json(first.line).as_object();
-  group.kind == Group::Kind::stack ? stack(line, group, count) : widen(line, group);
+  if (group.kind == Group::Kind::stack) {
+    stack(line, group, count);
+  } else {
+    widen(line, group);
+  }
   line["out_dtype"] = name_of(first.work.problem.out.dtype);
   // No job waits for a search that it did not ask for.
   line["tune"] = name_of(std::min(first.tune, Tune::automatic));

@@ -5,7 +5,7 @@
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/spooled_job.h"
 #include "daemon/system/gpu_grant.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

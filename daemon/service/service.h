@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/service/detached.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 

@@ -1,6 +1,6 @@
 #include "daemon/service/spooled_job.h"
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -4,6 +4,7 @@
 #include <array>
 #include <locale>
 #include <numeric>
+#include <tuple>
 
 #include <fmt/format.h>
 
@@ -15,12 +16,7 @@ constexpr auto table(Entries... entries) {
   return std::array{std::string_view(entries)...};
 }
 
-constexpr auto kOps = table("gemm matmul", "conv convolution");
-constexpr auto kDTypes = table("fp64 float64 double f64", "fp32 float32 float single f32", "fp16 float16 half f16",
-                               "bf16 bfloat16", "fp8_e4m3 float8_e4m3fn float8_e4m3 e4m3 f8_e4m3 fp8e4m3",
-                               "fp8_e5m2 float8_e5m2 e5m2 f8_e5m2 fp8e5m2", "int8 i8 s8", "int32 i32 s32");
-constexpr auto kActivations = table("identity none linear", "relu", "relu6", "relux clipped_relu", "sigmoid", "tanh",
-                                    "silu swish", "gelu gelu_erf", "gelu_tanh gelu_new gelu_pytorch_tanh");
+constexpr auto kDTypes = std::apply([](const auto&... types) { return table(types.spellings...); }, kTypeInfos);
 constexpr auto kOrders = table("row row_major", "col32", "col4_4r2_8c", "col32_2r_4r4");
 constexpr auto kSparse = table("none", "a", "b");
 constexpr auto kLayouts = table("nchw ncdhw ncw ncl channels_first", "nhwc ndhwc nwc nlc channels_last");
@@ -44,9 +40,8 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
-Spellings spellings(Op) { return kOps; }
 Spellings spellings(DType) { return kDTypes; }
-Spellings spellings(Activation) { return kActivations; }
+Spellings spellings(Activation) { return kActivationSpellings; }
 Spellings spellings(Order) { return kOrders; }
 Spellings spellings(Sparse) { return kSparse; }
 Spellings spellings(Layout) { return kLayouts; }
@@ -77,10 +72,12 @@ std::size_t find_spelling(Spellings table, std::string_view key, std::string_vie
   fail(Code::invalid_job, "{} is \"{:.64}\", but must be one of {}", key, word, fmt::join(names, ", "));
 }
 
-std::string_view role_name(Op op, int role) {
-  static constexpr auto kGemm = table("a", "b", "c", "bias", "scale_a", "scale_b");
-  static constexpr auto kConv = table("x", "w", "residual", "bias", "scale_a", "scale_b");
-  return (op == Op::conv ? kConv : kGemm).at(role);
+std::string list_names(Spellings table, std::size_t omitted) {
+  std::vector<std::string_view> names;
+  for (std::size_t place = 0; place < table.size(); ++place) {
+    if (place != omitted) names.push_back(table[place].substr(0, table[place].find(' ')));
+  }
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 }  // namespace fkq

@@ -6,15 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/base/activation.h"
 #include "kernels/base/error.h"
-#include "kernels/base/types.h"
 
 namespace fkq {
 
 /// One entry for each value of an enumeration, in order: its name, then its aliases, separated by spaces.
 using Spellings = std::span<const std::string_view>;
 
-Spellings spellings(Op);
 Spellings spellings(DType);
 Spellings spellings(Activation);
 Spellings spellings(Order);
@@ -43,7 +42,12 @@ Enum parse_name(std::string_view key, std::string_view word) {
   return static_cast<Enum>(find_spelling(spellings(Enum{}), key, word));
 }
 
-/// What a job calls the input in `role`.
-std::string_view role_name(Op op, int role);
+/// "a, b or c": every name but that of `omitted`.
+std::string list_names(Spellings table, std::size_t omitted);
+
+template <class Enum>
+std::string names_except(Enum omitted) {
+  return list_names(spellings(omitted), static_cast<std::size_t>(omitted));
+}
 
 }  // namespace fkq

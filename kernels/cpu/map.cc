@@ -1,4 +1,5 @@
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/runtime/basic_families.h"
 #include "kernels/runtime/map_axes.h"
 
 namespace fkq::cpu {
@@ -6,7 +7,7 @@ namespace {
 
 class MapKernel final : public Kernel {
  public:
-  explicit MapKernel(Problem problem) : problem_(std::move(problem)), axes_(map_axes(problem_)) {}
+  MapKernel(Stream& /*stream*/, Problem problem) : problem_(std::move(problem)), axes_(map_axes(problem_)) {}
 
   void launch(Stream& /*stream*/, const Arguments& arguments) const override { walk(arguments, 0, Place{}); }
 
@@ -50,24 +51,8 @@ class MapKernel final : public Kernel {
   std::vector<MapAxis> axes_;
 };
 
-class Map final : public KernelFamily {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {std::string(kMapFamily), 1, "the copies and epilogues that restatements ask for"};
-  }
-
-  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
-    return problem.op == Op::map ? std::optional(floor_us(problem, rates)) : std::nullopt;
-  }
-
-  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& /*stream*/, const Problem& problem,
-                                              const KernelSpec& /*spec*/) const override {
-    return std::make_unique<MapKernel>(problem);
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<KernelFamily> make_map() { return std::make_unique<Map>(); }
+std::unique_ptr<KernelFamily> make_map() { return std::make_unique<MapFamily<MapKernel>>(); }
 
 }  // namespace fkq::cpu

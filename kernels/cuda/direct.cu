@@ -1,6 +1,7 @@
 // The definition of a problem as a kernel: the check's reference, and the last resort of every job.
 #include "kernels/cuda/common/common.cuh"
 #include "kernels/cuda/common/families.h"
+#include "kernels/runtime/basic_families.h"
 
 namespace fkq::cuda {
 namespace {
@@ -28,47 +29,20 @@ __global__ void solve(const __grid_constant__ Direct p) {
   }
 }
 
-class DirectKernel final : public Kernel {
- public:
-  explicit DirectKernel(Problem problem) : problem_(std::move(problem)), parts_(output_parts(problem_)) {}
+void solve_part(Stream& stream, const Problem& problem, const Formula& formula, const PartView& part) {
+  const int lanes = problem.inner_size() >= 64 ? 32 : 1;
+  const std::int64_t blocks = std::min(ceil_div<std::int64_t>(part.walk.count * lanes, kThreads), kMostBlocks);
+  if (blocks == 0) return;
+  CudaStream::from(stream).launch(lanes == 1 ? solve<1> : solve<32>, {dim3(blocks), kThreads}, Direct{formula, part});
+}
 
-  void launch(Stream& stream, const Arguments& arguments) const override {
-    if (problem_.out.order != Order::strided) stream.set_bytes(arguments.outputs[0], 0, problem_.out.bytes());
-    const int lanes = problem_.b().size(problem_.op == Op::conv ? 1 : -2) >= 64 ? 32 : 1;
-    Direct parameters{Formula(problem_, arguments.inputs, arguments.scalars)};
-    for (std::size_t slot = 0; slot < parts_.size(); ++slot) {
-      parameters.part = PartView(problem_, parts_[slot], arguments.outputs[slot]);
-      const std::int64_t blocks =
-          std::min(ceil_div<std::int64_t>(parameters.part.walk.count * lanes, kThreads), kMostBlocks);
-      if (blocks > 0)
-        CudaStream::from(stream).launch(lanes == 1 ? solve<1> : solve<32>, {dim3(blocks), kThreads}, parameters);
-    }
-  }
-
- private:
-  Problem problem_;
-  std::vector<OutputPart> parts_;
-};
-
-class DirectFamily final : public KernelFamily {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {std::string(kDirectFamily), 1, "the definition itself, in float64: slow, but solves anything"};
-  }
-
-  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
-    constexpr double kSlowdown = 150;
-    return kSlowdown * flops(problem) / rates.fp32_flops + 20 * memory_us(problem, rates) + 10 * rates.launch_us;
-  }
-
-  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& /*stream*/, const Problem& problem,
-                                              const KernelSpec& /*spec*/) const override {
-    return std::make_unique<DirectKernel>(problem);
-  }
-};
+double direct_us(const Problem& problem, const Rates& rates) {
+  constexpr double kSlowdown = 150;
+  return kSlowdown * flops(problem) / rates.fp32_flops + 20 * memory_us(problem, rates) + 10 * rates.launch_us;
+}
 
 }  // namespace
 
-std::unique_ptr<KernelFamily> make_direct() { return std::make_unique<DirectFamily>(); }
+std::unique_ptr<KernelFamily> make_direct() { return std::make_unique<DirectFamily<solve_part, direct_us>>(); }
 
 }  // namespace fkq::cuda

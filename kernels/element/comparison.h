@@ -1,7 +1,6 @@
 // Comparing every output of a large problem with the sums of a small one.
 #pragma once
 
-#include "kernels/element/outliers.h"
 #include "kernels/element/tolerance.h"
 
 namespace fkq {
@@ -49,7 +48,7 @@ struct Comparison {
     const Index in_part = part.walk.index(number);
     const Index index = part.in_whole(in_part);
     const double got = part.view.at(in_part);
-    const Exposure exposure = outliers.exposure(index);
+    const Exposure exposure = has_outliers ? formula.exposure(index) : Exposure::none;
     if (are_outliers_nans && exposure == Exposure::direct) {
       return {got, NAN, std::isnan(got) || is_integer(part.view.dtype)};
     }
@@ -72,8 +71,8 @@ struct Comparison {
   View sums;
   std::array<Fold, kMaxRank> folds;
   Tolerance tolerance;
-  /// `sums` are those without them.
-  Outliers outliers;
+  /// In the factors. `sums` are those without them.
+  bool has_outliers = false;
   bool are_outliers_nans = false;
 };
 

@@ -12,8 +12,8 @@ Fill::Fill(const Problem& problem, int given_role, void* start, std::uint64_t gi
       role(given_role) {
   two_of_four = (role == kA && problem.sparse == Sparse::a) || (role == kB && problem.sparse == Sparse::b);
   if (role > kB) return;
-  depth_axis = problem.op == Op::conv ? 1 : view.rank - 1 - role;
-  depth_span = std::max<std::int64_t>(problem.b().size(problem.op == Op::conv ? 1 : -2), 1);
+  depth_axis = problem.inputs[role]->axis(*operation_of(problem.op).inner.axis_in(role));
+  depth_span = std::max<std::int64_t>(problem.inner_size(), 1);
 }
 
 }  // namespace fkq

@@ -1,7 +1,7 @@
 // Seeded values that the host and every device compute alike.
 #pragma once
 
-#include "kernels/element/outliers.h"
+#include "kernels/element/formula.h"
 
 namespace fkq {
 
@@ -58,9 +58,9 @@ struct Fill {
   int exponent_spread = 0;
   /// A filter's first tap is zero.
   bool lacks_first_tap = false;
-  /// Unless 0, the value of this factor's `outliers`.
+  /// Unless 0, the value of this factor's outliers, which lie where `formula` says.
   double outlier = 0;
-  Outliers outliers;
+  Formula formula;
   int role = kA;
 
  private:
@@ -103,7 +103,7 @@ struct Fill {
   [[nodiscard]] FKQ_PORTABLE double signed_unit(std::uint64_t bits) const { return (2 * unit(bits) - 1) * amplitude; }
 
   [[nodiscard]] FKQ_PORTABLE double uniform_at(const Index& index) const {
-    if (outlier != 0 && outliers.has(role, index)) return outlier;
+    if (outlier != 0 && formula.is_outlier(role, index)) return outlier;
     const double value = signed_unit(hash(index));
     if (exponent_spread == 0) return value;
     const auto turn = static_cast<int>(component(index, depth_axis) % depth_span % 3);

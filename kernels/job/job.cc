@@ -8,6 +8,10 @@
 namespace fkq {
 namespace {
 
+constexpr auto kCommonKeys = std::to_array<std::string_view>(
+    {"op", "out", "alpha", "activation", "clip", "dtype", "out_dtype", "split", "tune", "allow_tf32", "deterministic",
+     "family", "workspace_limit", "name", "device", "priority", "calls"});
+
 void read_epilogue(const Fields& fields, Work& work) {
   const Activation activation = fields.name<Activation>("activation").value_or(Activation::identity);
   const auto clip = fields.number("clip");
@@ -58,7 +62,7 @@ Dims read_split(const Fields& fields, std::int64_t channels) {
   return sizes;
 }
 
-void shape_parts(const Fields& fields, const GivenTensors& tensors, Job& job) {
+void shape_parts(const Fields& fields, const GivenTensors& tensors, std::optional<int> channel_axis, Job& job) {
   Problem& problem = job.work.problem;
   const Dims sizes = read_split(fields, problem.out.size(problem.channel_axis()));
   if (!tensors.destinations.empty() && tensors.destinations.size() != sizes.size()) {
@@ -67,10 +71,9 @@ void shape_parts(const Fields& fields, const GivenTensors& tensors, Job& job) {
   job.work.destinations = tensors.destinations;
   job.part_shapes.assign(sizes.size(), job.shape);
 
-  const bool has_columns = problem.op == Op::conv || tensors.find(kB)->rank() > 1;
   if (tensors.out_order != Order::strided) {
-    if (problem.op != Op::gemm || tensors.out_order != Order::col32 || sizes.size() > 1 || !has_columns ||
-        tensors.find(kA)->rank() < 2) {
+    if (!operation_of(problem.op).has_matrices || tensors.out_order != Order::col32 || sizes.size() > 1 ||
+        !channel_axis || tensors.inputs[kA]->rank() < 2) {
       refuse("out has order {}, but only a gemm's matrix can be interleaved, as col32 and without split",
              name_of(tensors.out_order));
     }
@@ -79,28 +82,28 @@ void shape_parts(const Fields& fields, const GivenTensors& tensors, Job& job) {
     stored.back() = 32;
   }
   if (sizes.size() == 1) return;
-  if (!has_columns) refuse("split is {}, but b is a vector, so the output has no columns", to_text(sizes));
+  if (!channel_axis) refuse("split is {}, but b is a vector, so the output has no columns", to_text(sizes));
   problem.split = sizes;
-  const bool channels_first = problem.op == Op::conv && fields.name<Layout>("layout") != Layout::channels_last;
-  for (std::size_t part = 0; part < sizes.size(); ++part) {
-    job.part_shapes[part][channels_first ? 1 : job.shape.size() - 1] = sizes[part];
-  }
+  for (std::size_t part = 0; part < sizes.size(); ++part) job.part_shapes[part][*channel_axis] = sizes[part];
 }
 
 bool has_own_strides(const Operand& given) {
   return given.order == Order::strided && given.strides != dense(given.dtype, given.shape).strides;
 }
 
+/// The type that a generated input has unless its job says otherwise.
+DType usual_dtype(const Problem& problem, int role) {
+  if (role <= kB) return problem.a().dtype;
+  return role < kScaleA && is_half(problem.out.dtype) ? problem.out.dtype : std::min(problem.out.dtype, DType::fp32);
+}
+
 std::string shareable_line(const Fields& fields, const GivenTensors& tensors, const Problem& problem) {
   json::object line = {{"op", name_of(problem.op)}, {"dtype", name_of(problem.a().dtype)}};
   for (int role = 0; role < kRoleCount; ++role) {
-    const Operand* given = tensors.find(role);
-    if (given == nullptr) continue;
-    const DType usual = role < kScaleA && (role <= kB || is_half(problem.out.dtype))
-                            ? (role <= kB ? problem.a() : problem.out).dtype
-                            : std::min(problem.out.dtype, DType::fp32);
+    const auto& given = tensors.inputs[role];
+    if (!given) continue;
     json::object form = {{"shape", to_array(given->shape)}};
-    if (given->dtype != usual) form["dtype"] = name_of(given->dtype);
+    if (given->dtype != usual_dtype(problem, role)) form["dtype"] = name_of(given->dtype);
     if (given->order != Order::strided) form["order"] = name_of(given->order);
     if (given->constant) form["constant"] = true;
     if (has_own_strides(*given)) form["strides"] = to_array(given->strides);
@@ -109,7 +112,7 @@ std::string shareable_line(const Fields& fields, const GivenTensors& tensors, co
   }
   if (problem.out.order != Order::strided) line["out"] = json::object{{"order", name_of(problem.out.order)}};
   // Where a launch's values matter to the problem, any other value stands for them.
-  if (problem.op == Op::conv && problem.scaled) line["alpha"] = 2;
+  if (problem.scaled && !operation_of(problem.op).has_free_alpha) line["alpha"] = 2;
   if (problem.activation == Activation::relux) line["clip"] = 1;
   static constexpr std::array kPrivateKeys = {"out", "name", "tune", "device", "priority", "calls", "alpha", "beta"};
   for (const auto& item : fields.all()) {
@@ -121,12 +124,14 @@ std::string shareable_line(const Fields& fields, const GivenTensors& tensors, co
 }  // namespace
 
 std::vector<std::string_view> job_keys(Op op) {
+  const Operation& operation = operation_of(op);
   std::vector<std::string_view> keys;
-  if (op == Op::gemm) keys = {"a", "b", "c", "scale_a", "scale_b", "trans_a", "trans_b", "beta", "sparse"};
-  if (op == Op::conv) keys = {"x", "w", "residual", "layout", "w_layout", "stride", "dilation", "padding", "groups"};
-  keys.insert(keys.end(),
-              {"op", "out", "bias", "alpha", "activation", "clip", "dtype", "out_dtype", "split", "tune", "allow_tf32",
-               "deterministic", "family", "workspace_limit", "name", "device", "priority", "calls"});
+  keys.reserve(kRoleCount + operation.keys.size() + kCommonKeys.size());
+  for (const JobKey& input : operation.inputs) {
+    if (!input.name.empty()) keys.push_back(input.name);
+  }
+  for (const JobKey& key : operation.keys) keys.push_back(key.name);
+  keys.insert(keys.end(), kCommonKeys.begin(), kCommonKeys.end());
   return keys;
 }
 
@@ -134,7 +139,7 @@ Job parse_job(const json::value& value, const FindResident& find_resident) {
   if (!value.is_object()) refuse("a job must be an object, but this is {}", mention(value));
   const Fields fields(value.get_object());
   const auto op = fields.name<Op>("op");
-  if (!op) refuse("a job needs the key op: gemm or conv");
+  if (!op) refuse("a job needs the key op: {}", names_except(Op::map));
   fields.allow_only(job_keys(*op));
 
   Job job;
@@ -142,10 +147,14 @@ Job parse_job(const json::value& value, const FindResident& find_resident) {
   problem.op = *op;
   read_epilogue(fields, job.work);
   GivenTensors tensors = read_tensors(*op, fields, find_resident);
-  (op == Op::gemm ? shape_gemm : shape_conv)(fields, tensors, job);
+  const Operation& operation = operation_of(*op);
+  OutputShape output = operation.read(fields, tensors, problem);
+  job.shape = std::move(output.shape);
+  job.work.declared_sparse = fields.name<Sparse>("sparse").value_or(Sparse::none);
+  problem.scaled = operation.has_free_alpha ? tensors.out_dtype != DType::int32 : job.work.scalars.alpha != 1;
   require_addend_for_beta(job.work);
   require_plain_int32(job.work);
-  shape_parts(fields, tensors, job);
+  shape_parts(fields, tensors, output.channel_axis, job);
 
   problem.allow_tf32 = fields.flag("allow_tf32");
   problem.deterministic = fields.flag("deterministic");
@@ -153,12 +162,10 @@ Job parse_job(const json::value& value, const FindResident& find_resident) {
   problem.family = fold_spelling(fields.text("family").value_or(""));
 
   job.line = shareable_line(fields, tensors, problem);
-  for (int role = 0; role < kRoleCount; ++role) {
-    auto& given = tensors.inputs[role];
-    if (!given) continue;
-    job.work.sources[role] = std::move(given->source);
-    job.has_views = job.has_views || has_own_strides(given->operand) || given->operand.alignment != kFullAlignment;
-  }
+  job.work.sources = std::move(tensors.sources);
+  job.has_views = std::ranges::any_of(tensors.inputs, [](const auto& given) {
+    return given && (has_own_strides(*given) || given->alignment != kFullAlignment);
+  });
   job.tune = fields.name<Tune>("tune").value_or(Tune::automatic);
   job.name = fields.text("name").value_or("");
   if (job.name.size() > kLongestName) refuse("name has {} bytes, but the most is {}", job.name.size(), kLongestName);

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/problem/problem.h"
+#include "kernels/operations/operation.h"
 
 namespace boost::json {
 class value;

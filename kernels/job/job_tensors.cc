@@ -186,7 +186,7 @@ void settle_factor_types(Op op, std::optional<DType> job_dtype, Form& a, Form& b
   if (!b.dtype) b.dtype = a.dtype;
 
   for (const Form* form : {&a, &b}) {
-    if (form->dtype == DType::int32 || (op == Op::conv && is_fp8(*form->dtype))) {
+    if (form->dtype == DType::int32 || (is_fp8(*form->dtype) && !operation_of(op).takes_fp8)) {
       refuse("{} cannot have dtype {} in a {}", form->key, name_of(*form->dtype), name_of(op));
     }
   }
@@ -214,9 +214,9 @@ void settle_addend_type(int role, DType out_dtype, Form& form) {
   }
 }
 
-GivenTensor finish(Op op, int role, Form form) {
+Operand operand_for(Op op, int role, const Form& form) {
   const DType dtype = *form.dtype;
-  if (form.order != Order::strided && (op != Op::gemm || role > kB || dtype != DType::int8)) {
+  if (form.order != Order::strided && (!operation_of(op).has_matrices || role > kB || dtype != DType::int8)) {
     refuse("{} is {} in order {}, but only the int8 factors of a gemm can be interleaved", form.key, name_of(dtype),
            name_of(form.order));
   }
@@ -234,13 +234,13 @@ GivenTensor finish(Op op, int role, Form form) {
   if (operand.alignment < size_of(dtype))
     refuse("{} has alignment {}, but a value of {} takes {} bytes", form.key, operand.alignment, name_of(dtype),
            size_of(dtype));
-  return {std::move(operand), std::move(form.source)};
+  return operand;
 }
 
 /// An uploaded factor is constant if it stands where weights do: as b or w, or as a where that is sparse or b changes.
 void settle_constants(Op op, Sparse sparse, Form& a, Form& b) {
   if (!b.constant) b.constant = b.is_uploaded;
-  if (!a.constant) a.constant = op == Op::gemm && a.is_uploaded && (sparse == Sparse::a || !*b.constant);
+  if (!a.constant) a.constant = operation_of(op).has_matrices && a.is_uploaded && (sparse == Sparse::a || !*b.constant);
 }
 
 void add_resident_destination(const json::value& path, GivenTensors& tensors) {
@@ -298,10 +298,7 @@ ResidentNames resident_names(const json::value& job) {
   for (const auto& item : job.get_object()) {
     const std::string key = fold_spelling(item.key());
     if (key == "out") note_resident(item.value(), names.outputs);
-    for (int role = 0; role < kRoleCount; ++role) {
-      if (key == role_name(Op::gemm, role) || key == role_name(Op::conv, role))
-        note_resident(item.value(), names.inputs);
-    }
+    if (is_input_name(key)) note_resident(item.value(), names.inputs);
   }
   return names;
 }
@@ -314,7 +311,6 @@ GivenTensors read_tensors(Op op, const Fields& fields, const FindResident& find_
     if (role <= kB && !forms[role]) refuse("a {} needs the key {}", name_of(op), key);
   }
   settle_factor_types(op, fields.name<DType>("dtype"), *forms[kA], *forms[kB]);
-
   settle_constants(op, fields.name<Sparse>("sparse").value_or(Sparse::none), *forms[kA], *forms[kB]);
 
   GivenTensors tensors;
@@ -322,7 +318,8 @@ GivenTensors read_tensors(Op op, const Fields& fields, const FindResident& find_
   for (int role = 0; role < kRoleCount; ++role) {
     if (!forms[role]) continue;
     if (role > kB) settle_addend_type(role, tensors.out_dtype, *forms[role]);
-    tensors.inputs[role] = finish(op, role, *std::move(forms[role]));
+    tensors.inputs[role] = operand_for(op, role, *forms[role]);
+    tensors.sources[role] = std::move(forms[role]->source);
   }
   if (const auto* out = fields.find("out")) {
     for (const auto& part : out->is_array() ? out->get_array() : json::array(1, *out)) read_destination(part, tensors);

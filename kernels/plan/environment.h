@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "kernels/problem/problem.h"
+#include "kernels/operations/operation.h"
 
 namespace fkq {
 

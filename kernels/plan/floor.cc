@@ -4,18 +4,14 @@
 
 namespace fkq {
 
-double flops(const Problem& problem) {
-  return problem.op == Op::map
-             ? 0
-             : 2 * static_cast<double>(product(problem.out.shape)) * static_cast<double>(problem.depth());
-}
+double flops(const Problem& problem) { return operation_of(problem.op).flops(problem); }
 
 double memory_us(const Problem& problem, const Rates& rates) {
   return static_cast<double>(problem.bytes()) / rates.bytes;
 }
 
 double arithmetic_us(const Problem& problem, const Rates& rates) {
-  if (problem.op == Op::map) return 0;
+  if (!problem.has(kB)) return 0;
   const int width = std::max(size_of(problem.a().dtype), size_of(problem.b().dtype));
   double rate = rates.half_flops * 2 / width;
   if (width == 4 && !problem.allow_tf32) rate = rates.fp32_flops;

@@ -1,7 +1,7 @@
 // The least time that a device could take for a problem.
 #pragma once
 
-#include "kernels/problem/problem.h"
+#include "kernels/operations/operation.h"
 
 namespace fkq {
 

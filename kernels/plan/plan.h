@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/problem/problem.h"
+#include "kernels/operations/operation.h"
 
 namespace fkq {
 

@@ -5,7 +5,7 @@
 
 #include <boost/json/parse.hpp>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

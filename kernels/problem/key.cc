@@ -9,7 +9,7 @@ namespace {
 
 enum class Tag : std::uint8_t {
   op = 1,
-  operand = 2,  // The fields up to `constant` describe the operand last named: an input's role, or kRoleCount for out.
+  operand = 2,  // The fields up to `constant` describe the operand last named: by one of the numbers below.
   dtype = 3,
   shape = 4,
   strides = 5,
@@ -30,6 +30,10 @@ enum class Tag : std::uint8_t {
   workspace_limit = 26,
   family = 27,
 };
+
+/// By role. A new role takes the next number that is free, and this does not compile until it has one.
+constexpr std::array<int, kRoleCount> kInputNumbers = std::to_array({0, 1, 2, 3, 4, 5});
+constexpr int kOutputNumber = 6;
 
 class Writer {
  public:
@@ -77,9 +81,9 @@ std::string canonical_bytes(const Problem& problem) {
   Writer writer;
   writer.field(Tag::op, problem.op);
   for (int role = 0; role < kRoleCount; ++role) {
-    if (const auto& input = problem.inputs[role]) writer.operand(role, *input);
+    if (const auto& input = problem.inputs[role]) writer.operand(kInputNumbers[role], *input);
   }
-  writer.operand(kRoleCount, problem.out);
+  writer.operand(kOutputNumber, problem.out);
   writer.unless_default(Tag::activation, problem.activation);
   writer.unless_default(Tag::scaled, problem.scaled);
   writer.unless_default(Tag::stride, problem.stride, {1, 1, 1});

@@ -133,7 +133,7 @@ int alignment_at(const Operand& operand, std::int64_t elements) {
 int run_alignment(const Operand& operand, int axis) {
   int alignment = operand.alignment;
   for (int other = 0; other < operand.rank(); ++other) {
-    if (other != (axis + operand.rank()) % operand.rank()) {
+    if (other != operand.axis(axis)) {
       alignment = std::min(alignment, alignment_at(operand, operand.strides[other]));
     }
   }

@@ -10,7 +10,6 @@
 
 namespace fkq {
 
-using Dims = std::vector<std::int64_t>;
 /// Axis numbers, from the one that varies slowest in memory to the fastest.
 using Axes = std::vector<int>;
 
@@ -31,9 +30,10 @@ struct Operand {
   bool constant = false;
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
-  /// The size and stride of an axis; a negative `axis` counts from the end.
-  [[nodiscard]] std::int64_t size(int axis) const { return shape[axis < 0 ? axis + rank() : axis]; }
-  [[nodiscard]] std::int64_t stride(int axis) const { return strides[axis < 0 ? axis + rank() : axis]; }
+  /// In these, a negative axis counts from the end.
+  [[nodiscard]] int axis(int given) const { return given < 0 ? given + rank() : given; }
+  [[nodiscard]] std::int64_t size(int given) const { return shape[axis(given)]; }
+  [[nodiscard]] std::int64_t stride(int given) const { return strides[axis(given)]; }
   /// Whether neighbours along `axis` are neighbours in memory.
   [[nodiscard]] bool runs_along(int axis) const { return size(axis) <= 1 || stride(axis) == 1; }
   /// Elements from the first to the last, gaps included.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/base/activation.h"
 #include "kernels/problem/operand.h"
 
 namespace fkq {
@@ -21,11 +22,8 @@ inline constexpr std::int64_t kLargestInt8Term = std::int64_t{128} * 128;
 /// fp32 holds every integer up to this.
 inline constexpr std::int64_t kLargestExactInFp32 = 1 << 24;
 
-/// out = activation(alpha * scale_a * scale_b * P + beta * addend + bias), where P depends on `op`:
-///
-///   gemm  a [batch..., m, k] times b [batch..., k, n]
-///   conv  a [n, c, d, h, w] correlated with b [filters, c / groups, taps...]
-///   map   a itself, extended with zeros wherever `out` is larger
+/// out = activation(alpha * scale_a * scale_b * P + beta * addend + bias), where P is the product of a and b that
+/// `op` stands for: see kernels/operations.
 ///
 /// Transposes, layouts and broadcasts are all strides. Addend, bias and scales have the shape of `out`. The addend is
 /// not read if beta is 0.
@@ -34,7 +32,7 @@ struct Problem {
   std::array<std::optional<Operand>, kRoleCount> inputs{};
   Operand out;
   Activation activation = Activation::identity;
-  /// Whether alpha may differ from 1. A job's GEMM always allows it, since that costs no kernel anything.
+  /// Whether alpha may differ from 1. See `Operation::has_free_alpha`.
   bool scaled = false;
 
   Spatial stride{1, 1, 1};
@@ -63,21 +61,8 @@ struct Problem {
   [[nodiscard]] bool has_epilogue() const;
   /// Whether both factors are int8, so that the sums are exact.
   [[nodiscard]] bool has_integer_sums() const { return a().dtype == DType::int8 && b().dtype == DType::int8; }
-  /// Whether integer sums have so many terms that int32 may not hold them.
-  [[nodiscard]] bool may_overflow_int32() const;
-  /// Whether it is a GEMM with a 16-bit output and addends. Those join its sums before they are rounded, as in
-  /// PyTorch's `addmm`. A convolution's may follow the rounding, as in its `conv2d`.
-  [[nodiscard]] bool adds_before_rounding() const {
-    return op == Op::gemm && is_half(out.dtype) && (has(kAddend) || has(kBias));
-  }
   /// Whether the output is split or an operand interleaved.
   [[nodiscard]] bool is_packed() const;
-  /// How many terms each output sums.
-  [[nodiscard]] std::int64_t depth() const;
-  /// Whether there is no term to sum.
-  [[nodiscard]] bool is_empty() const { return depth() == 0 || product(out.shape) == 0; }
-  /// The axis of `out` that `split` cuts.
-  [[nodiscard]] int channel_axis() const { return op == Op::conv ? 1 : out.rank() - 1; }
   /// Elements in the largest operand.
   [[nodiscard]] std::int64_t largest_span() const;
   /// Bytes in all inputs and outputs.
@@ -85,25 +70,24 @@ struct Problem {
   /// The zeros after spatial `axis` that some window reaches.
   [[nodiscard]] std::int64_t padding_after(int axis) const;
 
+  // The rest ask the operation's description, and are defined beside it, in kernels/operations.
+  /// How many terms each output sums.
+  [[nodiscard]] std::int64_t depth() const;
+  /// Whether there is no term to sum.
+  [[nodiscard]] bool is_empty() const { return depth() == 0 || product(out.shape) == 0; }
+  /// The length of the summed axis: k, or a group's channels.
+  [[nodiscard]] std::int64_t inner_size() const;
+  /// The axis of `out` that `split` cuts.
+  [[nodiscard]] int channel_axis() const;
+  /// Whether integer sums have so many terms that int32 may not hold them.
+  [[nodiscard]] bool may_overflow_int32() const;
+  /// Whether it has a 16-bit output, and addends that must join its sums before they are rounded.
+  [[nodiscard]] bool adds_before_rounding() const;
+
   bool operator==(const Problem&) const = default;
 };
 
-/// One of the tensors that a problem writes.
-struct OutputPart {
-  Operand operand;
-  std::int64_t first_channel = 0;
-};
-
-/// The parts of a split output, or else the whole.
-std::vector<OutputPart> output_parts(const Problem& problem);
-
-/// Gives a GEMM as few batch axes as its strides allow, folding the last into m where b is shared.
-Problem with_merged_batches(Problem problem);
-
 /// The same problem with no constant operand.
 Problem plain_twin(Problem problem);
-
-/// A few words for a table, such as "gemm fp16 384x2304x768 +bias".
-std::string describe(const Problem& problem);
 
 }  // namespace fkq

@@ -1,3 +1,4 @@
+#include "kernels/operations/gemm.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq {
@@ -53,32 +54,30 @@ void rearrange_gemm(Draft& draft, bool along_k) {
   draft.reinterpret(with_merged_batches(draft.core()));
 }
 
-class ChangeLayout final : public Restatement {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {"layout", 1, "moves a convolution's channels, or transposes a GEMM's factors and flattens its batches"};
-  }
+std::vector<std::string> layout_variants(const Problem& problem) {
+  if (problem.is_packed()) return {};
+  if (problem.op == Op::conv) return conv_variants(problem);
+  if (problem.op != Op::gemm) return {};
+  std::vector<std::string> variants;
+  if (problem.out.rank() > 3) variants.emplace_back("one batch");
+  if (!problem.a().runs_along(-1) || !problem.b().runs_along(-2)) variants.emplace_back("along k");
+  return variants;
+}
 
-  [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
-    if (problem.is_packed()) return {};
-    if (problem.op == Op::conv) return conv_variants(problem);
-    std::vector<std::string> variants;
-    if (problem.out.rank() > 3) variants.emplace_back("one batch");
-    if (!problem.a().runs_along(-1) || !problem.b().runs_along(-2)) variants.emplace_back("along k");
-    return variants;
+void apply_layout(Draft& draft, const std::string& variant) {
+  if (draft.core().op == Op::conv) {
+    rearrange_conv(draft, variant);
+  } else {
+    rearrange_gemm(draft, variant == "along k");
   }
-
-  void apply(Draft& draft, const std::string& variant) const override {
-    if (draft.core().op == Op::conv) {
-      rearrange_conv(draft, variant);
-    } else {
-      rearrange_gemm(draft, variant == "along k");
-    }
-  }
-};
+}
 
 }  // namespace
 
-std::unique_ptr<Restatement> make_layout() { return std::make_unique<ChangeLayout>(); }
+Restatement make_layout() {
+  return {{"layout", 1, "moves a convolution's channels, or transposes a GEMM's factors and flattens its batches"},
+          layout_variants,
+          apply_layout};
+}
 
 }  // namespace fkq

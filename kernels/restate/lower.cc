@@ -1,4 +1,5 @@
 // A convolution as a GEMM: [groups, images] matrices of pixels by terms, times terms by filters.
+#include "kernels/operations/gemm.h"
 #include "kernels/restate/restatements.h"
 #include "kernels/runtime/matrix.h"
 
@@ -84,40 +85,37 @@ bool others_are_matrices(const Problem& conv) {
   return as_filters(conv) && as_products(conv, conv.out) && fits(kAddend) && fits(kBias);
 }
 
-class Lower final : public Restatement {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {"lower", 1, "runs a convolution as a GEMM, unfolding x unless its windows already form a matrix"};
-  }
+std::vector<std::string> lower_variants(const Problem& problem) {
+  if (problem.op != Op::conv || problem.is_packed() || !others_are_matrices(problem)) return {};
+  if (!is_padded(problem) && windows_in_place(windows_of(problem, problem.a()))) return {"view"};
+  const std::int64_t filters = problem.out.size(1) / problem.groups;
+  const double terms = flops(problem) / 2 / static_cast<double>(filters);
+  if (terms * size_of(problem.a().dtype) > kMostUnfoldedBytes) return {};
+  return {"unfold"};
+}
 
-  [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
-    if (problem.op != Op::conv || problem.is_packed() || !others_are_matrices(problem)) return {};
-    if (!is_padded(problem) && windows_in_place(windows_of(problem, problem.a()))) return {"view"};
-    const std::int64_t filters = problem.out.size(1) / problem.groups;
-    const double terms = flops(problem) / 2 / static_cast<double>(filters);
-    if (terms * size_of(problem.a().dtype) > kMostUnfoldedBytes) return {};
-    return {"unfold"};
+void apply_lower(Draft& draft, const std::string& /*variant*/) {
+  const Problem conv = draft.core();
+  Problem gemm = conv;
+  gemm.op = Op::gemm;
+  gemm.stride = gemm.dilation = {1, 1, 1};
+  gemm.padding = {};
+  gemm.groups = 1;
+  gemm.inputs[kA] = unfold(draft, conv);
+  gemm.inputs[kB] = as_filters(conv).value();
+  gemm.out = as_products(conv, conv.out).value();
+  for (const Role role : {kAddend, kBias}) {
+    if (conv.has(role)) gemm.inputs[role] = as_products(conv, *conv.inputs[role]);
   }
-
-  void apply(Draft& draft, const std::string& /*variant*/) const override {
-    const Problem conv = draft.core();
-    Problem gemm = conv;
-    gemm.op = Op::gemm;
-    gemm.stride = gemm.dilation = {1, 1, 1};
-    gemm.padding = {};
-    gemm.groups = 1;
-    gemm.inputs[kA] = unfold(draft, conv);
-    gemm.inputs[kB] = as_filters(conv).value();
-    gemm.out = as_products(conv, conv.out).value();
-    for (const Role role : {kAddend, kBias}) {
-      if (conv.has(role)) gemm.inputs[role] = as_products(conv, *conv.inputs[role]);
-    }
-    draft.reinterpret(with_merged_batches(std::move(gemm)));
-  }
-};
+  draft.reinterpret(with_merged_batches(std::move(gemm)));
+}
 
 }  // namespace
 
-std::unique_ptr<Restatement> make_lower() { return std::make_unique<Lower>(); }
+Restatement make_lower() {
+  return {{"lower", 1, "runs a convolution as a GEMM, unfolding x unless its windows already form a matrix"},
+          lower_variants,
+          apply_lower};
+}
 
 }  // namespace fkq

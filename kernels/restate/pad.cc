@@ -8,38 +8,34 @@
 namespace fkq {
 namespace {
 
-/// A size that can be padded, and the axis that it has in a, b and the output. Negative axes count from the end.
-struct Extent {
-  std::string_view name;
-  std::array<std::optional<int>, 3> axes;
-};
-
-constexpr std::array<Extent, 3> kGemmExtents = {{{"m", {-2, {}, -2}}, {"n", {std::nullopt, -1, -1}}, {"k", {-1, -2}}}};
-constexpr std::array<Extent, 2> kConvExtents = {{{"channels", {1, 1}}, {"filters", {std::nullopt, 0, 1}}}};
-
-std::span<const Extent> extents_of(const Problem& problem) {
-  return problem.op == Op::gemm ? std::span<const Extent>(kGemmExtents) : kConvExtents;
+/// The sizes that can be padded.
+std::vector<Extent> extents_of(const Problem& problem) {
+  const Operation& operation = operation_of(problem.op);
+  if (problem.op == Op::gemm) return {operation.rows, operation.columns, operation.inner};
+  return {operation.inner, operation.columns};
 }
 
+/// `which` numbers a, b and the output.
 const Operand& operand_of(const Problem& problem, int which) {
   return which == 2 ? problem.out : *problem.inputs[which];
 }
+
+std::optional<int> axis_of(const Extent& extent, int which) { return which == 2 ? extent.out : extent.axis_in(which); }
 
 std::int64_t multiple_for(const Problem& problem) {
   return (problem.sparse == Sparse::none ? 1 : 2) * kFullAlignment / size_of(problem.a().dtype);
 }
 
 bool is_odd(const Problem& problem, const Extent& extent) {
-  const int which = extent.axes[0] ? 0 : 1;
-  return operand_of(problem, which).size(*extent.axes[which]) % multiple_for(problem) != 0;
+  return (extent.a ? problem.a().size(*extent.a) : problem.b().size(*extent.b)) % multiple_for(problem) != 0;
 }
 
 /// Whether some operand is contiguous along this extent, so that its size decides alignment.
 bool is_run(const Problem& problem, const Extent& extent) {
   for (int which = 0; which < 3; ++which) {
     const Operand& operand = operand_of(problem, which);
-    const auto axis = extent.axes[which];
-    if (axis && present_axes(problem, operand).back() == (*axis + operand.rank()) % operand.rank()) return true;
+    const auto axis = axis_of(extent, which);
+    if (axis && present_axes(problem, operand).back() == operand.axis(*axis)) return true;
   }
   return false;
 }
@@ -62,59 +58,55 @@ void pad_addends(Draft& draft) {
   }
 }
 
-class Pad final : public Restatement {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {"pad", 1, "extends odd sizes with zeros, or only aligns the start of each row"};
+std::vector<std::string> pad_variants(const Problem& problem) {
+  if ((problem.op != Op::gemm && problem.op != Op::conv) || problem.is_packed() || problem.groups != 1) return {};
+  std::vector<std::string_view> runs;
+  std::vector<std::string_view> all;
+  for (const Extent& extent : extents_of(problem)) {
+    if (!is_odd(problem, extent)) continue;
+    all.push_back(extent.name);
+    if (is_run(problem, extent)) runs.push_back(extent.name);
   }
+  std::vector<std::string> variants;
+  if (!runs.empty()) variants.push_back(fmt::to_string(fmt::join(runs, ",")));
+  const bool wants_all = size_of(problem.a().dtype) == 1 || problem.sparse != Sparse::none;
+  if (wants_all && all != runs) variants.push_back(fmt::to_string(fmt::join(all, ",")));
+  if (variants.empty() && problem.op == Op::gemm &&
+      (is_misaligned(problem, problem.a()) || is_misaligned(problem, problem.b()) ||
+       is_misaligned(problem, problem.out))) {
+    variants.emplace_back("rows");
+  }
+  return variants;
+}
 
-  [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
-    if (problem.is_packed() || problem.groups != 1) return {};
-    std::vector<std::string_view> runs;
-    std::vector<std::string_view> all;
+void apply_pad(Draft& draft, const std::string& variant) {
+  const Problem problem = draft.core();
+  for (int which = 0; which < 3; ++which) {
+    const Operand& operand = operand_of(problem, which);
+    Dims shape = operand.shape;
     for (const Extent& extent : extents_of(problem)) {
-      if (!is_odd(problem, extent)) continue;
-      all.push_back(extent.name);
-      if (is_run(problem, extent)) runs.push_back(extent.name);
+      const auto axis = axis_of(extent, which);
+      if (!axis || ("," + variant + ",").find(fmt::format(",{},", extent.name)) == std::string::npos) continue;
+      std::int64_t& size = shape[operand.axis(*axis)];
+      size = round_up(size, multiple_for(problem));
     }
-    std::vector<std::string> variants;
-    if (!runs.empty()) variants.push_back(fmt::to_string(fmt::join(runs, ",")));
-    const bool wants_all = size_of(problem.a().dtype) == 1 || problem.sparse != Sparse::none;
-    if (wants_all && all != runs) variants.push_back(fmt::to_string(fmt::join(all, ",")));
-    if (variants.empty() && problem.op == Op::gemm &&
-        (is_misaligned(problem, problem.a()) || is_misaligned(problem, problem.b()) ||
-         is_misaligned(problem, problem.out))) {
-      variants.emplace_back("rows");
-    }
-    return variants;
-  }
-
-  void apply(Draft& draft, const std::string& variant) const override {
-    const Problem problem = draft.core();
-    for (int which = 0; which < 3; ++which) {
-      const Operand& operand = operand_of(problem, which);
-      Dims shape = operand.shape;
-      for (const auto& [name, axes] : extents_of(problem)) {
-        if (!axes[which] || ("," + variant + ",").find(fmt::format(",{},", name)) == std::string::npos) continue;
-        std::int64_t& size = shape[(*axes[which] + operand.rank()) % operand.rank()];
-        size = round_up(size, multiple_for(problem));
-      }
-      const bool is_gemm = problem.op == Op::gemm;
-      if (shape == operand.shape && !(is_gemm && is_misaligned(problem, operand))) continue;
-      const Operand staged = staging_for(operand, operand.dtype, shape, present_axes(problem, operand),
-                                         is_gemm ? multiple_for(problem) : 1);
-      if (which == 2) {
-        draft.redirect_narrowly(staged.shape, staged.strides);
-        pad_addends(draft);
-      } else {
-        draft.restage(static_cast<Role>(which), staged);
-      }
+    const bool is_gemm = problem.op == Op::gemm;
+    if (shape == operand.shape && !(is_gemm && is_misaligned(problem, operand))) continue;
+    const Operand staged =
+        staging_for(operand, operand.dtype, shape, present_axes(problem, operand), is_gemm ? multiple_for(problem) : 1);
+    if (which == 2) {
+      draft.redirect_narrowly(staged.shape, staged.strides);
+      pad_addends(draft);
+    } else {
+      draft.restage(static_cast<Role>(which), staged);
     }
   }
-};
+}
 
 }  // namespace
 
-std::unique_ptr<Restatement> make_pad() { return std::make_unique<Pad>(); }
+Restatement make_pad() {
+  return {{"pad", 1, "extends odd sizes with zeros, or only aligns the start of each row"}, pad_variants, apply_pad};
+}
 
 }  // namespace fkq

@@ -1,20 +1,18 @@
 // The restatements, which every device shares.
 #pragma once
 
-#include <memory>
-
 #include "kernels/runtime/draft.h"
 #include "kernels/runtime/family.h"
 
 namespace fkq {
 
-std::unique_ptr<Restatement> make_split();
-std::unique_ptr<Restatement> make_unpack();
-std::unique_ptr<Restatement> make_lower();
-std::unique_ptr<Restatement> make_layout();
-std::unique_ptr<Restatement> make_widen();
-std::unique_ptr<Restatement> make_pad();
-std::unique_ptr<Restatement> make_unfuse();
+Restatement make_split();
+Restatement make_unpack();
+Restatement make_lower();
+Restatement make_layout();
+Restatement make_widen();
+Restatement make_pad();
+Restatement make_unfuse();
 
 /// A plan applies them in this order, each at most once.
 inline void add_restatements(Registry& registry) {

@@ -1,5 +1,5 @@
 #include "kernels/base/names.h"
-#include "kernels/element/view.h"
+#include "kernels/problem/view.h"
 #include "kernels/restate/restatements.h"
 
 namespace fkq {
@@ -60,34 +60,31 @@ void pack_output(Draft& draft) {
   draft.reinterpret(std::move(problem));
 }
 
-class Unpack final : public Restatement {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {"unpack", 1, "converts interleaved orders, and cuts a split output from a whole one"};
+std::vector<std::string> unpack_variants(const Problem& problem) {
+  if (!problem.is_packed()) return {};
+  std::string packed;
+  for (const Role role : {kA, kB}) {
+    if (problem.inputs[role]->order != Order::strided) packed.append(",").append(role_name(problem.op, role));
   }
+  if (problem.out.order != Order::strided || !problem.split.empty()) packed += ",out";
+  return {packed.substr(1)};
+}
 
-  [[nodiscard]] std::vector<std::string> variants(const Problem& problem) const override {
-    if (!problem.is_packed()) return {};
-    std::string packed;
-    for (const Role role : {kA, kB}) {
-      if (problem.inputs[role]->order != Order::strided) packed.append(",").append(role_name(problem.op, role));
-    }
-    if (problem.out.order != Order::strided || !problem.split.empty()) packed += ",out";
-    return {packed.substr(1)};
+void apply_unpack(Draft& draft, const std::string& /*variant*/) {
+  for (const Role role : {kA, kB}) {
+    if (draft.core().inputs[role]->order != Order::strided) unpack_input(draft, role);
   }
-
-  void apply(Draft& draft, const std::string& /*variant*/) const override {
-    for (const Role role : {kA, kB}) {
-      if (draft.core().inputs[role]->order != Order::strided) unpack_input(draft, role);
-    }
-    if (draft.core().out.order != Order::strided) pack_output(draft);
-    if (const Operand out = draft.core().out; !draft.core().split.empty())
-      draft.redirect_narrowly(out.shape, out.strides);
-  }
-};
+  if (draft.core().out.order != Order::strided) pack_output(draft);
+  if (const Operand out = draft.core().out; !draft.core().split.empty())
+    draft.redirect_narrowly(out.shape, out.strides);
+}
 
 }  // namespace
 
-std::unique_ptr<Restatement> make_unpack() { return std::make_unique<Unpack>(); }
+Restatement make_unpack() {
+  return {{"unpack", 1, "converts interleaved orders, and cuts a split output from a whole one"},
+          unpack_variants,
+          apply_unpack};
+}
 
 }  // namespace fkq

@@ -48,12 +48,14 @@ DType bare_product_dtype(const Problem& problem) {
   if (problem.has_integer_sums()) return problem.may_overflow_int32() ? DType::fp64 : DType::int32;
   if (a == DType::fp64 || b == DType::fp64 || out == DType::fp64) return DType::fp64;
   const DType factor = a == DType::int8 ? b : a;
-  // cuDNN fixes alpha when a plan is built, so a convolution applies it afterwards, and fp16 might overflow first.
-  const bool scales_later = problem.has_scales() || (problem.op == Op::conv && problem.scaled && out == DType::fp16);
+  // fp16 might overflow before alpha is applied.
+  const bool scales_later = problem.has_scales() || (defers_alpha(problem) && out == DType::fp16);
   return is_half(out) && (factor == out || is_fp8(factor)) && !scales_later ? out : DType::fp32;
 }
 
 }  // namespace
+
+bool defers_alpha(const Problem& problem) { return problem.scaled && !operation_of(problem.op).has_free_alpha; }
 
 bool finishes_its_sums(const Problem& problem) {
   return problem.adds_before_rounding() && bare_product_dtype(problem) == problem.out.dtype;
@@ -64,7 +66,7 @@ DType product_dtype(const Problem& problem) {
 }
 
 bool follows_first_axis(const Problem& problem, int role) {
-  return role != kB || (problem.op == Op::gemm && problem.out.rank() > 2);
+  return role != kB || (operation_of(problem.op).batching == Batching::leading_axes && problem.out.rank() > 2);
 }
 
 Draft::Draft(const Problem& problem) : whole_(problem), core_{.problem = problem} {
@@ -115,7 +117,7 @@ void Draft::add_last_pass(const Operand& staged, const Binding& binding) {
   finish.outputs = std::exchange(core_.outputs, {binding});
   finish.problem.activation = std::exchange(core.activation, Activation::identity);
   finish.problem.split = std::exchange(core.split, {});
-  if (core.op == Op::conv || staged.dtype == DType::int32) finish.problem.scaled = std::exchange(core.scaled, false);
+  if (defers_alpha(core) || staged.dtype == DType::int32) finish.problem.scaled = std::exchange(core.scaled, false);
   after_.insert(after_.begin(), std::move(finish));
 }
 

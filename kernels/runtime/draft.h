@@ -79,6 +79,9 @@ class Draft {
 /// The type in which a bare product can wait for its epilogue without overflowing or losing more than the output will.
 DType product_dtype(const Problem& problem);
 
+/// Whether alpha is left to the pass after the product: cuDNN would fix it when a plan is built.
+bool defers_alpha(const Problem& problem);
+
 /// Whether only its addends keep a GEMM's product from waiting in the output's type. A kernel that adds them itself
 /// spares the plan a scratch of twice the size.
 bool finishes_its_sums(const Problem& problem);

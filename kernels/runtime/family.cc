@@ -5,16 +5,6 @@
 #include "kernels/base/error.h"
 
 namespace fkq {
-namespace {
-
-template <class Family>
-const Family& named(const std::vector<std::shared_ptr<Family>>& families, std::string_view name) {
-  const auto found = std::ranges::find(families, name, [](const auto& family) { return family->info().name; });
-  if (found == families.end()) fail(Code::not_found, "this device has no kernel family named {}", name);
-  return **found;
-}
-
-}  // namespace
 
 void Registry::claim(FamilyInfo info) {
   if (std::ranges::count(families_, info.name, &FamilyInfo::name) > 0) {
@@ -28,13 +18,21 @@ void Registry::add(std::shared_ptr<KernelFamily> family) {
   kernels_.push_back(std::move(family));
 }
 
-void Registry::add(std::shared_ptr<Restatement> restatement) {
-  claim(restatement->info());
+void Registry::add(Restatement restatement) {
+  claim(restatement.info);
   restatements_.push_back(std::move(restatement));
 }
 
-const KernelFamily& Registry::kernel(std::string_view name) const { return named(kernels_, name); }
+const KernelFamily& Registry::kernel(std::string_view name) const {
+  const auto found = std::ranges::find(kernels_, name, [](const auto& family) { return family->info().name; });
+  if (found == kernels_.end()) fail(Code::not_found, "this device has no kernel family named {}", name);
+  return **found;
+}
 
-const Restatement& Registry::restatement(std::string_view name) const { return named(restatements_, name); }
+const Restatement& Registry::restatement(std::string_view name) const {
+  const auto found = std::ranges::find(restatements_, name, [](const Restatement& one) { return one.info.name; });
+  if (found == restatements_.end()) fail(Code::not_found, "this device has no kernel family named {}", name);
+  return *found;
+}
 
 }  // namespace fkq

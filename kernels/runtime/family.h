@@ -71,15 +71,12 @@ class KernelFamily {
 };
 
 /// Puts copies round a smaller or simpler problem. Knows nothing of the device.
-class Restatement {
- public:
-  virtual ~Restatement() = default;
-
-  [[nodiscard]] virtual FamilyInfo info() const = 0;
-  /// The ways in which it applies to `problem`.
-  [[nodiscard]] virtual std::vector<std::string> variants(const Problem& problem) const = 0;
+struct Restatement {
+  FamilyInfo info;
+  /// The ways in which it applies to `problem`. None for an operation that it does not know.
+  std::vector<std::string> (*variants)(const Problem& problem);
   /// `variant` is one that it offered for the draft's core.
-  virtual void apply(Draft& draft, const std::string& variant) const = 0;
+  void (*apply)(Draft& draft, const std::string& variant);
 };
 
 /// Two families that every device has: the one that runs maps, and the slow one that solves any problem.
@@ -91,10 +88,10 @@ class Registry {
  public:
   /// A name registered twice is an error. Restatements apply in the order in which they were added.
   void add(std::shared_ptr<KernelFamily> family);
-  void add(std::shared_ptr<Restatement> restatement);
+  void add(Restatement restatement);
 
   [[nodiscard]] const std::vector<std::shared_ptr<KernelFamily>>& kernels() const { return kernels_; }
-  [[nodiscard]] const std::vector<std::shared_ptr<Restatement>>& restatements() const { return restatements_; }
+  [[nodiscard]] const std::vector<Restatement>& restatements() const { return restatements_; }
   [[nodiscard]] const std::vector<FamilyInfo>& families() const { return families_; }
 
   /// These fail with `Code::not_found`.
@@ -105,7 +102,7 @@ class Registry {
   void claim(FamilyInfo info);
 
   std::vector<std::shared_ptr<KernelFamily>> kernels_;
-  std::vector<std::shared_ptr<Restatement>> restatements_;
+  std::vector<Restatement> restatements_;
   std::vector<FamilyInfo> families_;
 };
 

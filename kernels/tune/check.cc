@@ -53,7 +53,7 @@ void Check::fill_inputs(const Trial& trial, int first_role) const {
     if (!problem_.has(role)) continue;
     Fill fill = fill_of(problem_, operands_, trial, role);
     fill.outlier = role <= kB ? trial.outlier(fill.view.dtype) : 0;
-    fill.outliers = Outliers(problem_);
+    fill.formula = Formula(problem_, {}, {});
     stream_.fill(fill);
   }
 }
@@ -66,7 +66,7 @@ double Check::compare(const Reference& reference) const {
                         .sums = View(folding_.small.out, reference.sums.get()),
                         .folds = folding_.folds,
                         .tolerance = Tolerance(problem_, reference.scale.typical_sum),
-                        .outliers = outlier != 0 ? Outliers(problem_) : Outliers(),
+                        .has_outliers = outlier != 0 && !problem_.is_empty(),
                         .are_outliers_nans = std::isnan(outlier)};
   float largest_error = 0;
   auto output = operands_.outputs().begin();

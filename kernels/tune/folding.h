@@ -5,8 +5,7 @@
 
 namespace fkq {
 
-/// When the factors repeat along every axis but the summed one, so do the sums. The periods are primes, so a kernel
-/// that mixes up tiles, whose sizes are not, still meets a different value.
+/// When the factors repeat along every axis but the summed one, so do the sums. See `Repetition`.
 struct Folding {
   /// The bare product of the factors' first periods, with fp64 output.
   Problem small;

@@ -18,12 +18,12 @@ std::vector<Branch> branches_for(const Registry& registry, const Problem& proble
   for (const auto& restatement : registry.restatements()) {
     const std::size_t earlier = branches.size();
     for (std::size_t parent = 0; parent < earlier; ++parent) {
-      auto variants = restatement->variants(branches[parent].draft.core());
+      auto variants = restatement.variants(branches[parent].draft.core());
       variants.erase(std::ranges::unique(variants).begin(), variants.end());
       for (const std::string& variant : variants) {
         Branch branch = branches[parent];
-        restatement->apply(branch.draft, variant);
-        branch.plan.restatements.push_back({restatement->info().name, variant});
+        restatement.apply(branch.draft, variant);
+        branch.plan.restatements.push_back({restatement.info.name, variant});
         branch.plan.finish = branch.draft.finish();
         branches.push_back(std::move(branch));
       }

@@ -56,7 +56,7 @@ void shape_factor(Kind kind, Fill& fill, const Problem& problem, int role) {
   if (kind == Kind::many_sizes) {
     const int spread = std::min(spare_exponents(problem.a().dtype), spare_exponents(problem.b().dtype));
     fill.exponent_spread = role == kA ? spread : -spread;
-    fill.lacks_first_tap = role == kB && Outliers(problem).has_several_taps;
+    fill.lacks_first_tap = role == kB && operation_of(problem.op).has_taps && problem.depth() > problem.inner_size();
   }
   if (kind == Kind::small_integers) {
     fill.pattern = Pattern::cancelling;
@@ -80,7 +80,7 @@ void Trial::shape(Fill& fill, const Problem& problem, int role) const {
     shape_factor(kind, fill, problem, role);
   } else if (kind == Kind::cancelled_sums) {
     fill_with(fill, role <= kBias ? -kLargeAddend : 1);
-  } else if (kind == Kind::nans && role == kAddend && problem.op == Op::gemm) {
+  } else if (kind == Kind::nans && role == kAddend && operation_of(problem.op).has_beta) {
     fill_with(fill, NAN);
   }
 }
@@ -105,7 +105,7 @@ Trial::Scale Trial::scale(const Problem& problem, double measured) const {
     return scale;
   }
 
-  if (problem.op == Op::gemm) scalars.beta = kind == Kind::nans ? 0 : -0.5;
+  if (operation_of(problem.op).has_beta) scalars.beta = kind == Kind::nans ? 0 : -0.5;
   if (kind == Kind::small_integers) {
     // Terms of size 1 must stay visible, whatever a transform's rounding does on the way.
     scale.typical_sum = std::max(scale.typical_sum, std::min(root_of_depth(problem), 64.0));
@@ -134,7 +134,7 @@ std::vector<Trial> trials_for(const Problem& problem, std::int64_t sums) {
   if (problem.may_overflow_int32()) add(Kind::overflowing_integers, "integer sums past int32");
   if (problem.adds_before_rounding() && problem.depth() > 0)
     add(Kind::cancelled_sums, "large sums that the addends cancel");
-  if (!problem.has_integer_sums() || (problem.op == Op::gemm && problem.has(kAddend)))
+  if (!problem.has_integer_sums() || (operation_of(problem.op).has_beta && problem.has(kAddend)))
     add(Kind::nans, "random data with NaNs");
   add(Kind::random, "random data", repeats);
   return trials;

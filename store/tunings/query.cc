@@ -84,7 +84,8 @@ bool TuningFilter::has_standing(const ChoiceText& choice, Standing standing) {
       return choice.flag("noisy");
     case Standing::imported:
       return choice.field("checked") == "false";
-    default:
+    case Standing::unused:
+    case Standing::in_use:
       const auto [known, is_new] = is_in_use_.try_emplace(std::string(choice.field("environment"))
                                                               .append(choice.versions())
                                                               .append(choice.plugin())
@@ -92,6 +93,7 @@ bool TuningFilter::has_standing(const ChoiceText& choice, Standing standing) {
       if (is_new) known->second = query_.is_in_use(choice.environment(), choice_from_json(parse_json(choice.text())));
       return known->second == (standing == Standing::in_use);
   }
+  unreachable();
 }
 
 bool TuningFilter::operator()(const ChoiceText& choice) {

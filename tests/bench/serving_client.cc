@@ -12,7 +12,7 @@
 #include <fmt/core.h>
 
 #include "fkq/client.h"
-#include "kernels/element/number.h"
+#include "kernels/base/number.h"
 
 namespace {
 

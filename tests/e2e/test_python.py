@@ -53,6 +53,12 @@ def test_any_array_will_do(a):
         assert_array_equal(fkq.gemm(a, B), a @ B)
 
 
+def test_an_operation_can_be_called_by_its_name():
+    assert_array_equal(fkq.call("gemm", np.ones((2, 3)), np.ones((3, 2)), alpha=2), np.full((2, 2), 6))
+    with pytest.raises(fkq.Error, match='must be "gemm" or "conv".*, but is map'):
+        fkq.call("map", np.ones(2), np.ones(2))
+
+
 def test_lists_and_numbers_are_values():
     assert_array_equal(fkq.gemm([[1, 2]], [[3], [4]], bias=[1], scale_a=0.5), [[6.5]])
     assert fkq.gemm(A[0], A[1]) == A[0] @ A[1]

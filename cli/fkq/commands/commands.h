@@ -50,6 +50,8 @@ int remove_tensors(const CommonOptions& common, const std::vector<std::string>& 
 int manage_device(const CommonOptions& common, const std::string& action, const std::string& device);
 int run_doctor(const CommonOptions& common, bool acknowledges);
 int show_status(const CommonOptions& common, bool as_metrics);
+/// The Python package reads this.
+int print_tables();
 int show_kernels(const CommonOptions& common);
 int stop_daemon(const CommonOptions& common);
 

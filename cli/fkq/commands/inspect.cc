@@ -1,4 +1,4 @@
-// The commands about the daemon itself.
+// The commands about fkq and its daemon.
 #include <fmt/format.h>
 
 #include "cli/fkq/commands/commands.h"
@@ -6,6 +6,8 @@
 #include "cli/fkq/output/metrics.h"
 #include "cli/fkq/output/table.h"
 #include "cli/sdk/client/client.h"
+#include "kernels/base/names.h"
+#include "kernels/operations/operation.h"
 
 namespace fkq {
 
@@ -82,6 +84,29 @@ int run_doctor(const CommonOptions& common, bool acknowledges) {
     if (!remedy.empty()) fmt::print("{:20}{}\n", "", printable(remedy));
   }
   return status;
+}
+
+int print_tables() {
+  json::object operations;
+  for (const Op op : job_operations()) {
+    json::object inputs;
+    for (int role = 0; role < kRoleCount; ++role) {
+      if (!role_name(op, role).empty()) inputs[role_name(op, role)] = role;
+    }
+    operations[name_of(op)] = json::object{{"inputs", inputs}, {"channel_axis", *operation_of(op).columns.out}};
+  }
+  json::array types;
+  for (const TypeInfo& type : kTypeInfos) {
+    types.emplace_back(json::object{{"spellings", type.spellings},
+                                    {"size", type.bytes},
+                                    {"array_name", type.array_name},
+                                    {"npy", type.npy},
+                                    {"dlpack", type.dlpack}});
+  }
+  const json::object tables = {
+      {"operations", operations}, {"types", types}, {"activations", to_array(kActivationSpellings)}};
+  print_json_lines(json::array(1, tables));
+  return kAllDone;
 }
 
 int show_kernels(const CommonOptions& common) {

@@ -2,55 +2,41 @@
 
 #include <algorithm>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 #include "kernels/job/job.h"
 
 namespace fkq {
 namespace {
 
-const FlagSpec& spec_for(std::string_view key) {
-  static const std::vector<FlagSpec> kSpecs = {
-      {"a", "TENSOR", "The left factor: a file, @NAME, a shape such as 64x128, or JSON"},
-      {"b", "TENSOR", "The right factor"},
-      {"c", "TENSOR", "Added, times beta"},
-      {"scale_a", "TENSOR", "A factor for each row"},
-      {"scale_b", "TENSOR", "A factor for each column"},
-      {"trans_a", "", "Swap the last two axes of a"},
-      {"trans_b", "", "Swap the last two axes of b"},
-      {"beta", "NUMBER", "Multiplies c"},
-      {"sparse", "WORD", "a or b: that factor is 2:4 sparse along k"},
-      {"m", "NUMBER", "Rows of a generated a"},
-      {"n", "NUMBER", "Columns of a generated b"},
-      {"k", "NUMBER", "The inner size of generated factors"},
-      {"x", "TENSOR", "The input: a file, @NAME, a shape such as 1x3x224x224, or JSON"},
-      {"w", "TENSOR", "The filters"},
-      {"residual", "TENSOR", "Added before the activation"},
-      {"layout", "WORD", "nchw or nhwc"},
-      {"w_layout", "WORD", "The layout of w, where it differs"},
-      {"stride", "LIST", "One number, or one for each axis"},
-      {"dilation", "LIST", "One number, or one for each axis"},
-      {"padding", "LIST", "Numbers, same, valid, or pairs such as [[0,1],[0,1]]"},
-      {"groups", "NUMBER", "Groups of channels"},
-      {"out", "FILE", "Where the result goes: a file or @NAME; with --split, a list"},
-      {"bias", "TENSOR", "Added to each column or channel"},
-      {"alpha", "NUMBER", "Multiplies the product"},
-      {"activation", "WORD", "relu, relu6, relux, sigmoid, tanh, silu, gelu or gelu_tanh"},
-      {"clip", "NUMBER", "The upper limit of relux"},
-      {"dtype", "WORD", "fp64, fp32, fp16, bf16, fp8_e4m3, fp8_e5m2 or int8"},
-      {"out_dtype", "WORD", "The type of the result"},
-      {"split", "LIST", "Sizes into which the output's channels are cut"},
-      {"tune", "WORD", "auto, now, exhaustive or off"},
-      {"allow_tf32", "", "Let fp32 products round their factors to TF32"},
-      {"deterministic", "", "The same bits on every run"},
-      {"family", "WORD", "Use only this kernel family"},
-      {"workspace_limit", "SIZE", "Bytes, or a size such as 256MiB"},
-      {"name", "WORD", "A label"},
-      {"device", "WORD", "A device to insist on, such as cuda:1"},
-      {"priority", "NUMBER", "Higher runs first among your jobs"},
-      {"calls", "NUMBER", "How often your workload runs this job"}};
-  const auto found = std::ranges::find(kSpecs, key, &FlagSpec::key);
-  if (found == kSpecs.end()) fail(Code::internal, "the job key {} has no flag", key);
-  return *found;
+/// The operation's own key, or else one of those that it does not describe.
+JobKey spec_for(Op op, std::string_view key) {
+  static const std::string kActivations = names_except(Activation::identity);
+  static const std::string kTypes = names_except(DType::int32);
+  static const std::vector<JobKey> kOthers = {
+      {"m", "Rows of a generated a", "NUMBER"},
+      {"n", "Columns of a generated b", "NUMBER"},
+      {"k", "The inner size of generated factors", "NUMBER"},
+      {"out", "Where the result goes: a file or @NAME; with --split, a list", "FILE"},
+      {"alpha", "Multiplies the product", "NUMBER"},
+      {"activation", kActivations, "WORD"},
+      {"clip", "The upper limit of relux", "NUMBER"},
+      {"dtype", kTypes, "WORD"},
+      {"out_dtype", "The type of the result", "WORD"},
+      {"split", "Sizes into which the output's channels are cut", "LIST"},
+      {"tune", "auto, now, exhaustive or off", "WORD"},
+      {"allow_tf32", "Let fp32 products round their factors to TF32", ""},
+      {"deterministic", "The same bits on every run", ""},
+      {"family", "Use only this kernel family", "WORD"},
+      {"workspace_limit", "Bytes, or a size such as 256MiB", "SIZE"},
+      {"name", "A label", "WORD"},
+      {"device", "A device to insist on, such as cuda:1", "WORD"},
+      {"priority", "Higher runs first among your jobs", "NUMBER"},
+      {"calls", "How often your workload runs this job", "NUMBER"}};
+  using Keys = std::span<const JobKey>;
+  for (const Keys keys : {Keys(operation_of(op).inputs), operation_of(op).keys, Keys(kOthers)}) {
+    if (const auto found = std::ranges::find(keys, key, &JobKey::name); found != keys.end()) return *found;
+  }
+  fail(Code::internal, "the job key {} has no flag", key);
 }
 
 /// Text that is not JSON stays a string, which the job parser then refuses by name.
@@ -92,7 +78,7 @@ json::value as_outputs(const std::vector<std::string>& texts, bool is_split) {
   return outputs.size() == 1 ? outputs[0] : outputs;
 }
 
-json::value value_of(const std::string& kind, const std::string& text) {
+json::value value_of(std::string_view kind, const std::string& text) {
   if (kind == "TENSOR") return as_tensor(text);
   if (kind == "LIST") return as_list(text);
   if (kind == "WORD") return json::value(text);
@@ -121,12 +107,12 @@ void generate_factors(json::object& job) {
 
 }  // namespace
 
-std::vector<FlagSpec> flag_specs(Op op) {
+std::vector<JobKey> flag_specs(Op op) {
   std::vector<std::string_view> keys = job_keys(op);
   std::erase(keys, "op");
   if (op == Op::gemm) keys.insert(keys.begin() + 2, {"m", "n", "k"});
-  std::vector<FlagSpec> specs(keys.size());
-  std::ranges::transform(keys, specs.begin(), spec_for);
+  std::vector<JobKey> specs(keys.size());
+  std::ranges::transform(keys, specs.begin(), [&](std::string_view key) { return spec_for(op, key); });
   return specs;
 }
 
@@ -134,9 +120,10 @@ json::object job_from_flags(Op op, const JobFlags& flags) {
   json::object job = {{"op", name_of(op)}};
   for (const auto& [key, texts] : flags) {
     if (key != "out" && texts.size() > 1) refuse("--{} is given twice", key);
-    job[key] = key == "out" ? as_outputs(texts, flags.contains("split")) : value_of(spec_for(key).kind, texts.front());
+    job[key] =
+        key == "out" ? as_outputs(texts, flags.contains("split")) : value_of(spec_for(op, key).kind, texts.front());
   }
-  generate_factors(job);
+  if (op == Op::gemm) generate_factors(job);
   return job;
 }
 

@@ -3,18 +3,12 @@
 
 #include "cli/fkq/commands/commands.h"
 #include "kernels/base/json.h"
+#include "kernels/operations/operation.h"
 
 namespace fkq {
 
-struct FlagSpec {
-  std::string key;
-  /// What the value looks like, for --help. Empty for a switch.
-  std::string kind;
-  std::string help;
-};
-
 /// A flag for each key of a job, and for a GEMM `m`, `n` and `k`.
-std::vector<FlagSpec> flag_specs(Op op);
+std::vector<JobKey> flag_specs(Op op);
 
 /// Fails with `Code::invalid_job` on flags that contradict each other. What the values mean is left to the job parser.
 json::object job_from_flags(Op op, const JobFlags& flags);

@@ -9,7 +9,7 @@
 #include "cli/fkq/commands/commands.h"
 #include "cli/fkq/output/result_table.h"
 #include "cli/sdk/client/client.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

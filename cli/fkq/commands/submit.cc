@@ -15,7 +15,7 @@
 #include "cli/fkq/jobs/review.h"
 #include "cli/fkq/output/result_table.h"
 #include "daemon/system/interruption.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

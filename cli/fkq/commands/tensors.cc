@@ -6,7 +6,7 @@
 #include "cli/fkq/commands/residents.h"
 #include "cli/fkq/output/table.h"
 #include "daemon/protocol/tensor_source.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cli/fkq/logs/words.h"
 #include "cli/fkq/output/table.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -3,18 +3,21 @@
 #include <algorithm>
 
 #include "cli/fkq/flags/command_line.h"
+#include "kernels/base/names.h"
 
 namespace fkq {
 namespace {
 
 /// Every key is a flag, spelt with dashes or as in a job.
 void add_job_flags(CLI::App& command, Op op, JobFlags& flags) {
-  for (const FlagSpec& spec : flag_specs(op)) {
-    std::string names = "--" + spec.key;
+  for (const JobKey& spec : flag_specs(op)) {
+    const std::string key(spec.name);
+    const std::string help(spec.help);
+    std::string names = "--" + key;
     std::ranges::replace(names, '_', '-');
-    const auto note = [&flags, key = spec.key](const std::string& value) { flags[key].push_back(value); };
-    CLI::Option* option = spec.kind.empty() ? command.add_flag(names, spec.help)
-                                            : command.add_option(names, spec.help)->type_name(spec.kind);
+    const auto note = [&flags, key](const std::string& value) { flags[key].push_back(value); };
+    CLI::Option* option = spec.kind.empty() ? command.add_flag(names, help)
+                                            : command.add_option(names, help)->type_name(std::string(spec.kind));
     option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->each(note);
   }
 }
@@ -33,17 +36,18 @@ void add_submit(CommandLine& line) {
       ->add_flag("--detach", submit_options.detach, "Answer once the jobs are on disk; `fkq wait` gives their results")
       ->excludes(print, check);
   submit->footer("Also takes --socket and --json.");
-  CLI::App* gemm = submit->add_subcommand("gemm", "activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias)");
-  CLI::App* conv = submit->add_subcommand("conv", "activation(alpha * conv(x, w) + residual + bias)");
-  add_job_flags(*gemm, Op::gemm, flags);
-  add_job_flags(*conv, Op::conv, flags);
-  for (CLI::App* job : {gemm, conv}) job->footer("Also takes --print, --check, --detach, --socket and --json.");
-  submit->callback([&, gemm, conv] {
-    if (words.empty() != (*gemm || *conv))
-      throw CLI::ValidationError("submit takes either job files, or gemm or conv with flags");
-    line.action = [&, op = *gemm ? Op::gemm : Op::conv] {
-      return words.empty() ? submit_flags(line.common, submit_options, op, flags)
-                           : submit_files(line.common, submit_options, words);
+  for (const Op op : job_operations()) {
+    CLI::App* job = submit->add_subcommand(std::string(name_of(op)), std::string(operation_of(op).formula));
+    add_job_flags(*job, op, flags);
+    job->footer("Also takes --print, --check, --detach, --socket and --json.");
+  }
+  submit->callback([&, submit] {
+    const std::vector<CLI::App*> jobs = submit->get_subcommands();
+    if (words.empty() == jobs.empty())
+      throw CLI::ValidationError("submit takes either job files, or " + names_except(Op::map) + " with flags");
+    line.action = [&, jobs] {
+      if (jobs.empty()) return submit_files(line.common, submit_options, words);
+      return submit_flags(line.common, submit_options, parse_name<Op>("op", jobs.front()->get_name()), flags);
     };
   });
 }
@@ -91,6 +95,7 @@ void add_tensor_commands(CommandLine& line) {
 
 void add_job_commands(CommandLine& line) {
   add_submit(line);
+  line.add(line.app, "tables", "Print the operations, types and activations as JSON", print_tables);
   add_queue_commands(line);
   add_tensor_commands(line);
 }

@@ -6,7 +6,7 @@
 #include "cli/fkq/logs/calls.h"
 #include "cli/fkq/logs/job_writing.h"
 #include "cli/fkq/logs/words.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
@@ -21,7 +21,7 @@ DType cudnn_dtype(std::string_view type) {
   return kTypes.at(type);
 }
 
-struct Operation {
+struct Node {
   /// Such as CONVOLUTION_FORWARD_DESCRIPTOR.
   std::string_view kind;
   /// By paths such as "xDesc.dimA" and "alpha".
@@ -52,8 +52,8 @@ struct Operation {
 };
 
 /// Indentation tells what a line belongs to.
-std::vector<Operation> read_operations(std::string_view text) {
-  std::vector<Operation> operations;
+std::vector<Node> read_operations(std::string_view text) {
+  std::vector<Node> operations;
   std::string part;
   std::size_t operation_depth = 0;
   std::size_t part_depth = 0;
@@ -77,16 +77,16 @@ std::vector<Operation> read_operations(std::string_view text) {
 }
 
 /// Takes the convolution out of `operations`.
-Operation take_convolution(std::vector<Operation>& operations) {
+Node take_convolution(std::vector<Node>& operations) {
   const auto count = [&](std::string_view word) {
-    return std::ranges::count_if(operations, [&](const Operation& one) { return contains(one.kind, word); });
+    return std::ranges::count_if(operations, [&](const Node& one) { return contains(one.kind, word); });
   };
   if (count("SDPA") > 0 || count("MATMUL") > 1) leave_out("attention");
   if (count("BACKWARD") + count("BWD") > 0) leave_out(kBackward);
   if (operations.empty()) leave_out(kUnreadable);
-  const auto found = std::ranges::find(operations, "CONVOLUTION_FORWARD_DESCRIPTOR", &Operation::kind);
+  const auto found = std::ranges::find(operations, "CONVOLUTION_FORWARD_DESCRIPTOR", &Node::kind);
   if (found == operations.end()) leave_out("cuDNN graph without a convolution");
-  Operation convolution = std::move(*found);
+  Node convolution = std::move(*found);
   operations.erase(found);
   return convolution;
 }
@@ -100,7 +100,7 @@ struct Epilogue {
   Operand out;
 };
 
-json::object read_activation(const Operation& step, std::string_view mode) {
+json::object read_activation(const Node& step, std::string_view mode) {
   static const std::map<std::string_view, std::string_view> kNames = {
       {"RELU_FWD", "relu"},  {"SIGMOID_FWD", "sigmoid"}, {"TANH_FWD", "tanh"},
       {"SWISH_FWD", "silu"}, {"GELU_FWD", "gelu"},       {"GELU_APPROX_TANH_FWD", "gelu_tanh"}};
@@ -114,7 +114,7 @@ json::object read_activation(const Operation& step, std::string_view mode) {
 }
 
 /// `other` names the operand of `step` that is not the result so far.
-void add_step(const Operation& step, const std::string& other, Epilogue& epilogue) {
+void add_step(const Node& step, const std::string& other, Epilogue& epilogue) {
   const std::string_view mode = after(step.value("pwDesc.mode"), "CUDNN_POINTWISE_");
   if (mode == "IDENTITY") return;
   if (!epilogue.activation.empty()) leave_out(kOtherFusion);
@@ -142,14 +142,13 @@ void add_step(const Operation& step, const std::string& other, Epilogue& epilogu
 }
 
 /// Follows the convolution's result through `steps`, which may be logged in any order.
-Epilogue read_epilogue(const Operation& convolution, std::vector<Operation> steps) {
+Epilogue read_epilogue(const Node& convolution, std::vector<Node> steps) {
   Epilogue epilogue{.is_scaled = to_real(convolution.value("alpha", "1")) != 1, .out = convolution.tensor("yDesc")};
   if (epilogue.out.rank() < 3) leave_out(kUnreadable);
   if (to_real(convolution.value("beta", "0")) != 0) epilogue.residual = epilogue.out;
   for (std::string_view result = convolution.value("yDesc.uid"); !steps.empty();) {
-    const auto step = std::ranges::find_if(steps, [&](const Operation& one) {
-      return one.value("xDesc.uid") == result || one.value("bDesc.uid") == result;
-    });
+    const auto step = std::ranges::find_if(
+        steps, [&](const Node& one) { return one.value("xDesc.uid") == result || one.value("bDesc.uid") == result; });
     if (step == steps.end() || step->kind != "POINTWISE_DESCRIPTOR") leave_out(kOtherFusion);
     add_step(*step, step->value("xDesc.uid") == result ? "bDesc" : "xDesc", epilogue);
     result = step->value("yDesc.uid");
@@ -163,8 +162,8 @@ Epilogue read_epilogue(const Operation& convolution, std::vector<Operation> step
 }  // namespace
 
 json::object job_from_cudnn_graph(std::string_view text) {
-  std::vector<Operation> operations = read_operations(text);
-  const Operation convolution = take_convolution(operations);
+  std::vector<Node> operations = read_operations(text);
+  const Node convolution = take_convolution(operations);
   const Epilogue epilogue = read_epilogue(convolution, std::move(operations));
   const Operand x = convolution.tensor("xDesc");
   const Operand w = convolution.tensor("wDesc");

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/fkq/logs/calls.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/fkq/logs/formats.h"
 #include "cli/fkq/logs/job_writing.h"
 #include "cli/fkq/logs/words.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

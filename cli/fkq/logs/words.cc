@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "cli/fkq/logs/calls.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -1,7 +1,7 @@
 #include "cli/fkq/workload/job_shapes.h"
 
 #include "cli/files/tensor_file.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
@@ -58,8 +58,7 @@ void JobShapes::note_outputs(const Job& job) {
     const auto* output = std::get_if<Resident>(&job.work.destinations[part]);
     if (output == nullptr) continue;
     const auto path = as_path(output->name);
-    const bool is_widened =
-        path && path->file.extension() != ".safetensors" && (output->dtype == DType::bf16 || is_fp8(output->dtype));
+    const bool is_widened = path && path->file.extension() != ".safetensors" && info_of(output->dtype).npy.empty();
     remember(output->name, {is_widened ? DType::fp32 : output->dtype, job.part_shapes[part]});
   }
 }
@@ -68,10 +67,7 @@ Job JobShapes::read(const json::value& given, const std::filesystem::path& folde
   if (!given.is_object()) refuse("a job must be an object, but this is {}", mention(given));
   json::object request = job_in(given.get_object());
   for (auto& item : request) {
-    bool is_tensor = item.key() == "out";
-    for (int role = 0; role < kRoleCount; ++role)
-      is_tensor = is_tensor || item.key() == role_name(Op::gemm, role) || item.key() == role_name(Op::conv, role);
-    if (is_tensor) pose_as_resident(item.value(), folder);
+    if (item.key() == "out" || is_input_name(item.key())) pose_as_resident(item.value(), folder);
   }
   if (auto* out = request.if_contains("out"); out != nullptr && out->is_array()) {
     for (json::value& part : out->get_array()) pose_as_resident(part, folder);

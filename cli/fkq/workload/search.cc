@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "cli/fkq/workload/workload.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

@@ -6,7 +6,7 @@ NumPy arrays go to the daemon. Other frameworks' tensors stay where they are, an
 import importlib
 from typing import TYPE_CHECKING
 
-from ._calls import conv, gemm, tune
+from ._calls import call, conv, gemm, tune
 from ._client import Client, Resident, default_client
 from ._connection import Future
 from ._errors import ChoiceWarning, Error
@@ -26,6 +26,7 @@ __all__ = [
     "Error",
     "Future",
     "Resident",
+    "call",
     "conv",
     "gemm",
     "get",

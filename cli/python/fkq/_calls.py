@@ -1,4 +1,4 @@
-"""gemm, conv and tune, which send each job to where its tensors are."""
+"""gemm, conv, call and tune, which send each job to where its tensors are."""
 
 from __future__ import annotations
 
@@ -50,6 +50,13 @@ def conv(x: Any, w: Any, **keys: Unpack[ConvKeys]) -> Any:
     if framework := _frameworks[type(x)]:
         return _local.run(framework, "conv", x, w, keys)
     return default_client.conv(x, w, **keys)
+
+
+def call(operation: Operation, first: Any, second: Any, /, **keys: Any) -> Any:
+    """Any operation, by its name: `call("gemm", a, b, ...)`."""
+    if framework := _frameworks[type(first)]:
+        return _local.run(framework, operation_name(operation), first, second, keys)
+    return default_client.call(operation, first, second, **keys)
 
 
 def _usual_device() -> str:

@@ -12,10 +12,11 @@ import numpy as np
 
 from ._connection import Future, connect, require_success
 from ._errors import refusal
-from ._jobs import ROLES, ConvKeys, GemmKeys, Json, Operation, array_dtype, given_keys, operation_name
+from ._jobs import ConvKeys, GemmKeys, Json, Operation, array_dtype, given_keys, operation_name
 from ._memory import Array, read_array, sealed_copy
 from ._remote import Resident as Resident
 from ._remote import Session
+from ._tables import operations
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,10 +68,14 @@ class Client:
             session.connection.close()
 
     def gemm(self, a: Any, b: Any, **keys: Unpack[GemmKeys]) -> Any:
-        return self._wait(self.submit("gemm", a, b, **keys))
+        return self.call("gemm", a, b, **keys)
 
     def conv(self, x: Any, w: Any, **keys: Unpack[ConvKeys]) -> Any:
-        return self._wait(self.submit("conv", x, w, **keys))
+        return self.call("conv", x, w, **keys)
+
+    def call(self, job: Operation | Mapping[str, Any], /, *factors: Any, **keys: Any) -> Any:
+        """Waits for what `submit` would send, and gives its output."""
+        return self._wait(self.submit(job, *factors, **keys))
 
     def run(self, job: Operation | Mapping[str, Any], /, *factors: Any, **keys: Any) -> Json:
         """Waits for what `submit` would send, and gives the job's result in place of its output."""
@@ -85,7 +90,7 @@ class Client:
         """
         whole = given_keys(job) if isinstance(job, Mapping) else {"op": job}
         whole["op"] = operation_name(whole.get("op", "missing"))
-        roles = ROLES[whole["op"]]
+        roles = list(operations()[whole["op"]]["inputs"])
         if len(factors) > 2:
             raise refusal(f"only {roles[0]} and {roles[1]} can be given without their keys")
         for key, value in (dict(zip(roles, factors, strict=False)) | given_keys(keys)).items():

@@ -10,23 +10,12 @@ from typing import Any
 
 from ._errors import Error, refusal
 from ._framework import Framework
-from ._jobs import LONG_DTYPES
+from ._tables import dtype_names, dtypes
 from ._views import FULL_ALIGNMENT, View, dense_strides
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
 # DLPack's name for the default stream, which it does not let 0 stand for.
 _LEGACY_STREAM = 1
-# By DLPack's type code and bits.
-_DTYPES = {
-    (2, 64): "fp64",
-    (2, 32): "fp32",
-    (2, 16): "fp16",
-    (4, 16): "bf16",
-    (10, 8): "fp8_e4m3",
-    (12, 8): "fp8_e5m2",
-    (0, 8): "int8",
-    (0, 32): "int32",
-}
 
 
 class _Tensor(ctypes.Structure):
@@ -89,7 +78,7 @@ class ArrayApi(Framework):
 
     def view(self, role: str, tensor: Any) -> View:
         fields, _capsule = self._export(tensor)
-        dtype = _DTYPES.get((fields.code, fields.bits)) if fields.lanes == 1 else None
+        dtype = dtype_names().get((fields.code, fields.bits)) if fields.lanes == 1 else None
         if not dtype:
             raise refusal(f"{role} holds {tensor.dtype} values: convert them to int8 or to a float type")
         shape = tuple(fields.shape[: fields.rank])
@@ -113,7 +102,7 @@ class ArrayApi(Framework):
 
     def empty(self, like: Any, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         space = self._namespace(like)
-        kind = getattr(space, LONG_DTYPES.get(dtype, "uint8"), None)
+        kind = getattr(space, "uint8" if dtype == "bytes" else dtypes()[dtype].array_name, None)
         if kind is None:
             raise refusal(f"the result is {dtype}, which {self.name} lacks: set out_dtype")
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])

@@ -7,26 +7,12 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 
 from ._errors import refusal
+from ._tables import dtype_names, operations
 
 Json = dict[str, Any]
 Tune = Literal["off", "auto", "now", "exhaustive"]
-# "gemm" or "conv", or the function of that name.
+# A name such as "gemm", or the function of that name.
 Operation = str | Callable[..., Any]
-
-# The tensors of each operation, in the order of fkq_arguments.
-ROLES = {"gemm": ("a", "b", "c", "bias", "scale_a", "scale_b"), "conv": ("x", "w", "residual", "bias")}
-# By their names in NumPy, ml_dtypes and PyTorch.
-DTYPES = {
-    "float64": "fp64",
-    "float32": "fp32",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "float8_e4m3fn": "fp8_e4m3",
-    "float8_e5m2": "fp8_e5m2",
-    "int8": "int8",
-    "int32": "int32",
-}
-LONG_DTYPES = {short: long for long, short in DTYPES.items()}
 
 
 class Keys(TypedDict, total=False):
@@ -71,8 +57,9 @@ class ConvKeys(Keys, total=False):
 
 def operation_name(operation: Operation) -> str:
     name = operation if isinstance(operation, str) else getattr(operation, "__name__", None)
-    if name not in ROLES:
-        raise refusal(f'the operation must be "gemm" or "conv", but is {name or type(operation).__name__}')
+    if name not in operations():
+        known = " or ".join(map(json.dumps, operations()))
+        raise refusal(f"the operation must be {known}, but is {name or type(operation).__name__}")
     return str(name)
 
 
@@ -83,9 +70,9 @@ def given_keys(keys: Mapping[str, Any]) -> Json:
 
 def job_dtype(role: str, dtype: object) -> str:
     name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
-    if name not in DTYPES:
+    if name not in dtype_names():
         raise refusal(f"{role} holds {name} values: convert them to int8 or to a float type")
-    return DTYPES[name]
+    return dtype_names()[name]
 
 
 def array_dtype(role: str, values: Any) -> str:

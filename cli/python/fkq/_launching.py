@@ -5,8 +5,8 @@ from typing import Any
 
 from ._errors import Error, refusal
 from ._framework import Framework, views_of
-from ._jobs import ROLES
 from ._library import Plan, Scalars
+from ._tables import operations
 from ._views import FULL_ALIGNMENT, Spelling, View, channels_to_first, dense_strides
 
 # A tensor's place among those of a launch, and its `View.reach`.
@@ -24,7 +24,7 @@ class Call:
 
     def __init__(self, framework: Framework, plan: Plan, spelling: Spelling) -> None:
         self.framework, self.plan = framework, plan
-        self.copies = [ROLES[spelling.job["op"]].index(role) for role in spelling.copies]
+        self.copies = [operations()[spelling.job["op"]]["inputs"][role] for role in spelling.copies]
         self.is_split = "split" in spelling.job
         self.outputs: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = []
         for shape in plan.part_shapes:

@@ -7,21 +7,22 @@ import numpy as np
 
 from ._errors import Error, refusal
 from ._framework import Framework, views_of
-from ._jobs import DTYPES, ROLES, given_keys
+from ._jobs import given_keys
 from ._launching import Call
 from ._library import Scalars, find_plan, forget_plans
+from ._tables import dtype_names, operations
 from ._views import Spelling, spell
 
 _MOST_CALLS = 4096
 _SCALARS = frozenset(("alpha", "beta", "clip"))
-_SHORT_SPELLINGS = DTYPES | {"half": "fp16", "float": "fp32", "double": "fp64"}
 
 
 def describe(
     framework: Framework, operation: str, first: Any, second: Any, given: Mapping[str, Any]
 ) -> tuple[str, Spelling]:
     """The device and the job of a call."""
-    keys, roles = {key: value for key, value in given.items() if value is not None and key != "out"}, ROLES[operation]
+    keys = {key: value for key, value in given.items() if value is not None and key != "out"}
+    roles = list(operations()[operation]["inputs"])
     if misspelt := keys.keys() - given_keys(keys).keys():
         raise refusal(f"{min(misspelt)} is no key: arguments are in lower case")
     tensors = {roles[0]: first, roles[1]: second} | {role: keys.pop(role) for role in roles[2:] if role in keys}
@@ -32,7 +33,7 @@ def describe(
         dtype = keys.pop("dtype")
         name = str(getattr(dtype, "__name__", dtype)).lower().removeprefix("torch.")
         for role in roles[:2]:
-            if views[role].dtype not in ("int8", _SHORT_SPELLINGS.get(name, name)):
+            if views[role].dtype not in ("int8", dtype_names().get(name, name)):
                 raise refusal(f"dtype is {name}, but {role} is {views[role].dtype} and is used as it is: convert it")
     if framework.is_capturing(first):
         raise Error("unsupported", "a plan cannot be built while a CUDA graph is captured: make this call once before")
@@ -48,7 +49,6 @@ def _hashable(value: Any) -> Any:
     return (type(value), value if isinstance(value, Hashable) else repr(value))
 
 
-_PLACES = {operation: {role: place for place, role in enumerate(roles[2:], 2)} for operation, roles in ROLES.items()}
 _calls: dict[Hashable, Call] = {}
 
 
@@ -66,12 +66,12 @@ def run(framework: Framework, operation: str, first: Any, second: Any, keys: Map
         return call.run_simple(first, a, b)
 
     tensors, addresses = [first, second, None, None, None, None], [a, b, 0, 0, 0, 0]
-    scalars = None
+    scalars, places = None, operations()[operation]["inputs"]
     try:
         for key, value in keys.items():
             if value is None or key == "out":
                 continue
-            if place := _PLACES[operation].get(key):
+            if place := places.get(key):
                 tensors[place] = value
                 value, addresses[place] = framework.signature(value)
             elif key in _SCALARS:

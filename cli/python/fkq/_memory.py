@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from ._connection import Connection
 from ._errors import Error
-from ._jobs import LONG_DTYPES, Json
+from ._jobs import Json
+from ._tables import dtypes
 
 Array = NDArray[Any]
 
@@ -28,8 +29,6 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _SMALLEST_REGION = 1 << 16
 _MOST_IDLE_REGIONS = 64
 _MOST_IDLE_BYTES = 1 << 30
-# NumPy has none of these, so they arrive as their bits.
-_BITS = {"bf16": "uint16", "fp8_e4m3": "uint8", "fp8_e5m2": "uint8"}
 
 
 def new_file() -> FileIO:
@@ -49,12 +48,13 @@ def sealed_copy(values: Array) -> FileIO:
 
 
 def stored_dtype(dtype: str) -> np.dtype[Any]:
-    return np.dtype(_BITS.get(dtype, LONG_DTYPES[dtype]))
+    """A type that NumPy lacks arrives as its bits."""
+    return np.dtype(dtypes()[dtype].npy or f"u{dtypes()[dtype].size}")
 
 
 def widened(stored: Array, dtype: str) -> Array:
     """Turns the types that NumPy lacks into float32, exactly."""
-    if dtype not in _BITS:
+    if dtypes()[dtype].npy:
         return stored
     bits = stored.reshape(-1)
     values: Array
@@ -62,11 +62,13 @@ def widened(stored: Array, dtype: str) -> Array:
         values = (bits.astype(np.uint32) << 16).view(np.float32)
     elif dtype == "fp8_e5m2":
         values = (bits.astype(np.uint16) << 8).view(np.float16).astype(np.float32)
-    else:
+    elif dtype == "fp8_e4m3":
         # In a float16's places, the exponent's bias is 8 too large.
         bits = bits.astype(np.uint16)
         values = ((bits & 0x80) << 8 | (bits & 0x7F) << 7).view(np.float16).astype(np.float32) * 256
         values[bits & 0x7F == 0x7F] = np.nan
+    else:
+        raise Error("unsupported", f"the result is {dtype}, which NumPy lacks: set out_dtype")
     return values.reshape(stored.shape)
 
 

@@ -8,10 +8,11 @@ from torch.autograd import forward_ad
 
 from ._errors import Error, refusal
 from ._framework import Framework
-from ._jobs import DTYPES, job_dtype
+from ._jobs import job_dtype
+from ._tables import dtypes
 from ._views import View
 
-_TORCH_DTYPES = {short: getattr(torch, long) for long, short in DTYPES.items()} | {"bytes": torch.uint8}
+_TORCH_DTYPES = {name: getattr(torch, row.array_name) for name, row in dtypes().items()} | {"bytes": torch.uint8}
 _KEPT_WORKSPACE_BYTES = 4 << 20
 _is_grad_enabled = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing

@@ -11,8 +11,9 @@ import numpy as np
 
 from ._connection import Connection, Future, require_success
 from ._errors import refusal
-from ._jobs import ROLES, Json, array_dtype, is_channels_last, to_line
+from ._jobs import Json, array_dtype, is_channels_last, to_line
 from ._memory import Array, Region, Regions, new_file, read_array, stored_dtype, widened
+from ._tables import operations
 
 # Each holds up to three descriptors, of which a process often has only 1,024.
 _MOST_OPEN_JOBS = 128
@@ -40,7 +41,8 @@ def _spelled(tensor: Any) -> Any:
 def _part_shapes(job: Json, shape: list[int]) -> list[tuple[int, ...]]:
     if "split" not in job:
         return [tuple(shape)]
-    axis = 1 if job["op"] == "conv" and not is_channels_last(job.get("layout")) else len(shape) - 1
+    axis = -1 if is_channels_last(job.get("layout")) else operations()[job["op"]]["channel_axis"]
+    axis += len(shape) if axis < 0 else 0
     return [(*shape[:axis], int(size), *shape[axis + 1 :]) for size in job["split"]]
 
 
@@ -68,7 +70,7 @@ class Session:
             concurrent.futures.wait([self._recent[0]])
         job = dict(job)
         outs = self._outputs(job)
-        roles = [role for role in ROLES[job["op"]] if role in job]
+        roles = [role for role in operations()[job["op"]]["inputs"] if role in job]
         arrays = {role: job[role] for role in roles if isinstance(job[role], np.ndarray)}
         is_sized = len(outs) == 1 and not any(map(_is_name, [*outs, *(job[role] for role in roles)]))
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from ._jobs import ROLES, Json, is_channels_last
+from ._jobs import Json, is_channels_last
+from ._tables import dtypes, operations
 
 FULL_ALIGNMENT = 16
 
@@ -52,7 +53,7 @@ class View:
 
     def reach(self) -> tuple[int, int]:
         """Where the bytes that it may touch start and end, counted from its address."""
-        size = {"fp64": 8, "fp32": 4, "int32": 4, "fp16": 2, "bf16": 2}.get(self.dtype, 1)
+        size = dtypes()[self.dtype].size
         steps = [(count - 1) * stride * size for count, stride in zip(self.shape, self.strides, strict=True)]
         return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + size
 
@@ -150,10 +151,10 @@ def spell(operation: str, given: dict[str, View], keys: Json, channels_last: boo
     moves_channels = False
     if operation == "gemm":
         _spell_transposes(views, job)
-    else:
+    elif operation == "conv":
         is_first = job.get("layout", "nchw") in ("nchw", "ncdhw", "ncw", "ncl", "channels_first")
         wants_last = given["x"].has_channels_last() if channels_last is None else channels_last
         moves_channels = is_first and wants_last
         _spell_layouts(views, job, moves_channels)
-    tensors = {role: views[role].to_json() for role in ROLES[operation] if role in views}
+    tensors = {role: views[role].to_json() for role in operations()[operation]["inputs"] if role in views}
     return Spelling({"op": operation} | tensors | job, copies, moves_channels)

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 #include "kernels/problem/key.h"
 #include "kernels/runtime/overflow.h"
 
@@ -82,12 +82,13 @@ void LocalPlan::run(bool launches, const fkq_arguments& given, void* native_stre
   require_usable("workspace", given.workspace, kernel_->workspace_bytes(), kBufferAlignment);
   require_usable("prepared", given.prepared, kernel_->prepared_bytes(), kBufferAlignment);
   if (const fkq_scalars* scalars = given.scalars) {
+    const bool has_beta = operation_of(problem.op).has_beta;
     if (scalars->alpha != 1 && !problem.scaled)
       refuse("alpha is {}, but the plan was built for a job whose alpha is 1", scalars->alpha);
-    if (scalars->beta != 0 && scalars->beta != 1 && (problem.op != Op::gemm || !problem.has(kAddend)))
+    if (scalars->beta != 0 && scalars->beta != 1 && (!has_beta || !problem.has(kAddend)))
       refuse("beta is {}, but there is no c to multiply", scalars->beta);
     if (!(scalars->clip >= 0)) refuse("clip is {}, but cannot be negative", scalars->clip);
-    arguments.scalars = {scalars->alpha, problem.op == Op::gemm ? scalars->beta : 1, scalars->clip};
+    arguments.scalars = {scalars->alpha, has_beta ? scalars->beta : 1, scalars->clip};
   }
   const auto action = [&](Stream& stream) {
     if (launches) {

@@ -8,7 +8,7 @@
 #include "cli/sdk/client/private_daemon.h"
 #include "daemon/system/places.h"
 #include "daemon/system/socket.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {

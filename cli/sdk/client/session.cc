@@ -2,7 +2,7 @@
 
 #include "cli/sdk/client/client.h"
 #include "fkq/client.h"
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 namespace fkq::client {
 namespace {

@@ -79,9 +79,10 @@ FKQ_DEVICE auto with_type(DType dtype, Action action) {
       return action(__nv_fp8_e5m2{});
     case DType::int8:
       return action(std::int8_t{});
-    default:
+    case DType::int32:
       return action(std::int32_t{});
   }
+  unreachable();
 }
 
 template <class Real>

@@ -53,6 +53,9 @@ struct Epilogue {
     if (kind == Activation::gelu_tanh) cubic = 0.044715F * (linear = 1.5957691216F);
   }
 
+  /// Whether `activate` has code for it. Any other is left to a map, which calls `activate_exactly`.
+  static bool covers(Activation kind) { return kind <= Activation::gelu_tanh; }
+
   [[nodiscard]] FKQ_DEVICE bool only_clamps() const { return activation <= Activation::relux; }
 
   template <int kCount>
@@ -125,7 +128,7 @@ inline bool has_plain_epilogue(const Problem& problem) {
   const DType dtype = problem.out.dtype;
   const auto& bias = problem.inputs[kBias];
   const auto& addend = problem.inputs[kAddend];
-  if (bias && bias->span() != product(distinct(*bias).shape)) return false;
+  if (!Epilogue::covers(problem.activation) || (bias && bias->span() != product(distinct(*bias).shape))) return false;
   return problem.a().dtype == dtype && problem.b().dtype == dtype && !problem.has_scales() &&
          (!bias || bias->dtype == dtype || bias->dtype == DType::fp32) &&
          (!addend || (addend->dtype == dtype && addend->strides == problem.out.strides &&

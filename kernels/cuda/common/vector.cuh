@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/common/ptx.cuh"
-#include "kernels/element/view.h"
+#include "kernels/problem/view.h"
 
 namespace fkq::cuda {
 

@@ -10,8 +10,14 @@ cudnnDataType_t cudnn_dtype(DType dtype) {
   return kTypes.at(static_cast<std::size_t>(dtype));
 }
 
-cudnnPointwiseMode_t pointwise_mode(Activation activation) {
+/// Nothing for one that cuDNN cannot run. It would fix relux's clip when the plan is built.
+std::optional<cudnnPointwiseMode_t> pointwise_mode(Activation activation) {
   switch (activation) {
+    case Activation::identity:
+      return CUDNN_POINTWISE_IDENTITY;
+    case Activation::relu:
+    case Activation::relu6:
+      return CUDNN_POINTWISE_RELU_FWD;
     case Activation::sigmoid:
       return CUDNN_POINTWISE_SIGMOID_FWD;
     case Activation::tanh:
@@ -22,9 +28,10 @@ cudnnPointwiseMode_t pointwise_mode(Activation activation) {
       return CUDNN_POINTWISE_GELU_FWD;
     case Activation::gelu_tanh:
       return CUDNN_POINTWISE_GELU_APPROX_TANH_FWD;
-    default:
-      return CUDNN_POINTWISE_RELU_FWD;
+    case Activation::relux:
+      break;
   }
+  return std::nullopt;
 }
 
 class GraphBuilder {
@@ -45,7 +52,7 @@ class GraphBuilder {
     for (const Role role : {kAddend, kBias}) {
       if (problem_.has(role)) value = pointwise(CUDNN_POINTWISE_ADD, value, input(role));
     }
-    if (problem_.activation != Activation::identity) pointwise(pointwise_mode(problem_.activation), value);
+    if (problem_.activation != Activation::identity) pointwise(*pointwise_mode(problem_.activation), value);
     return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         .set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
         .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
@@ -156,8 +163,8 @@ class GraphBuilder {
 }  // namespace
 
 std::optional<Layout> cudnn_layout(const Problem& problem) {
-  // alpha and clip would be fixed when the plan is built, but they are arguments of a launch.
-  if (problem.op != Op::conv || problem.scaled || problem.activation == Activation::relux) return std::nullopt;
+  // alpha would be fixed when the plan is built, but it is an argument of a launch.
+  if (problem.op != Op::conv || problem.scaled || !pointwise_mode(problem.activation)) return std::nullopt;
   const DType dtype = problem.out.dtype;
   const auto has_dtype = [&](const auto& input) { return !input || input->dtype == dtype; };
   if (size_of(dtype) == 1 || is_integer(dtype) || !std::ranges::all_of(problem.inputs, has_dtype)) return std::nullopt;

@@ -190,7 +190,8 @@ class Cusparselt final : public KernelFamily {
   }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
-    if (problem.sparse == Sparse::none || problem.out.rank() != 2 || !has_sparse_epilogue(problem)) return std::nullopt;
+    const bool is_sparse_gemm = problem.op == Op::gemm && problem.sparse != Sparse::none;
+    if (!is_sparse_gemm || problem.out.rank() != 2 || !has_sparse_epilogue(problem)) return std::nullopt;
     const DType dtype = problem.a().dtype;
     const bool has_types = dtype == DType::int8 ? problem.out.dtype == DType::int32 && !problem.scaled
                                                 : is_half(dtype) && problem.out.dtype == dtype;

@@ -1,6 +1,7 @@
 // The map family: picks one of the two kernels, and lays out its work.
 #include "kernels/cuda/common/families.h"
 #include "kernels/cuda/map/map.cuh"
+#include "kernels/runtime/basic_families.h"
 #include "kernels/runtime/map_axes.h"
 
 namespace fkq::cuda {
@@ -40,7 +41,7 @@ Entries entries_for(const Problem& map) {
     if (size_of(dtype) == 2) return entries<Copying<std::uint16_t>>();
     if (size_of(dtype) == 4) return entries<Copying<std::uint32_t>>();
   }
-  if (has_one_dtype && !map.has_scales()) {
+  if (has_one_dtype && !map.has_scales() && Epilogue::covers(map.activation)) {
     if (dtype == DType::fp16) return entries<Finishing<__half>>();
     if (dtype == DType::bf16) return entries<Finishing<__nv_bfloat16>>();
     if (dtype == DType::fp32) return entries<Finishing<float>>();
@@ -62,7 +63,8 @@ int best_inner_shift(std::int64_t inner, std::int64_t cross) {
 
 class MapKernel final : public Kernel {
  public:
-  MapKernel(CudaStream& stream, Problem map) : map_(std::move(map)) {
+  MapKernel(Stream& any_stream, Problem map) : map_(std::move(map)) {
+    const CudaStream& stream = CudaStream::from(any_stream);
     std::vector<MapAxis> axes = map_axes(map_);
     if (axes.size() > kMaxRank) decline("a copy has too many axes");
     for (const MapAxis& axis : axes) source_shift_ += axis.first * axis.strides[kA] * size_of(map_.a().dtype);
@@ -135,24 +137,8 @@ class MapKernel final : public Kernel {
   Grid grid_;
 };
 
-class Map final : public KernelFamily {
- public:
-  [[nodiscard]] FamilyInfo info() const override {
-    return {std::string(kMapFamily), 1, "the copies and epilogues that restatements ask for"};
-  }
-
-  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
-    return problem.op == Op::map ? std::optional(floor_us(problem, rates)) : std::nullopt;
-  }
-
-  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& problem,
-                                              const KernelSpec& /*spec*/) const override {
-    return std::make_unique<MapKernel>(CudaStream::from(stream), problem);
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<KernelFamily> make_map() { return std::make_unique<Map>(); }
+std::unique_ptr<KernelFamily> make_map() { return std::make_unique<MapFamily<MapKernel>>(); }
 
 }  // namespace fkq::cuda

@@ -2,8 +2,7 @@
 
 #include "kernels/base/json.h"
 #include "kernels/base/lru_cache.h"
-#include "kernels/element/number.h"
-#include "kernels/problem/key.h"
+#include "kernels/base/number.h"
 #include "tests/support/jobs.h"
 
 namespace fkq::test {
@@ -62,15 +61,6 @@ TEST(Job, ItsLineReproducesTheProblemAndHoldsNothingPrivate) {
     EXPECT_EQ(parse_job(parse_json(job.line)).work.problem, job.work.problem) << job.line;
     EXPECT_THAT(job.line, testing::Not(HasSubstr("secret")));
   }
-}
-
-// Stores hold these. If one changes, every stored choice is orphaned.
-TEST(Key, NeverChanges) {
-  EXPECT_EQ(key_of(problem_of("'op':'gemm','a':[4,5],'b':[5,7]")), "5ece3f05f5fcf00f");
-  EXPECT_EQ(
-      key_of(problem_of("'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,9,9,8],'w':[4,3,3,4],'groups':2,'stride':2,"
-                        "'padding':1,'bias':[4],'activation':'relu','deterministic':true,'workspace_limit':'1MiB'")),
-      "44e724924e04ac7f");
 }
 
 TEST(Json, ReadsAndWritesNumbersExactly) {

@@ -21,10 +21,11 @@ TEST_P(RaggedOnCpu, EveryRouteGivesTheRightAnswer) {
 INSTANTIATE_TEST_SUITE_P(Jobs, RaggedOnCpu, testing::ValuesIn(ragged_jobs()));
 
 TEST(Restatements, AreOfferedWhereTheyMustBe) {
-  expect_offered(*cpu::open_device(), {{"'op':'gemm','dtype':'fp16','a':[5,7],'b':[7,3],'activation':'gelu'",
-                                        {"widen", "layout", "pad", "unfuse"}},
-                                       {"'op':'gemm','a':[5,7],'b':[7,3],'split':[1,2]", {"unpack", "openblas"}},
-                                       {"'op':'conv','x':[2,3,5,5],'w':[4,3,2,2]", {"lower", "layout", "openblas"}}});
+  expect_offered(*cpu::open_device(),
+                 {{"'op':'gemm','dtype':'fp16','a':[5,7],'b':[7,3],'activation':'gelu'", {"widen", "layout", "pad"}},
+                  {"'op':'gemm','a':[5,7],'b':[7,3],'activation':'gelu'", {"unfuse"}},
+                  {"'op':'gemm','a':[5,7],'b':[7,3],'split':[1,2]", {"unpack", "openblas"}},
+                  {"'op':'conv','x':[2,3,5,5],'w':[4,3,2,2]", {"lower", "layout", "openblas"}}});
 }
 
 TEST(Restatements, EachCanBeForcedOnRaggedShapes) {
@@ -33,7 +34,7 @@ TEST(Restatements, EachCanBeForcedOnRaggedShapes) {
   for (const auto& restatement : device->registry().restatements()) {
     Problem problem = problem_of(
         "'op':'conv','dtype':'fp16','x':[3,5,7,9],'w':[11,5,3,2],'padding':1,'bias':[11],'activation':'relu'");
-    problem.family = restatement->info().name;
+    problem.family = restatement.info.name;
     if (problem.family == "unpack") problem.split = {4, 7};
     const Tuning tuning = search(*device, *stream, {problem});
     EXPECT_TRUE(tuning.choice.plan.uses(problem.family)) << problem.family;

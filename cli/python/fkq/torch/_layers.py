@@ -12,9 +12,10 @@ from torch.nn import functional
 
 from .._errors import refusal
 from .._framework import views_of
-from .._jobs import ROLES, Json
+from .._jobs import Json
 from .._launching import Call
 from .._pytorch import PYTORCH, has_derivative, is_recording, refuse_gradient
+from .._tables import operations
 from .._views import Spelling, channels_to_first, channels_to_last, spell
 
 # Each may overwrite its argument.
@@ -121,7 +122,7 @@ class Layer(nn.Module):
 
     def describe(self, x: Tensor, residual: Tensor | None) -> tuple[str, Spelling]:
         """The device and the job of a call."""
-        roles = ROLES[self.operation]
+        roles = list(operations()[self.operation]["inputs"])
         given = zip(roles, (x, self.weight, residual, self.bias), strict=False)
         device, views = views_of(PYTORCH, {role: tensor for role, tensor in given if tensor is not None})
         views[roles[1]] = replace(views[roles[1]], is_constant=True)

@@ -1,7 +1,10 @@
-// The part of the job parser that fits a convolution's tensors together.
+#include "kernels/operations/conv.h"
+
 #include <algorithm>
 
-#include "kernels/job/job_tensors.h"
+#include <fmt/format.h>
+
+#include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
@@ -110,12 +113,9 @@ Dims read_geometry(const Fields& fields, int rank, Problem& problem) {
   return shape;
 }
 
-}  // namespace
-
-void shape_conv(const Fields& fields, const GivenTensors& tensors, Job& job) {
-  Problem& problem = job.work.problem;
-  const Operand& x = *tensors.find(kA);
-  const Operand& w = *tensors.find(kB);
+OutputShape read_conv(const Fields& fields, const GivenOperands& tensors, Problem& problem) {
+  const Operand& x = *tensors.inputs[kA];
+  const Operand& w = *tensors.inputs[kB];
   const int rank = x.rank() - 2;
   if (rank < 1 || rank > kSpatialRank) {
     refuse("x has shape {}, but needs a batch axis, a channel axis and 1 to 3 spatial axes", to_text(x.shape));
@@ -130,17 +130,18 @@ void shape_conv(const Fields& fields, const GivenTensors& tensors, Job& job) {
 
   const Dims shape = read_geometry(fields, rank, problem);
   problem.out = dense(tensors.out_dtype, shape, layout_axes(layout, kConvRank));
-  job.shape.assign(shape.end() - rank, shape.end());
-  job.shape.insert(layout == Layout::channels_last ? job.shape.end() : job.shape.begin(), shape[1]);
-  job.shape.insert(job.shape.begin(), shape[0]);
+  const int channel_axis = layout == Layout::channels_last ? rank + 1 : 1;
+  Dims seen(shape.end() - rank, shape.end());
+  seen.insert(seen.begin(), shape[0]);
+  seen.insert(seen.begin() + channel_axis, shape[1]);
 
-  if (const Operand* residual = tensors.find(kAddend)) {
-    if (residual->shape != job.shape) {
-      refuse("residual has shape {}, but the output has {}", to_text(residual->shape), to_text(job.shape));
+  if (const auto& residual = tensors.inputs[kAddend]) {
+    if (residual->shape != seen) {
+      refuse("residual has shape {}, but the output has {}", to_text(residual->shape), to_text(seen));
     }
     problem.inputs[kAddend] = canonical(*residual, layout);
   }
-  if (const Operand* given = tensors.find(kBias)) {
+  if (const auto& given = tensors.inputs[kBias]) {
     if (given->shape != Dims{shape[1]})
       refuse("bias has shape {}, but w has {} filters", to_text(given->shape), shape[1]);
     Operand bias = *given;
@@ -148,7 +149,66 @@ void shape_conv(const Fields& fields, const GivenTensors& tensors, Job& job) {
     bias.strides.resize(kConvRank - 1, 0);
     problem.inputs[kBias] = broadcast(bias, shape);
   }
-  problem.scaled = job.work.scalars.alpha != 1;
+  return {seen, channel_axis};
 }
+
+std::vector<Repetition> conv_repetitions(const Problem& problem) {
+  constexpr Spatial kSpatialPeriods = {3, 5, 7};
+  std::vector<Repetition> all = {{Conv::kDescription.rows, kBatchPeriod}};
+  if (problem.groups == 1) all.push_back({Conv::kDescription.columns, kColumnPeriod});
+  for (int axis = 0; axis < kSpatialRank; ++axis) {
+    const std::int64_t stride = problem.stride[axis];
+    all.push_back({{.a = 2 + axis, .out = 2 + axis},
+                   kSpatialPeriods[axis],
+                   stride,
+                   ceil_div(problem.padding[axis], stride),
+                   ceil_div(problem.padding_after(axis), stride)});
+  }
+  return all;
+}
+
+std::string conv_sizes(const Problem& problem) {
+  int first = 0;
+  while (first < kSpatialRank - 1 && problem.out.size(2 + first) == 1 && problem.b().size(2 + first) == 1) ++first;
+  const auto spatial = [&](const auto& values) {
+    return fmt::to_string(fmt::join(values.end() - kSpatialRank + first, values.end(), "x"));
+  };
+  const bool channels_last = !is_dense(problem.a()) || !is_dense(problem.out);
+  std::string text =
+      fmt::format("{} n{} {}>{} {} filter {}", channels_last ? "nhwc" : "nchw", problem.a().size(0),
+                  problem.a().size(1), problem.out.size(1), spatial(problem.a().shape), spatial(problem.b().shape));
+  if (problem.stride != Spatial{1, 1, 1}) text += " stride " + spatial(problem.stride);
+  if (problem.dilation != Spatial{1, 1, 1}) text += " dilation " + spatial(problem.dilation);
+  if (problem.groups != 1) text += fmt::format(" groups {}", problem.groups);
+  return text;
+}
+
+constexpr auto kConvKeys =
+    std::to_array<JobKey>({{"layout", "nchw or nhwc", "WORD"},
+                           {"w_layout", "The layout of w, where it differs", "WORD"},
+                           {"stride", "One number, or one for each axis", "LIST"},
+                           {"dilation", "One number, or one for each axis", "LIST"},
+                           {"padding", "Numbers, same, valid, or pairs such as [[0,1],[0,1]]", "LIST"},
+                           {"groups", "Groups of channels", "NUMBER"}});
+
+}  // namespace
+
+constinit const Operation Conv::kDescription = {
+    .spellings = "conv convolution",
+    .formula = "activation(alpha * conv(x, w) + residual + bias)",
+    .inputs = {{{"x", "The input: a file, @NAME, a shape such as 1x3x224x224, or JSON"},
+                {"w", "The filters"},
+                {"residual", "Added before the activation"},
+                {"bias", "Added to each channel"}}},
+    .keys = kConvKeys,
+    .rows = {.name = "images", .a = 0, .out = 0},
+    .columns = {.name = "filters", .b = 0, .out = 1},
+    .inner = {.name = "channels", .a = 1, .b = 1},
+    .batching = Batching::first_axis,
+    .has_taps = true,
+    .read = read_conv,
+    .depth = [](const Problem& conv) { return product({conv.b().shape.begin() + 1, conv.b().shape.end()}); },
+    .repetitions = conv_repetitions,
+    .sizes = conv_sizes};
 
 }  // namespace fkq

@@ -93,9 +93,10 @@ FKQ_PORTABLE double load(DType dtype, const void* data, std::int64_t offset) {
       return Fp8E5M2::decode(static_cast<const std::uint8_t*>(data)[offset]);
     case DType::int8:
       return static_cast<const std::int8_t*>(data)[offset];
-    default:
+    case DType::int32:
       return static_cast<const std::int32_t*>(data)[offset];
   }
+  unreachable();
 }
 
 /// Rounds to the nearest value of `dtype`, ties to even.
@@ -122,7 +123,7 @@ FKQ_PORTABLE void store(DType dtype, void* data, std::int64_t offset, double val
     case DType::int8:
       static_cast<std::int8_t*>(data)[offset] = to_int8(value);
       break;
-    default:
+    case DType::int32:
       static_cast<std::int32_t*>(data)[offset] = to_int32(value);
   }
 }

@@ -8,7 +8,6 @@
 
 #include "kernels/base/json.h"
 #include "kernels/base/names.h"
-#include "kernels/problem/operand.h"
 
 namespace fkq {
 

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/element/number.h"
+#include "kernels/base/number.h"
 #include "kernels/problem/operand.h"
 
 // A device keeps an array in registers only if every subscript is a constant.

@@ -1,10 +1,12 @@
-#include "kernels/job/fields.h"
+#include "kernels/base/fields.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <map>
+
+#include <fmt/format.h>
 
 namespace fkq {
 
@@ -33,7 +35,7 @@ void require_countable(std::string_view key, const Dims& shape) {
   double elements = 1;
   for (const std::int64_t size : shape) elements *= static_cast<double>(std::max<std::int64_t>(size, 1));
   if (elements > static_cast<double>(kMostElements)) {
-    refuse("{} has shape {}, which is too large for any device", key, to_text(shape));
+    refuse("{} has shape [{}], which is too large for any device", key, fmt::join(shape, ", "));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "kernels/element/view.h"
+#include "kernels/problem/view.h"
 
 #include <algorithm>
 

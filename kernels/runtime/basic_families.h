@@ -1,0 +1,57 @@
+// The two families that every device has, less the part that runs on the device.
+#pragma once
+
+#include "kernels/runtime/family.h"
+
+namespace fkq {
+
+/// `kSolve(stream, problem, formula, part)` computes one part of the output, and `kEstimate` is as `estimate_us`.
+template <auto kSolve, auto kEstimate>
+class DirectFamily final : public KernelFamily {
+ public:
+  [[nodiscard]] FamilyInfo info() const override {
+    return {std::string(kDirectFamily), 1, "the definition itself, in float64: slow, but solves anything"};
+  }
+
+  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
+    return kEstimate(problem, rates);
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream&, const Problem& problem, const KernelSpec&) const override {
+    return std::make_unique<DirectKernel>(problem);
+  }
+
+ private:
+  struct DirectKernel final : Kernel {
+    explicit DirectKernel(Problem given) : problem(std::move(given)), parts(output_parts(problem)) {}
+
+    void launch(Stream& stream, const Arguments& arguments) const override {
+      if (problem.out.order != Order::strided) stream.set_bytes(arguments.outputs[0], 0, problem.out.bytes());
+      const Formula formula(problem, arguments.inputs, arguments.scalars);
+      for (std::size_t slot = 0; slot < parts.size(); ++slot)
+        kSolve(stream, problem, formula, PartView(problem, parts[slot], arguments.outputs[slot]));
+    }
+
+    Problem problem;
+    std::vector<OutputPart> parts;
+  };
+};
+
+/// A `MapKernel` is made from a stream and a map.
+template <class MapKernel>
+class MapFamily final : public KernelFamily {
+ public:
+  [[nodiscard]] FamilyInfo info() const override {
+    return {std::string(kMapFamily), 1, "the copies and epilogues that restatements ask for"};
+  }
+
+  [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
+    return problem.op == Op::map ? std::optional(floor_us(problem, rates)) : std::nullopt;
+  }
+
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream& stream, const Problem& map, const KernelSpec&) const override {
+    return std::make_unique<MapKernel>(stream, map);
+  }
+};
+
+}  // namespace fkq
