@@ -1,4 +1,4 @@
-fkq_library(fkq_files files fkq_protocol)
+fkq_library(fkq_files files fkq_protocol Boost::iostreams PkgConfig::zstd)
 add_subdirectory(sdk/client)
 add_subdirectory(sdk/c)
 add_subdirectory(fkq)

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "daemon/service/drains.h"
 #include "daemon/system/socket.h"
 
 namespace fkq {

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "daemon/protocol/records.h"
+#include "kernels/base/text.h"
 #include "kernels/job/salvage.h"
 
 namespace fkq {
 namespace {
 
-constexpr std::string_view kBom = "\xef\xbb\xbf";
 constexpr std::string_view kBetweenEntries = " \t\n,\x1a";
 /// The JSON parser's limit.
 constexpr int kDeepestNesting = 32;
@@ -17,12 +17,10 @@ constexpr int kDeepestNesting = 32;
 constexpr std::size_t kMostEntriesBeforeJob = 1000;
 constexpr std::size_t kMostBytesBeforeJob = 2 * kLongestLine;
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
 /// Whether JSON allows an object after `text`.
 bool expects_value(std::string_view text) {
   const std::size_t last = text.find_last_not_of(" \t\n");
-  return last != std::string_view::npos && holds(":[,", text.substr(last, 1));
+  return last != std::string_view::npos && contains(":[,", text.substr(last, 1));
 }
 
 }  // namespace
@@ -30,7 +28,7 @@ bool expects_value(std::string_view text) {
 bool resembles_job(std::string_view text) {
   // Inline values may fill megabytes before the operation is named.
   constexpr std::array kKeys = {R"("op")", R"("Op")", R"("OP")", R"("values")"};
-  return std::ranges::any_of(kKeys, [&](const char* key) { return holds(text, key); });
+  return std::ranges::any_of(kKeys, [&](const char* key) { return contains(text, key); });
 }
 
 JobReader::JobReader(ReadPiece read)
@@ -48,8 +46,7 @@ std::size_t JobReader::end_of_string(std::size_t at, std::size_t limit) {
   }
 }
 
-/// Turns a comment at `at` into spaces, and gives its end; `at` if there is none. So too for a BOM, which files joined
-/// by `cat` have in their midst.
+/// Turns a comment at `at` into spaces, and gives its end; `at` if there is none. So too for a BOM.
 std::size_t JobReader::skip_comment(std::size_t at, std::size_t limit) {
   std::size_t end = at;
   if (text_[at] == '#' || text_.has_at(at, "//")) {

@@ -12,7 +12,6 @@
 #include "cli/files/draft.h"
 #include "cli/files/npy.h"
 #include "cli/files/safetensors.h"
-#include "kernels/base/number.h"
 
 namespace fkq {
 namespace {
@@ -26,23 +25,12 @@ bool is_named_as_other_format(const fs::path& file) {
 }
 
 Draft draft_npy(const Output& output) {
-  constexpr std::int64_t kPieceValues = std::int64_t{1} << 20;
   require_same_format(output.path.file, ".npy", kNpyMagic);
   const StoredTensor& tensor = output.tensor;
   const DType dtype = npy_dtype(tensor.dtype);
   Draft draft(output.path.file);
   draft.append(npy_header(dtype, tensor.shape));
-  const std::int64_t width = size_of(tensor.dtype);
-  for (std::int64_t done = 0; done < product(tensor.shape); done += kPieceValues) {
-    const std::int64_t count = std::min(product(tensor.shape) - done, kPieceValues);
-    std::string piece = tensor.file.read_at(tensor.offset + done * width, count * width);
-    if (dtype != tensor.dtype) {
-      std::string widened(count * size_of(dtype), '\0');
-      convert(tensor.dtype, piece.data(), dtype, widened.data(), count);
-      piece = std::move(widened);
-    }
-    draft.append(piece);
-  }
+  tensor.read_as(dtype, [&](std::string_view piece) { draft.append(piece); });
   draft.finish();
   return draft;
 }

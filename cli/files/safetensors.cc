@@ -47,8 +47,8 @@ Header read_header(const File& file) {
 
 /// Where a tensor starts and ends, counted from the header's end.
 std::pair<std::int64_t, std::int64_t> offsets_in(const json::value& entry) {
-  const auto* offsets = entry.is_object() ? entry.get_object().if_contains("data_offsets") : nullptr;
-  if (offsets == nullptr || !offsets->is_array() || offsets->get_array().size() != 2) fail_as_damaged();
+  const json::array* const offsets = member_or_null(entry, "data_offsets").if_array();
+  if (offsets == nullptr || offsets->size() != 2) fail_as_damaged();
   const std::int64_t first = to_integer("data_offsets", offsets->at(0), 0, kMostElements * kWidestType);
   return {first, to_integer("data_offsets", offsets->at(1), first, kMostElements * kWidestType)};
 }
@@ -93,10 +93,9 @@ std::string find_shard(const File& index, const std::string& name) {
   if (index.size() > kLongestJson)
     fail(Code::bad_file, "it is longer than {} bytes, so it is no checkpoint's index", kLongestJson);
   const json::value contents = read_json(index, 0, index.size());
-  const auto* shards = contents.is_object() ? contents.get_object().if_contains("weight_map") : nullptr;
-  if (shards == nullptr || !shards->is_object())
-    fail(Code::bad_file, "it has no weight_map, so it is no checkpoint's index");
-  const json::value& shard = entry_for(shards->get_object(), name);
+  const json::object* const shards = member_or_null(contents, "weight_map").if_object();
+  if (shards == nullptr) fail(Code::bad_file, "it has no weight_map, so it is no checkpoint's index");
+  const json::value& shard = entry_for(*shards, name);
   if (!shard.is_string() || shard.get_string().ends_with(".json"))
     fail(Code::bad_file, "its weight_map gives {} as a shard", mention(shard));
   return std::string(shard.get_string());

@@ -8,6 +8,7 @@
 #include "cli/files/npy.h"
 #include "cli/files/safetensors.h"
 #include "cli/files/text_window.h"
+#include "daemon/protocol/tensor_source.h"
 
 namespace fkq {
 namespace {
@@ -50,6 +51,17 @@ StoredTensor open_by_content(const TensorPath& path) {
 }
 
 }  // namespace
+
+void StoredTensor::read_as(DType as, const std::function<void(std::string_view)>& take) const {
+  constexpr std::int64_t kPieceValues = 1 << 20;
+  std::string piece;
+  for (std::int64_t done = 0; done < product(shape); done += kPieceValues) {
+    const std::int64_t count = std::min(kPieceValues, product(shape) - done);
+    piece.resize(count * size_of(as));
+    read_values(file, offset + done * size_of(dtype), dtype, as, count, piece.data());
+    take(piece);
+  }
+}
 
 TensorPath TensorPath::parse(const std::string& text, const fs::path& folder) {
   if (text.empty() || text.find('\0') != std::string::npos) fail(Code::bad_file, "\"{}\" is not a path", text.c_str());

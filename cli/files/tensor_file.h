@@ -1,6 +1,8 @@
 // Tensors in files: .npy, safetensors, and sharded safetensors checkpoints. Failures are `Code::bad_file`.
 #pragma once
 
+#include <functional>
+
 #include "kernels/problem/operand.h"
 #include "store/file/file.h"
 
@@ -14,6 +16,8 @@ struct StoredTensor {
   Dims shape;
 
   [[nodiscard]] std::int64_t bytes() const { return product(shape) * size_of(dtype); }
+  /// Hands over the values as type `as`, a piece at a time.
+  void read_as(DType as, const std::function<void(std::string_view)>& take) const;
 };
 
 /// "x.npy" or "model.safetensors:name", split.

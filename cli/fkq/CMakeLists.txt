@@ -1,5 +1,5 @@
 fkq_library(fkq_output output fkq_system)
-fkq_library(fkq_logs logs fkq_protocol)
+fkq_library(fkq_logs logs fkq_files)
 fkq_library(fkq_workload workload fkq_client fkq_files fkq_logs)
 add_subdirectory(report)
 fkq_library(fkq_doctor doctor fkq_client ${CMAKE_DL_LIBS})

@@ -2,7 +2,6 @@
 // g++ 12 crashes on a struct whose std::array of class type has no initializer, so write `{}` after one.
 #pragma once
 
-#include <cstring>
 #include <optional>
 #include <string>
 #include <utility>

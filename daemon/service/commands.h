@@ -32,6 +32,7 @@ struct Command {
 };
 
 std::vector<Command> daemon_commands();
+std::vector<Command> drain_commands();
 std::vector<Command> import_commands();
 std::vector<Command> job_commands();
 std::vector<Command> tensor_commands();

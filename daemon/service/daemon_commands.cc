@@ -1,8 +1,7 @@
-// The commands about the daemon itself and its devices.
+// The commands about the daemon itself.
 #include <unistd.h>
 
 #include "daemon/service/commands.h"
-#include "daemon/service/drains.h"
 #include "daemon/system/gpu_grant.h"
 
 namespace fkq {
@@ -97,46 +96,12 @@ void stop(const Call& call) {
   call.reply({{"pid", getpid()}});
 }
 
-std::pair<std::vector<DeviceService*>, json::object> named_devices(const Call& call) {
-  const auto devices = call.host().pool.covered_by(DeviceName::parse(call.text("device")));
-  json::array labels;
-  for (const DeviceService* device : devices) labels.emplace_back(device->label());
-  return {devices, {{"devices", labels}}};
-}
-
-void drain(const Call& call) {
-  call.require_admin("drain a device");
-  const auto [devices, answer] = named_devices(call);
-  const auto left = std::make_shared<std::size_t>(devices.size());
-  for (DeviceService* device : devices) {
-    drain_device(call.service, *device,
-                 [left, answer = answer, reply = call.request.reply](const std::optional<Failure>& failure) {
-                   if (*left == 0) return;
-                   *left = failure ? 0 : *left - 1;
-                   if (*left == 0) reply.send_unless(failure, answer);
-                 });
-  }
-}
-
-void resume(const Call& call) {
-  call.require_admin("resume a device");
-  const auto [devices, answer] = named_devices(call);
-  for (DeviceService* device : devices) resume_device(call.service, *device);
-  call.reply(answer);
-}
-
 }  // namespace
 
 std::vector<Command> daemon_commands() {
-  return {{"hello", {}, hello},
-          {"shortcut", {"layout"}, shortcut},
-          {"status", {}, status},
-          {"kernels", {}, kernels},
-          {"gpus", {"grant", "stop_if_idle"}, gpus},
-          {"acknowledge", {}, acknowledge},
-          {"stop", {}, stop},
-          {"drain", {"device"}, drain},
-          {"resume", {"device"}, resume}};
+  return {{"hello", {}, hello},     {"shortcut", {"layout"}, shortcut},        {"status", {}, status},
+          {"kernels", {}, kernels}, {"gpus", {"grant", "stop_if_idle"}, gpus}, {"acknowledge", {}, acknowledge},
+          {"stop", {}, stop}};
 }
 
 }  // namespace fkq

@@ -26,7 +26,7 @@ class Import : public std::enable_shared_from_this<Import> {
 
  private:
   /// It would displace a pin, or a searched choice that works here, so it must pass the check first.
-  struct Challenger {
+  struct Replacement {
     Record record;
     std::size_t number = 0;
   };
@@ -62,7 +62,7 @@ class Import : public std::enable_shared_from_this<Import> {
     if (!record.bans.empty()) banning_.push_back(record);
     if (present && !should_replace(*present, record)) return;
     if (present && is_usable && is_worth_defending(*present, record.environment))
-      return challengers_.push_back({std::move(record), outcomes_.size() - 1});
+      return replacements_.push_back({std::move(record), outcomes_.size() - 1});
     outcomes_.back() = present ? "replaced" : "added";
     (twin != taken_.end() ? *twin : taken_.emplace_back()) = std::move(record);
   }
@@ -80,8 +80,8 @@ class Import : public std::enable_shared_from_this<Import> {
   }
 
   void check_next() try {
-    while (!challengers_.empty()) {
-      const Record& record = challengers_.front().record;
+    while (!replacements_.empty()) {
+      const Record& record = replacements_.front().record;
       for (DeviceService& device : pool_.devices()) {
         if (!device.takes_jobs() || device.context().choices->environment() != record.environment) continue;
         return device.try_plan(record.problem, record.tuning.choice.plan,
@@ -99,9 +99,9 @@ class Import : public std::enable_shared_from_this<Import> {
   }
 
   void settle(const Searched& searched) {
-    Challenger challenger = std::move(challengers_.front());
-    challengers_.pop_front();
-    Record& record = challenger.record;
+    Replacement replacement = std::move(replacements_.front());
+    replacements_.pop_front();
+    Record& record = replacement.record;
     try {
       if (const auto* failure = std::get_if<Failure>(&searched.outcome)) throw Error(failure->code, failure->message);
       const auto& checked = std::get<Tuning>(searched.outcome);
@@ -111,7 +111,7 @@ class Import : public std::enable_shared_from_this<Import> {
       if (present && !should_replace(*present, record)) return;
       store_.put(record);
       pool_.refresh_choices();
-      outcomes_[challenger.number] = "replaced";
+      outcomes_[replacement.number] = "replaced";
     } catch (const std::exception& error) {
       refusals_.emplace_back(fmt::format("{} does not replace the choice for {}: {}",
                                          describe(record.tuning.choice.plan), key_of(record.problem), error.what()));
@@ -124,7 +124,7 @@ class Import : public std::enable_shared_from_this<Import> {
   Usable usable_;
   std::vector<Record> taken_;
   std::vector<Record> banning_;
-  std::list<Challenger> challengers_;
+  std::list<Replacement> replacements_;
   json::array outcomes_;
   json::array standings_;
   json::array refusals_;

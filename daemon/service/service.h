@@ -28,4 +28,7 @@ struct Service {
   Clock::time_point started = Clock::now();
 };
 
+/// Drains the devices that an earlier daemon left drained.
+void restore_drains(Service& service);
+
 }  // namespace fkq

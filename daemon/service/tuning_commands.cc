@@ -58,16 +58,16 @@ void environments(const Call& call) {
 }
 
 /// The choice that a `pin` or a `ban` is about, and a device that can check plans for it.
-struct Subject {
+struct Target {
   Host* host;
   DeviceService* device;
   Record record;
   Reply reply;
 
-  static Subject of(const Call& call) {
+  static Target of(const Call& call) {
     const std::string key = whole_key(call.text("key"));
     const auto wanted = call.fields.text("device");
-    std::optional<Subject> found;
+    std::optional<Target> found;
     for (DeviceService& device : call.host().pool.devices()) {
       if (wanted && !DeviceName::parse(*wanted).covers(device.context().name)) continue;
       auto record = call.host().state.tunings().read(device.context().choices->environment(), key);
@@ -100,25 +100,25 @@ struct Subject {
   /// Makes `plan` the choice, once it has passed the check. Unless that is a pin, the rule's pick will do instead.
   void move_to(const std::optional<Plan>& plan, bool pins) const {
     reply.weigh(1);
-    device->try_plan(record.problem, plan, [subject = *this, pins](const Searched& searched) mutable {
+    device->try_plan(record.problem, plan, [target = *this, pins](const Searched& searched) mutable {
       try {
         if (const auto* failure = std::get_if<Failure>(&searched.outcome))
           fail(failure->code, "{}{}", pins ? "" : "the ban holds until `fkq tunings forget`, but ", failure->message);
         const auto& checked = std::get<Tuning>(searched.outcome);
         if (const std::string why = why_hint_failed(checked); pins && !why.empty())
           fail(Code::wrong_result, "{} cannot be pinned: {}", checked.evidence.front().plan, why);
-        Record& record = subject.record;
+        Record& record = target.record;
         const std::string replaced = describe(record.tuning.choice.plan);
-        const auto present = subject.host->state.tunings().read(record.environment, key_of(record.problem));
+        const auto present = target.host->state.tunings().read(record.environment, key_of(record.problem));
         // A ban leaves alone what was pinned or forgotten during the check.
         if (pins || (present && describe(present->tuning.choice.plan) == replaced)) {
           record = present.value_or(record);
           replace_plan(record.tuning, checked, pins);
-          subject.store();
+          target.store();
         }
-        subject.answer();
+        target.answer();
       } catch (const std::exception& error) {
-        subject.reply.fail(Failure::of(error));
+        target.reply.fail(Failure::of(error));
       }
     });
   }
@@ -126,22 +126,22 @@ struct Subject {
 
 void pin(const Call& call) {
   call.require_admin("pin a plan");
-  Subject::of(call).move_to(parse_plan(call.text("plan")), true);
+  Target::of(call).move_to(parse_plan(call.text("plan")), true);
 }
 
 void ban(const Call& call) {
   call.require_admin("ban a plan");
-  Subject subject = Subject::of(call);
-  Tuning& tuning = subject.record.tuning;
+  Target target = Target::of(call);
+  Tuning& tuning = target.record.tuning;
   const auto candidate = std::ranges::find(tuning.evidence, call.text("plan"), &Candidate::plan);
   if (candidate == tuning.evidence.end()) fail(Code::not_found, "no candidate is \"{:.200}\"", call.text("plan"));
   candidate->rejected = "banned by an administrator";
-  subject.record.bans = {{.plan = candidate->plan, .rejected = candidate->rejected, .plugin = candidate->plugin}};
-  const bool was_chosen = forbids(subject.record.bans.front(), tuning.choice.plan);
+  target.record.bans = {{.plan = candidate->plan, .rejected = candidate->rejected, .plugin = candidate->plugin}};
+  const bool was_chosen = forbids(target.record.bans.front(), tuning.choice.plan);
   // No job runs on an unchecked choice, and a banned plan fails the check. So the ban holds from this write on.
   if (was_chosen) tuning.choice.is_checked = false;
-  subject.store();
-  was_chosen ? subject.move_to(fastest_plan(tuning.evidence), false) : subject.answer();
+  target.store();
+  was_chosen ? target.move_to(fastest_plan(tuning.evidence), false) : target.answer();
 }
 
 void forget(const Call& call) {

@@ -1,11 +1,11 @@
 #include "daemon/system/device_name.h"
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
 
 #include "daemon/system/places.h"
 #include "kernels/base/names.h"
+#include "kernels/base/text.h"
 
 namespace fkq {
 
@@ -19,12 +19,8 @@ DeviceName DeviceName::parse(std::string_view text) {
     std::ranges::replace(uuid, '_', '-');
     return {"cuda", -1, uuid};
   }
-  if (kind == "cpu" || kind == "cuda") {
-    int index = -1;
-    const char* const end = which.data() + which.size();
-    if (colon == std::string::npos || (std::from_chars(which.data(), end, index).ptr == end && index >= 0))
-      return {kind, index};
-  }
+  const int index = parse_number<int>(which).value_or(-1);
+  if ((kind == "cpu" || kind == "cuda") && (colon == std::string::npos || index >= 0)) return {kind, index};
   fail(Code::invalid_job, "device is \"{:.64}\", but must be cpu, cuda and a number as in cuda:0, or a GPU's UUID",
        text);
 }

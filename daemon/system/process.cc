@@ -7,18 +7,15 @@
 
 #include <csignal>
 #include <cstring>
+#include <fstream>
 
 namespace fkq {
-namespace {
 
-/// The list ends in a null pointer.
 std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   std::vector<char*> pointers(texts.size() + 1);
   for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = const_cast<char*>(texts[i].c_str());
   return pointers;
 }
-
-}  // namespace
 
 pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>& descriptors,
             const std::optional<std::vector<std::string>>& variables) {
@@ -48,6 +45,13 @@ pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>
   posix_spawnattr_destroy(&attributes);
   if (error != 0) fail(Code::no_daemon, "cannot start {}: {}", arguments[0], std::generic_category().message(error));
   return child;
+}
+
+char process_state(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status, '\0');
+  // It follows the program's name, which is in brackets.
+  return status.empty() ? '\0' : status.at(status.rfind(')') + 2);
 }
 
 std::string describe_exit(int status) {

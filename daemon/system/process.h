@@ -16,6 +16,12 @@ namespace fkq {
 pid_t spawn(const std::vector<std::string>& arguments, const std::map<int, File>& descriptors,
             const std::optional<std::vector<std::string>>& variables = {});
 
+/// For `posix_spawn`: the list ends in a null pointer.
+std::vector<char*> pointers_to(const std::vector<std::string>& texts);
+
+/// The letter that `ps` shows, such as T for stopped and Z for ended. 0 if there is no such process.
+char process_state(pid_t process);
+
 /// Such as "exited with status 1", from what `waitpid` gives.
 std::string describe_exit(int status);
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string>
 
-#include <fmt/core.h>
+#include "daemon/system/process.h"
 
 namespace fkq {
 namespace {
@@ -14,13 +14,6 @@ std::string text_of_file(const std::string& path) {
   std::string text;
   std::getline(std::ifstream(path), text, '\0');
   return text;
-}
-
-bool is_stopped(pid_t process) {
-  // The state follows the program's name, which is in brackets.
-  const std::string status = text_of_file(fmt::format("/proc/{}/stat", process));
-  const std::string after_name = status.substr(status.rfind(')') + 1);
-  return after_name.starts_with(" T") || after_name.starts_with(" t");
 }
 
 /// Each line of /proc/PID/cgroup is NUMBER:CONTROLLERS:PATH. Version 2 of cgroups has the number 0.
@@ -46,7 +39,8 @@ RunningTime::Duration RunningTime::now() const {
 }
 
 RunningTime::Duration RunningTime::advance(pid_t watched) {
-  if (!is_stopped(watched) && !is_frozen(watched)) counted_ = now();
+  const char state = process_state(watched);
+  if (state != 'T' && state != 't' && !is_frozen(watched)) counted_ = now();
   advanced_at_ = std::chrono::steady_clock::now();
   return counted_;
 }

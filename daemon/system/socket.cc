@@ -10,7 +10,6 @@
 #include <array>
 #include <chrono>
 #include <cstring>
-#include <utility>
 
 namespace fkq {
 namespace {
@@ -30,13 +29,61 @@ int at_address(int (*action)(int, const sockaddr*, socklen_t), const File& socke
     folder = File(descriptor, Code::no_daemon, {});
     name = fmt::format("/proc/self/fd/{}/{}", descriptor, path.filename().string());
   }
-  if (name.size() >= sizeof address.sun_path) return errno = ENAMETOOLONG, -1;
+  if (name.size() >= sizeof address.sun_path) {
+    errno = ENAMETOOLONG;
+    return -1;
+  }
   name.copy(address.sun_path, name.size());
   return action(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
 }
 
 File make_socket(int flags) {
   return {socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), Code::no_daemon, "cannot make a socket"};
+}
+
+constexpr std::size_t kLongestRead = 1 << 16;
+
+/// How many of the next `most` bytes have arrived. Nothing if descriptors come with them.
+std::optional<std::size_t> peek_plain_bytes(const File& socket, std::size_t most) {
+  std::array<char, kLongestRead> buffer;
+  iovec piece{buffer.data(), most};
+  msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
+  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_PEEK | MSG_DONTWAIT));
+  if (got <= 0) return 0;
+  return (message.msg_flags & MSG_CTRUNC) != 0 ? std::nullopt : std::optional<std::size_t>(got);
+}
+
+bool receive(const File& socket, std::string& bytes, Files& files, int flags, std::size_t most = kLongestRead) {
+  std::array<char, kLongestRead> buffer;
+  iovec piece{buffer.data(), most};
+  Control control;
+  msghdr message{
+      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.bytes.data(), .msg_controllen = control.bytes.size()};
+  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | flags));
+  if (got < 0) return errno == EAGAIN;
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
+    if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
+    for (std::size_t at = 0; at < header->cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(header) + at, sizeof(int));
+      files.emplace_back(descriptor, Code::internal, "received a bad descriptor");
+    }
+  }
+  // Descriptors that found no room are gone, and later ones would be taken for them.
+  if ((message.msg_flags & MSG_CTRUNC) != 0) return false;
+  bytes.append(buffer.data(), got);
+  return got > 0;
+}
+
+bool has_ended(const File& socket) {
+  char next = 0;
+  const ssize_t got = TEMP_FAILURE_RETRY(recv(socket.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT));
+  return got == 0 || (got < 0 && errno != EAGAIN);
+}
+
+bool has_cores_to_spare() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= 4;
 }
 
 }  // namespace
@@ -90,55 +137,6 @@ bool send_all(const File& socket, std::string_view bytes, std::span<const File> 
   }
   return true;
 }
-
-namespace {
-
-constexpr std::size_t kLongestRead = 1 << 16;
-
-/// How many of the next `most` bytes have arrived. Nothing if descriptors come with them.
-std::optional<std::size_t> peek_plain_bytes(const File& socket, std::size_t most) {
-  std::array<char, kLongestRead> buffer;
-  iovec piece{buffer.data(), most};
-  msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
-  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_PEEK | MSG_DONTWAIT));
-  if (got <= 0) return 0;
-  return (message.msg_flags & MSG_CTRUNC) != 0 ? std::nullopt : std::optional<std::size_t>(got);
-}
-
-bool receive(const File& socket, std::string& bytes, Files& files, int flags, std::size_t most = kLongestRead) {
-  std::array<char, kLongestRead> buffer;
-  iovec piece{buffer.data(), most};
-  Control control;
-  msghdr message{
-      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.bytes.data(), .msg_controllen = control.bytes.size()};
-  const ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | flags));
-  if (got < 0) return errno == EAGAIN;
-  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
-    if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
-    for (std::size_t at = 0; at < header->cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
-      int descriptor = -1;
-      std::memcpy(&descriptor, CMSG_DATA(header) + at, sizeof(int));
-      files.emplace_back(descriptor, Code::internal, "received a bad descriptor");
-    }
-  }
-  // Descriptors that found no room are gone, and later ones would be taken for them.
-  if ((message.msg_flags & MSG_CTRUNC) != 0) return false;
-  bytes.append(buffer.data(), got);
-  return got > 0;
-}
-
-bool has_ended(const File& socket) {
-  char next = 0;
-  const ssize_t got = TEMP_FAILURE_RETRY(recv(socket.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT));
-  return got == 0 || (got < 0 && errno != EAGAIN);
-}
-
-bool has_cores_to_spare() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= 4;
-}
-
-}  // namespace
 
 bool receive_some(const File& socket, std::string& bytes, Files& files) { return receive(socket, bytes, files, 0); }
 

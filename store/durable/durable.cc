@@ -29,11 +29,11 @@ void flush_folder(const fs::path& folder) {
   flush_to_disk(File::open(folder, O_RDONLY | O_DIRECTORY, Code::store_fault), folder);
 }
 
-void write_checked(const fs::path& path, std::string_view text, Flush flush) {
+void replace_file(const fs::path& path, std::string_view text, Flush flush) {
   const fs::path draft = path.string() + ".new";
   try {
     const File file = File::open(draft, O_WRONLY | O_CREAT | O_TRUNC);
-    file.append(with_checksum(text));
+    file.append(text);
     if (flush == Flush::yes) flush_to_disk(file, draft);
     fs::rename(draft, path);
   } catch (const std::exception& error) {
@@ -41,6 +41,10 @@ void write_checked(const fs::path& path, std::string_view text, Flush flush) {
     fail(Code::store_fault, "{}: {}", path.string(), error.what());
   }
   if (flush == Flush::yes) flush_folder(path.parent_path());
+}
+
+void write_checked(const fs::path& path, std::string_view text, Flush flush) {
+  replace_file(path, with_checksum(text), flush);
 }
 
 std::optional<std::string> read_checked(const fs::path& path) {

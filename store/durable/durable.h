@@ -13,7 +13,9 @@ void flush_folder(const std::filesystem::path& folder);
 
 enum class Flush : bool { no, yes };
 
-/// Replaces the file at once, with `text` and a last line that holds its XXH3.
+/// Others see the old contents or the new, and never a part.
+void replace_file(const std::filesystem::path& path, std::string_view text, Flush flush);
+/// Likewise, with a last line that holds the XXH3 of `text`.
 void write_checked(const std::filesystem::path& path, std::string_view text, Flush flush);
 /// Nothing if the file is missing or damaged.
 std::optional<std::string> read_checked(const std::filesystem::path& path);

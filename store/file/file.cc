@@ -46,6 +46,10 @@ File File::open(const std::filesystem::path& path, int flags, Code code) {
   return {::open(path.c_str(), flags | O_CLOEXEC, 0666), code, what};
 }
 
+File File::open_input(const std::string& path, const std::string& what, Code code) {
+  return {path == "-" ? dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC), code, what};
+}
+
 File File::in_memory() {
   return {memfd_create("fkq", MFD_CLOEXEC | MFD_ALLOW_SEALING), Code::out_of_memory, "cannot make a file in memory"};
 }

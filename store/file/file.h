@@ -19,6 +19,9 @@ class File {
   File(int descriptor, Code code, const std::string& what);
 
   static File open(const std::filesystem::path& path, int flags, Code code = Code::bad_file);
+  /// For reading. `-` is standard input. It fails with `what`.
+  static File open_input(const std::string& path, const std::string& what = "cannot open it",
+                         Code code = Code::bad_file);
   /// An empty file in memory, which can be sealed.
   static File in_memory();
 

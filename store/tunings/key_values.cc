@@ -26,16 +26,6 @@ std::string read_format_text(const fs::path& folder) {
   return File::open(folder / "FORMAT", O_RDONLY, Code::store_fault).read_rest();
 }
 
-void write_format_text(const fs::path& folder, int format) try {
-  fs::create_directories(folder);
-  const File file = File::open(folder / "FORMAT.new", O_WRONLY | O_CREAT | O_TRUNC);
-  file.append(format_text(format));
-  flush_to_disk(file, folder);
-  fs::rename(folder / "FORMAT.new", folder / "FORMAT");
-} catch (const std::exception& error) {
-  fail(Code::store_fault, "{}: {}", folder.string(), error.what());
-}
-
 /// Where a damaged database's successor is made.
 fs::path successor_of(const fs::path& folder) { return folder.string() + ".new"; }
 
@@ -75,7 +65,8 @@ void KeyValues::open_for_writing() {
   if (!format_text(format_).starts_with(format)) throw Damage("FORMAT does not hold its format");
   if (!is_checked_) checker_->require_whole();
   is_checked_ = true;
-  if (format != format_text(format_)) write_format_text(folder_, format_);
+  fs::create_directories(folder_);
+  if (format != format_text(format_)) replace_file(folder_ / "FORMAT", format_text(format_), Flush::yes);
   database_ = open_rocks(folder_);
   copies_ = RecordCopies(folder_);
   checker_->note(*database_);
@@ -87,7 +78,7 @@ void KeyValues::replace_damaged(const Damage& damage) {
   fs::remove_all(fresh);
   try {
     const std::string losses = salvage_rocks(folder_, fresh);
-    write_format_text(fresh, format_);
+    replace_file(fresh / "FORMAT", format_text(format_), Flush::yes);
     report_(move_aside(folder_, damage) + ' ' + losses);
   } catch (const std::exception& error) {
     fs::remove_all(fresh);

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
+
+#include "kernels/base/text.h"
 
 namespace fkq {
 namespace {
@@ -32,11 +33,6 @@ std::string_view value_in(std::string_view text, std::string_view name) {
   return text;
 }
 
-std::optional<double> to_number(std::string_view text) {
-  double number = 0;
-  return std::from_chars(text.begin(), text.end(), number).ec == std::errc() ? std::optional(number) : std::nullopt;
-}
-
 }  // namespace
 
 bool mentions(std::string_view text, std::string_view part) {
@@ -50,7 +46,7 @@ Spellings spellings(Standing) { return kStandings; }
 ChoiceText::ChoiceText(std::string_view text) : text_(text), tail_(find_key(text, "versions")) {}
 
 std::string_view ChoiceText::field(std::string_view name) const { return value_in(text_.substr(0, tail_), name); }
-std::optional<double> ChoiceText::number(std::string_view name) const { return to_number(field(name)); }
+std::optional<double> ChoiceText::number(std::string_view name) const { return parse_number<double>(field(name)); }
 std::string_view ChoiceText::versions() const { return value_in(text_.substr(tail_), "versions"); }
 
 std::string_view ChoiceText::plugin() const {
@@ -61,7 +57,7 @@ std::string_view ChoiceText::plugin() const {
 
 std::optional<double> ChoiceText::library_us() const {
   const std::string_view tail = text_.substr(tail_);
-  return to_number(value_in(value_in(tail.substr(find_key(tail, "finish")), "library"), "time_us"));
+  return parse_number<double>(value_in(value_in(tail.substr(find_key(tail, "finish")), "library"), "time_us"));
 }
 
 json::object with_calls(const json::object& summary, double calls) {

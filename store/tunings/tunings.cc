@@ -1,9 +1,9 @@
 #include "store/tunings/tunings.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "kernels/base/error.h"
+#include "kernels/base/text.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
@@ -103,7 +103,8 @@ void TuningStore::weigh(const std::map<std::string, double>& calls) {
   KeyValues::Changes changes;
   for (const auto& entry : calls) {
     scan_choices(entry.first, {}, [&](const std::string& place, std::string_view text) {
-      return changes[kChoice + place] = to_text(with_calls(parse_json(text).as_object(), entry.second)), true;
+      changes[kChoice + place] = to_text(with_calls(parse_json(text).as_object(), entry.second));
+      return true;
     });
   }
   records_.write(changes, false);
@@ -115,12 +116,14 @@ std::int64_t TuningStore::forget(std::string_view key, std::string_view environm
   scan_choices(key, {}, [&](const std::string& place, std::string_view text) {
     if (!mentions(describe(ChoiceText(text).environment()), environment)) return true;
     for (const char kind : {kChoice, kEvidence, kBans}) changes[kind + place] = std::nullopt;
-    return ++count, true;
+    ++count;
+    return true;
   });
   // A problem whose every plan crashed has bans and no choice.
   if (environment.empty()) {
     records_.scan(kBans + std::string(key), {}, [&](std::string_view found, std::string_view /*text*/) {
-      return changes[std::string(found)] = std::nullopt, true;
+      changes[std::string(found)] = std::nullopt;
+      return true;
     });
   }
   records_.write(changes, true);
@@ -162,8 +165,12 @@ TuningStore::Page TuningStore::list(const TuningQuery& query) const {
   TuningFilter matches(query);
   scan_choices(query.key, query.start, [&](const std::string& place, std::string_view text) {
     if (!matches(ChoiceText(text))) return true;
-    if (page.records.size() == query.most) return page.next = place.substr(0, 2 * kHashLength), false;
-    return page.records.emplace_back(listed(place, text, query)), true;
+    if (page.records.size() == query.most) {
+      page.next = place.substr(0, 2 * kHashLength);
+      return false;
+    }
+    page.records.emplace_back(listed(place, text, query));
+    return true;
   });
   return page;
 }
@@ -175,9 +182,7 @@ TuningStore::Page TuningStore::list_sorted(const TuningQuery& query) const {
     if (const ChoiceText choice(text); matches(choice)) rows.emplace_back(sort_key(choice, *query.sort), place);
     return true;
   });
-  std::size_t first = 0;
-  std::from_chars(query.start.data(), query.start.data() + query.start.size(), first);
-  first = std::min(first, rows.size());
+  const std::size_t first = std::min(parse_number<std::size_t>(query.start).value_or(0), rows.size());
   const std::size_t end = std::min(first + query.most, rows.size());
   std::partial_sort(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(end), rows.end(),
                     [&](const auto& one, const auto& other) { return query.is_reversed ? other < one : one < other; });
@@ -195,7 +200,8 @@ std::vector<std::pair<Environment, std::int64_t>> TuningStore::environments() co
   scan_choices({}, {}, [&](const std::string& place, std::string_view text) {
     const auto [known, is_new] = by_hash.try_emplace(place.substr(kHashLength, kHashLength), counts.size());
     if (is_new) counts.emplace_back(ChoiceText(text).environment(), 0);
-    return ++counts[known->second].second, true;
+    ++counts[known->second].second;
+    return true;
   });
   return counts;
 }

@@ -1,5 +1,6 @@
 """`fkq shapes`: from library logs to job lines."""
 
+import bz2
 import gzip
 import json
 import lzma
@@ -236,6 +237,14 @@ def test_api_lines_do_not_count_twice():
     assert shapes(CUBLASLT.replace("[Trace]", "[Api]") + CUBLASLT)[0] == shapes(CUBLASLT)[0]
 
 
+def zstd_frame(text):
+    """With one block, which is stored as it is."""
+    return b"\x28\xb5\x2f\xfd\x00\x58" + (len(text) << 3 | 1).to_bytes(3, "little") + text
+
+
+PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd_frame]
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -243,7 +252,8 @@ def test_api_lines_do_not_count_twice():
         lambda text: text.replace(b"\n", b"\r"),
         lambda text: text.rstrip(),
         lambda text: b"x" * 3_000_000 + b"\n" + text,
-        gzip.compress,
+        *PACKERS,
+        *(lambda text, pack=pack: pack(text[:50]) + pack(text[50:]) for pack in PACKERS),
     ],
 )
 def test_a_log_is_known_by_its_content_however_it_was_saved(saved):
@@ -274,9 +284,9 @@ def test_a_cut_off_last_line_is_no_problem_of_its_own(line, end):
     [
         (b"Dear diary\n42\n", "neither a job file nor a log"),
         (CUBLASLT.encode("utf-16"), "save it as UTF-8"),
-        (lzma.compress(CUBLASLT.encode())[:-40], "cannot unpack it"),
+        *((pack(CUBLASLT.encode())[:-40], "cannot unpack it") for pack in PACKERS),
     ],
-    ids=["prose", "utf-16", "damaged"],
+    ids=["prose", "utf-16", "gzip", "bzip2", "xz", "zstd"],
 )
 def test_other_files_are_refused(content, message):
     Path("file").write_bytes(content)

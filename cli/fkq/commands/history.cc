@@ -95,16 +95,13 @@ Row row_of_job(const json::value& job) {
           cell(job, "source"), cell(job, "key"),    cell(job, job.as_object().contains("error") ? "error" : "problem")};
 }
 
-/// A later page may widen the columns.
 void print_jobs_as_table(Client& client, const json::object& command, std::int64_t limit, bool is_filtered) {
   Table table({">ID", "SUBMITTED (UTC)", "NAME", "STATE", "DEVICE", ">TIME", "SOURCE", "KEY", "PROBLEM OR ERROR"});
   std::int64_t shown = 0;
   for_each_page(client, command, limit, [&](const json::array& jobs) {
-    std::vector<Row> rows;
-    for (const json::value& job : jobs) table.fit(rows.emplace_back(row_of_job(job)));
-    if (shown == 0 && !rows.empty()) table.print_headings();
-    for (const Row& row : rows) table.print_row(row);
-    shown += std::ssize(rows);
+    for (const json::value& job : jobs) table.add(row_of_job(job));
+    if (!jobs.empty()) table.print();
+    shown += std::ssize(jobs);
   });
   if (limit == 0) return;
   if (shown == 0) return fmt::print("{}\n", is_filtered ? "No job matches." : "No jobs have run yet.");
@@ -113,16 +110,13 @@ void print_jobs_as_table(Client& client, const json::object& command, std::int64
 
 void print_sums_as_table(const json::array& sums, bool by_user, std::int64_t limit) {
   if (sums.empty()) return fmt::print("No job matches.\n");
-  const auto time_of = [](const json::value& sum) {
-    return sum.as_object().contains("device_us") ? number_at(sum, "device_us") : 0;
-  };
   double total = 0;
-  for (const json::value& sum : sums) total += time_of(sum);
+  for (const json::value& sum : sums) total += number_at(sum, "device_us");
   Table table({by_user ? ">UID" : "KEY", by_user ? "USER" : "PROBLEM", ">JOBS", ">FAILED", ">DEVICE TIME", ">SHARE"});
   for (const json::value& sum : sums | std::views::take(limit)) {
     table.add({cell(sum, by_user ? "uid" : "key"), cell(sum, by_user ? "user" : "problem"), cell(sum, "jobs"),
-               cell(sum, "failed"), format_time(time_of(sum)),
-               total > 0 ? fmt::format("{:.1f}%", 100 * time_of(sum) / total) : "-"});
+               cell(sum, "failed"), format_time(number_at(sum, "device_us")),
+               total > 0 ? fmt::format("{:.1f}%", 100 * number_at(sum, "device_us") / total) : "-"});
   }
   table.print();
   if (std::ssize(sums) > limit) fmt::print("and {} more; -n shows them\n", std::ssize(sums) - limit);

@@ -32,11 +32,9 @@ int show_status(const CommonOptions& common, bool as_metrics) {
                "LIBRARIES"});
   for (const json::value& device : status.at("devices").as_array()) {
     const json::value& environment = device.at("environment");
-    const auto* resident = device.as_object().if_contains("resident_bytes");
     table.add({cell(device, "device"), cell(device, "state"), cell(environment, "model"),
-               format_bytes(number_at(device, "memory_bytes")),
-               format_bytes(resident != nullptr ? resident->to_number<double>() : 0), cell(device, "queued"),
-               cell(device, "running"), cell(device, "tuning"), cell(device, "awaiting_search"),
+               format_bytes(number_at(device, "memory_bytes")), format_bytes(number_at(device, "resident_bytes")),
+               cell(device, "queued"), cell(device, "running"), cell(device, "tuning"), cell(device, "awaiting_search"),
                cell(environment, "libraries")});
   }
   table.print();
@@ -46,10 +44,8 @@ int show_status(const CommonOptions& common, bool as_metrics) {
                printable(cell(device, "last_fault")));
   }
   if (status.as_object().contains("warning")) fmt::print("\n{}\n", printable(cell(status, "warning")));
-  if (const auto* troubles = status.as_object().if_contains("troubles")) {
-    for (const json::value& trouble : troubles->as_array())
-      fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
-  }
+  for (const json::value& trouble : status.at("troubles").as_array())
+    fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
   if (status.as_object().contains("damage")) fmt::print("\n`fkq doctor --acknowledge` clears the reports of damage.\n");
   return kAllDone;
 }
@@ -110,8 +106,8 @@ int print_tables() {
 }
 
 int show_kernels(const CommonOptions& common) {
-  json::object answer = Client::connect(common.socket).ask({{"command", "kernels"}});
-  const json::array skipped = answer.emplace("skipped", json::array()).first->value().as_array();
+  const json::object answer = Client::connect(common.socket).ask({{"command", "kernels"}});
+  const json::array& skipped = answer.at("skipped").as_array();
   const json::array& families = answer.at("families").as_array();
   if (common.json) return print_json_lines(families), print_json_lines(skipped), kAllDone;
   Table table({"DEVICE", "FAMILY", "ORIGIN", "WHAT IT DOES"});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/base/fields.h"
+#include "kernels/base/text.h"
 #include "kernels/job/job.h"
 
 namespace fkq {
@@ -83,9 +84,8 @@ json::value value_of(std::string_view kind, const std::string& text) {
   if (kind == "LIST") return as_list(text);
   if (kind == "WORD") return json::value(text);
   if (kind != "NUMBER") return json_or(text, text);
-  char* end = nullptr;
-  const double number = std::strtod(text.c_str(), &end);
-  return text.empty() || *end != '\0' ? json::value(text) : json::value(number);
+  const auto number = parse_number<double>(text.substr(text.starts_with('+') ? 1 : 0));
+  return number ? json::value(*number) : json::value(text);
 }
 
 /// Replaces `m`, `n` and `k` by the shapes that they stand for.

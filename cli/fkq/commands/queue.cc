@@ -21,10 +21,9 @@ constexpr std::size_t kMostCollected = 32;
 std::vector<TensorPath> noted_paths(const json::object& result) {
   std::vector<TensorPath> paths;
   const json::value* const note = result.if_contains("note");
-  const json::value* const noted =
-      note != nullptr && note->is_object() ? note->get_object().if_contains("paths") : nullptr;
-  if (noted == nullptr) return paths;
-  for (const json::value& path : noted->as_array()) paths.push_back({string_at(path, "file"), string_at(path, "name")});
+  if (note == nullptr || member_or_null(*note, "paths").is_null()) return paths;
+  for (const json::value& path : note->at("paths").as_array())
+    paths.push_back({string_at(path, "file"), string_at(path, "name")});
   return paths;
 }
 
@@ -128,15 +127,12 @@ int list_results(const CommonOptions& common) {
   for (;;) {
     json::array page = client.ask({{"command", "results"}, {"after_id", last_id}}).at("results").as_array();
     if (page.empty()) break;
-    for (json::value& result : page) {
-      result = as_listed(result.as_object());
-      table.fit(kept_row(result));
-    }
+    for (json::value& result : page) result = as_listed(result.as_object());
     if (common.json) {
       print_json_lines(page);
     } else {
-      if (last_id == 0) table.print_headings();
-      for (const json::value& result : page) table.print_row(kept_row(result));
+      for (const json::value& result : page) table.add(kept_row(result));
+      table.print();
     }
     last_id = number_at<std::int64_t>(page.back(), "id");
   }

@@ -5,24 +5,14 @@
 #include "cli/fkq/commands/commands.h"
 #include "cli/fkq/commands/residents.h"
 #include "cli/fkq/output/table.h"
-#include "daemon/protocol/tensor_source.h"
 #include "kernels/base/fields.h"
 
 namespace fkq {
 namespace {
 
-constexpr std::int64_t kPieceValues = 1 << 20;
-
 File sealed_copy(const StoredTensor& tensor, DType dtype) {
   File copy = File::in_memory();
-  const std::int64_t count = product(tensor.shape);
-  std::string piece;
-  for (std::int64_t done = 0; done < count; done += kPieceValues) {
-    const std::int64_t some = std::min(kPieceValues, count - done);
-    piece.resize(some * size_of(dtype));
-    read_values(tensor.file, tensor.offset + done * size_of(tensor.dtype), tensor.dtype, dtype, some, piece.data());
-    copy.append(piece);
-  }
+  tensor.read_as(dtype, [&](std::string_view piece) { copy.append(piece); });
   copy.seal(File::Seal::contents);
   return copy;
 }

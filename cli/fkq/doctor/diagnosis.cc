@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
+#include "kernels/base/text.h"
+
 namespace fkq {
 namespace {
-
-bool mentions(const std::string& text, std::string_view words) { return text.find(words) != std::string::npos; }
 
 Finding diagnose_driver(const GpuFacts& gpu) {
   const auto finding = [](std::string text, std::string remedy = {}) {
@@ -43,17 +43,17 @@ Finding diagnose_driver(const GpuFacts& gpu) {
 }
 
 std::string remedy_for(const std::string& failure) {
-  if (mentions(failure, "shared libraries") || mentions(failure, "symbol") || mentions(failure, "version `")) {
+  if (contains(failure, "shared libraries") || contains(failure, "symbol") || contains(failure, "version `")) {
     return "Install the CUDA and cuDNN 9 libraries that fkq was built for, or put their folder on LD_LIBRARY_PATH "
            "(for the service: Environment= in `systemctl edit fkqd`).";
   }
-  if (mentions(failure, "insufficient") || mentions(failure, "forward compatibility")) {
+  if (contains(failure, "insufficient") || contains(failure, "forward compatibility")) {
     return "The driver is older than the CUDA that fkq was built with: upgrade it, or build fkq with an older toolkit.";
   }
-  if (mentions(failure, "cuDNN") || mentions(failure, "cudnn"))
+  if (contains(failure, "cuDNN") || contains(failure, "cudnn"))
     return "cuDNN's libraries are of mixed versions, or some are missing: keep one whole set on the library path.";
-  if (mentions(failure, "no GPU")) return "Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists the GPU.";
-  if (mentions(failure, "kernel image") || mentions(failure, "device function"))
+  if (contains(failure, "no GPU")) return "Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists the GPU.";
+  if (contains(failure, "kernel image") || contains(failure, "device function"))
     return "Build fkq again on this host, or with CUDAARCHS set for this GPU.";
   return "Mend the driver first if it is named above. Otherwise see whether `nvidia-smi` works.";
 }
@@ -62,7 +62,7 @@ std::string remedy_for_store(const json::value& status, const json::value& troub
   const json::value* const damage = status.as_object().if_contains("damage");
   if (damage != nullptr && std::ranges::count(damage->as_array(), trouble) > 0)
     return "The daemon has gone on with what it could read. Check the disk, then run `fkq doctor --acknowledge`.";
-  if (mentions(std::string(trouble.as_string()), "database is locked"))
+  if (contains(trouble.as_string(), "database is locked"))
     return "End the other program's transaction on history.db. Writing resumes by itself.";
   return fmt::format("Make room in {}. Writing resumes by itself.", string_at(status, "state_dir"));
 }
@@ -71,7 +71,6 @@ void diagnose_daemon(const json::value& status, std::vector<Finding>& findings) 
   const std::string version = string_at(status, "version");
   findings.push_back({"daemon", fmt::format("fkqd {} answers on {}", version, string_at(status, "socket")),
                       version == FKQ_VERSION ? "" : "This fkq is version " FKQ_VERSION ": restart the daemon."});
-  if (!status.as_object().contains("troubles")) return;
   for (const json::value& trouble : status.at("troubles").as_array())
     findings.push_back({"stores", std::string(trouble.as_string()), remedy_for_store(status, trouble)});
   for (const json::value& device : status.at("devices").as_array()) {

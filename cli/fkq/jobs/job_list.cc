@@ -10,8 +10,8 @@ namespace fkq {
 namespace {
 
 json::value name_in(const json::value& job) {
-  const auto* name = job.is_object() ? job.get_object().if_contains("name") : nullptr;
-  return name != nullptr && name->is_string() ? *name : json::value();
+  const json::value& name = member_or_null(job, "name");
+  return name.is_string() ? name : json::value();
 }
 
 /// A copy starts in memory, and moves to $TMPDIR when it outgrows that.
@@ -39,8 +39,7 @@ json::value ListedJob::name() const { return name_in(entry.job); }
 
 void JobList::add_file(const std::string& path) {
   const bool is_input = path == "-";
-  const File file(is_input ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC), Code::bad_file,
-                  "cannot open it");
+  const File file = File::open_input(path);
   Source& source = sources_.emplace_back(Source{is_input ? "stdin" : path});
   if (!is_input && file.is_regular()) {
     source.folder = std::filesystem::path(path).parent_path();

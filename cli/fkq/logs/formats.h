@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "cli/files/line_reader.h"
 #include "cli/fkq/logs/calls.h"
-#include "cli/fkq/logs/line_reader.h"
 
 namespace fkq {
 

@@ -1,29 +1,9 @@
 #include "cli/fkq/logs/words.h"
 
-#include <charconv>
-
 #include "cli/fkq/logs/calls.h"
 #include "kernels/base/fields.h"
 
 namespace fkq {
-namespace {
-
-template <class Number>
-std::optional<Number> as_number(std::string_view word) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  return error == std::errc() && end == word.data() + word.size() ? std::optional(number) : std::nullopt;
-}
-
-bool is_blank(char letter) { return letter == ' ' || letter == '\t' || letter == '\r'; }
-
-}  // namespace
-
-std::string_view trimmed(std::string_view text) {
-  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
-  return text;
-}
 
 std::string_view after(std::string_view text, std::string_view mark) {
   const std::size_t at = text.find(mark);
@@ -42,7 +22,7 @@ Words split(std::string_view text, std::string_view separators) {
 }
 
 std::optional<std::int64_t> as_count(std::string_view word) {
-  const auto count = as_number<std::int64_t>(word);
+  const auto count = parse_number<std::int64_t>(word);
   return count && *count >= 0 && *count <= kMostElements ? count : std::nullopt;
 }
 
@@ -54,7 +34,7 @@ std::int64_t to_count(std::string_view word) {
 }
 
 double to_real(std::string_view word) {
-  const auto number = as_number<double>(word);
+  const auto number = parse_number<double>(word);
   if (!number) leave_out(fmt::format("unreadable: \"{:.40}\" is not a number", word));
   return *number;
 }

@@ -2,16 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string_view>
 #include <vector>
+
+#include "kernels/base/text.h"
 
 namespace fkq {
 
 using Words = std::vector<std::string_view>;
 
-inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-std::string_view trimmed(std::string_view text);
 /// What follows the first `mark`. Empty if there is none.
 std::string_view after(std::string_view text, std::string_view mark);
 /// What precedes the first of `ends`, or else the whole.

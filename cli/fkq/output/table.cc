@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -48,9 +49,9 @@ void Table::add(Row row) {
   rows_.push_back(std::move(row));
 }
 
-void Table::print() const {
-  print_headings();
-  for (const Row& row : rows_) print_row(row);
+void Table::print() {
+  if (!std::exchange(has_printed_, true)) print_headings();
+  for (const Row& row : std::exchange(rows_, {})) print_row(row);
 }
 
 Progress::Progress(std::size_t total) : total_(total), is_visible_(total > 1 && isatty(STDERR_FILENO) != 0) {}

@@ -22,14 +22,15 @@ class Table {
   void print_row(const Row& row) const;
 
   void add(Row row);
-  /// The headings and all that was added.
-  void print() const;
+  /// The rows that were added since the last call, and at first the headings. Later rows may widen the columns.
+  void print();
 
  private:
   Row headings_;
   std::vector<bool> is_right_;
   std::vector<std::size_t> widths_;
   std::vector<Row> rows_;
+  bool has_printed_ = false;
 };
 
 /// A bar on standard error, if that is a terminal.

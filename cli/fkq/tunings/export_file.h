@@ -1,8 +1,8 @@
 // Reading exports, a line at a time.
 #pragma once
 
+#include "cli/files/line_reader.h"
 #include "kernels/plan/record.h"
-#include "store/file/file.h"
 
 namespace fkq {
 
@@ -16,13 +16,12 @@ class ExportFile {
   std::optional<Record> next();
 
  private:
-  /// Of an overlong line, only enough to tell that it is.
-  std::optional<std::string> next_line();
+  std::optional<Line> next_line();
 
   std::string name_;
   File file_;
-  std::string buffer_;
-  std::size_t taken_ = 0;
+  /// Nothing is read before the first `next`.
+  std::optional<LineReader> lines_;
   int line_number_ = 0;
   bool has_records_ = false;
   bool has_ended_ = false;

@@ -15,11 +15,9 @@ constexpr std::int64_t kRowsOnTerminal = 50;
 class Listing {
  public:
   void print(const json::array& records) {
-    std::vector<Row> rows;
-    for (const json::value& record : records) table_.fit(rows.emplace_back(row_of(record)));
-    if (shown_ == 0 && !rows.empty()) table_.print_headings();
-    for (const Row& row : rows) table_.print_row(row);
-    shown_ += std::ssize(rows);
+    for (const json::value& record : records) table_.add(row_of(record));
+    if (!records.empty()) table_.print();
+    shown_ += std::ssize(records);
   }
 
   void finish(std::int64_t count, bool is_filtered) const {

@@ -1,8 +1,5 @@
 #include "cli/fkq/tunings/stored_records.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <limits>
 
@@ -89,8 +86,8 @@ std::vector<std::string> find_keys(Client& client, const std::string& problem) {
   ReadPiece read = pieces_of(problem);
   std::filesystem::path folder;
   if (problem.find_first_of("{[") != problem.find_first_not_of(" \t\r\n")) {
-    const File file(problem == "-" ? dup(STDIN_FILENO) : open(problem.c_str(), O_RDONLY | O_CLOEXEC), Code::not_found,
-                    problem + " is no key, no job, and no file that can be opened");
+    const File file =
+        File::open_input(problem, problem + " is no key, no job, and no file that can be opened", Code::not_found);
     read = pieces_of(file);
     if (file.is_regular()) folder = std::filesystem::path(problem).parent_path();
   }

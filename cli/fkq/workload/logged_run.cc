@@ -7,16 +7,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "kernels/base/error.h"
+#include "daemon/system/process.h"
 
 namespace fkq {
 namespace {
-
-std::vector<char*> as_pointers(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
 
 /// Both libraries put the process's id in place of %i, so child processes do not write over each other's logs.
 std::vector<std::string> logging_environment(const std::string& folder) {
@@ -30,7 +24,7 @@ std::vector<std::string> logging_environment(const std::string& folder) {
 }
 
 /// Unlike fkq's own programs, it keeps our terminal and our standard input.
-pid_t start(std::vector<std::string> words, std::vector<std::string> variables, const sigset_t& mask) {
+pid_t start(const std::vector<std::string>& words, const std::vector<std::string>& variables, const sigset_t& mask) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
@@ -39,8 +33,8 @@ pid_t start(std::vector<std::string> words, std::vector<std::string> variables, 
   posix_spawnattr_setsigmask(&attributes, &mask);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, words.at(0).c_str(), &actions, &attributes, as_pointers(words).data(),
-                                 as_pointers(variables).data());
+  const int error = posix_spawnp(&child, words.at(0).c_str(), &actions, &attributes, pointers_to(words).data(),
+                                 pointers_to(variables).data());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   if (error != 0) fail(Code::bad_file, "cannot run {}: {}", words[0], std::generic_category().message(error));

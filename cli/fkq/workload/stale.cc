@@ -1,5 +1,4 @@
 // Which problems an upgrade has left without a searched choice.
-#include <algorithm>
 #include <set>
 
 #include "cli/fkq/workload/workload.h"

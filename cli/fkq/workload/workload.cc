@@ -48,9 +48,10 @@ class WorkloadReader {
   void read(const std::string& path) {
     const std::string name = path == "-" ? "stdin" : path;
     try {
-      LineReader lines(path);
+      const File file = File::open_input(path);
+      LineReader lines(file);
       if ((lines.is_short() || resembles_job(lines.opening())) && !has_log_lines(lines.opening())) {
-        read_job_file(lines, name, lines.is_regular() ? std::filesystem::path(path).parent_path() : "");
+        read_job_file(lines, name, file.is_regular() ? std::filesystem::path(path).parent_path() : "");
       } else if (!read_calls(lines)) {
         ++workload_.skipped["log in which no GEMM or convolution is run"];
       }
@@ -60,7 +61,7 @@ class WorkloadReader {
   }
 
   void read_if_usable(const std::string& path) try {
-    LineReader lines(path);
+    LineReader lines(File::open_input(path));
     if (!lines.opening().empty()) read_calls(lines);
   } catch (const Error& /*error*/) {
     ++workload_.skipped["log of a process in which no call could be read"];

@@ -8,6 +8,7 @@
 
 #include "cli/sdk/client/client.h"
 #include "daemon/system/places.h"
+#include "kernels/base/text.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
@@ -17,10 +18,9 @@ void Choices::read_export(const std::filesystem::path& path) {
   decltype(lines_) read;
   int number = 1;
   for (std::string line; std::getline(text, line); ++number) {
-    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    if (tidied(line).empty()) continue;
     try {
-      const Record record = record_from_json(parse_json(line, number));
+      const Record record = record_from_json(parse_json(tidied(line), number));
       read.emplace(key_of(record.problem), to_text(to_export(record)));
     } catch (const Error& error) {
       fail(Code::bad_file, "{}, line {}: {}", path.string(), number, error.what());

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <fstream>
 #include <thread>
 
 #include "daemon/system/gpu_grant.h"
@@ -99,17 +98,10 @@ std::string what_it_holds(Client& daemon) {
   return daemon.ask({{"command", "tensor_list"}}).at("tensors").as_array().empty() ? "" : "resident tensors";
 }
 
-/// A process that has ended counts as gone, even if its parent never waits for it.
-bool is_running(pid_t process) {
-  std::string status;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
-  return !status.empty() && status.find(") Z ") == std::string::npos;
-}
-
-/// A daemon holds its state folder until its process ends.
+/// A daemon holds its state folder until its process ends. Its parent may never wait for it.
 void await_end(Client& daemon, pid_t process) {
   daemon.await_close();
-  while (is_running(process)) std::this_thread::sleep_for(kPause);
+  while (process_state(process) != '\0' && process_state(process) != 'Z') std::this_thread::sleep_for(kPause);
 }
 
 /// Ends the daemon if it is idle and has other GPUs than this process. Returns whether it did.
@@ -117,7 +109,9 @@ bool stop_for_other_gpus(Client& daemon) {
   for (int request = 0; request < kRequestsToStop; ++request, std::this_thread::sleep_for(kPause)) {
     const json::object answer = state_gpus(daemon, true);
     if (answer.at("same").as_bool()) return false;
-    if (answer.at("stopping").as_bool()) return await_end(daemon, number_at<pid_t>(answer, "pid")), true;
+    if (!answer.at("stopping").as_bool()) continue;
+    await_end(daemon, number_at<pid_t>(answer, "pid"));
+    return true;
   }
   return false;
 }

@@ -4,18 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <fstream>
+#include "daemon/system/process.h"
 
 namespace fkq {
-namespace {
-
-bool is_stopped(pid_t process) {
-  std::string status;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
-  return status.find(") T ") != std::string::npos;
-}
-
-}  // namespace
 
 void await_answer(const File& socket) {
   constexpr int kSecondInMilliseconds = 1000;
@@ -25,7 +16,7 @@ void await_answer(const File& socket) {
   pollfd state{.fd = socket.get(), .events = POLLIN};
   for (std::chrono::seconds waited{0}; waited < kLongestSilence; ++waited) {
     if (TEMP_FAILURE_RETRY(poll(&state, 1, kSecondInMilliseconds)) != 0) return;
-    if (is_stopped(peer.pid))
+    if (process_state(peer.pid) == 'T')
       throw Silence(fmt::format("the daemon does not answer: process {0} is stopped (`kill -CONT {0}`)", peer.pid));
   }
   throw Silence(fmt::format("the daemon does not answer within {} s: it is stopped, hung or still starting",
