@@ -11,7 +11,8 @@ import numpy as np
 
 DTYPES = {"fp64": np.float64, "fp32": np.float32, "fp16": np.float16, "int8": np.int8, "int32": np.int32}
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
-FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
+# F_SEAL_SHRINK | F_SEAL_GROW, which conda's Python has no names for.
+FIXED_SIZE = 0x2 | 0x4
 RESULT = struct.Struct("=BBxxiqd")
 
 
