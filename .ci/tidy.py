@@ -65,12 +65,12 @@ def passes(tidy: str, entry: dict[str, str], settings: str, stand_ins: str) -> b
     digest = hashlib.sha256("\0".join(texts).replace(str(ROOT), "").replace(stand_ins, "").encode()).hexdigest()
     if (PASSED / digest).exists():
         return True
-    is_unity = source.parent.name == "Unity"
-    text, origins = as_one_text(direct_includes(source) if is_unity else [source])
+    sources = direct_includes(source) if source.parent.name == "Unity" else [source]
+    text, origins = as_one_text(sources)
     joined = Path(stand_ins, digest + source.suffix)
     joined.write_text(text)
     command: list[str | Path] = [tidy, "--quiet", f"--config-file={ROOT}/.clang-tidy", joined, "--", *flags]
-    run = subprocess.run([*command, f"-iquote{source.parent}"], capture_output=True, text=True, check=False)
+    run = subprocess.run([*command, f"-iquote{sources[0].parent}"], capture_output=True, text=True, check=False)
     if run.returncode != 0:
         report = run.stdout or run.stderr
         print(re.sub(rf"{re.escape(str(joined))}:(\d+)", lambda place: origins[int(place[1]) - 1], report), flush=True)
