@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "daemon/system/gpu_grant.h"
+
 namespace fkq {
 namespace {
 
@@ -115,15 +117,28 @@ std::vector<DeviceService*> DevicePool::covered_by(const DeviceName& wanted) {
   return covered;
 }
 
-DeviceService& DevicePool::place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs,
-                                 std::int64_t bytes) {
+BarredDevices DevicePool::barred_for(std::string_view grant) const {
+  const std::string own = gpu_grant();
+  BarredDevices barred;
+  for (const DeviceService& device : devices_) {
+    if (!is_granted(device.context().name, own, grant)) barred.push_back(&device);
+  }
+  return barred;
+}
+
+DeviceService& DevicePool::place(const std::optional<DeviceName>& wanted, const BarredDevices& barred,
+                                 std::span<const ValuePtr> inputs, std::int64_t bytes) {
+  const auto is_eligible = [&](const DeviceService& device) {
+    return (!wanted || wanted->covers(device.context().name)) && std::ranges::count(barred, &device) == 0;
+  };
   const auto merit = [&](const DeviceService& device) {
-    return std::tuple(!wanted || wanted->covers(device.context().name), device.takes_jobs(),
-                      device.context().free_bytes() >= bytes, bytes_held_by(device, inputs),
-                      -static_cast<std::int64_t>(device.load()));
+    return std::tuple(is_eligible(device), device.takes_jobs(), device.context().free_bytes() >= bytes,
+                      bytes_held_by(device, inputs), -static_cast<std::int64_t>(device.load()));
   };
   DeviceService& best = *std::ranges::max_element(devices_, {}, merit);
-  return !wanted || wanted->covers(best.context().name) ? best : *covered_by(*wanted).front();
+  if (is_eligible(best)) return best;
+  const DeviceService& refused = wanted ? *covered_by(*wanted).front() : best;
+  fail(Code::denied, "the daemon's {} is not among this process's CUDA_VISIBLE_DEVICES", refused.label());
 }
 
 }  // namespace fkq

@@ -7,6 +7,9 @@
 
 namespace fkq {
 
+/// The devices that a client was not given.
+using BarredDevices = std::vector<const DeviceService*>;
+
 class DevicePool {
  public:
   /// With no `names`: every GPU, or the CPU where there is none. `on_ready` is called once all have answered. If one
@@ -16,8 +19,10 @@ class DevicePool {
 
   /// Among those that `wanted` covers and that take jobs, with room for `bytes` if any has: the one that holds most of
   /// `inputs`, or else the least loaded.
-  DeviceService& place(const std::optional<DeviceName>& wanted, std::span<const ValuePtr> inputs = {},
-                       std::int64_t bytes = 0);
+  DeviceService& place(const std::optional<DeviceName>& wanted, const BarredDevices& barred,
+                       std::span<const ValuePtr> inputs = {}, std::int64_t bytes = 0);
+  /// For a client with that `gpu_grant`.
+  [[nodiscard]] BarredDevices barred_for(std::string_view grant) const;
   /// Fails if there is none.
   std::vector<DeviceService*> covered_by(const DeviceName& wanted);
   /// Why a GPU that is present is not in use. Empty if there is none such.

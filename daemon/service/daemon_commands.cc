@@ -18,12 +18,15 @@ void gpus(const Call& call) {
   session.gpus = call.text("grant");
   const std::string own = gpu_grant();
   if (session.gpus == own) return call.reply({{"same", true}});
-  session.gpu_objection = fmt::format(
-      "this process has {}, but its private daemon has {} and is in use: wait until that is idle, end it with "
-      "`fkq stop`, or start an fkqd with its own --socket and --state-dir",
-      session.gpus, own);
+  session.barred_devices = call.host().pool.barred_for(session.gpus);
+  const bool serves = session.barred_devices.size() < call.host().pool.devices().size();
+  if (!serves)
+    session.gpu_objection = fmt::format(
+        "this process has {}, but its private daemon has {} and is in use: wait until that is idle, end it with "
+        "`fkq stop`, or start an fkqd with its own --socket and --state-dir",
+        session.gpus, own);
   const bool stops = call.fields.flag("stop_if_idle") && session.peer.is_owner() && call.service.stop_if_idle();
-  call.reply({{"same", false}, {"stopping", stops}, {"pid", getpid()}});
+  call.reply({{"same", false}, {"serves", serves}, {"stopping", stops}, {"pid", getpid()}});
 }
 
 void shortcut(const Call& call) {

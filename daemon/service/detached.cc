@@ -4,7 +4,6 @@
 
 #include "daemon/protocol/tensor_source.h"
 #include "daemon/service/spooled_job.h"
-#include "daemon/system/gpu_grant.h"
 #include "kernels/base/fields.h"
 
 namespace fkq {
@@ -66,13 +65,14 @@ void Detached::submit(const Request& request, const json::value& job, const json
   }
   const RecipePtr recipe = jobs_.compile(job, request.session).recipe;
   require_usable_files(recipe->job.work, request.files);
-  host_.pool.place(recipe->device);
+  host_.pool.place(recipe->device, request.session.barred_devices);
   const SpooledJob spooled(job, *recipe);
   const auto entry = std::make_shared<Entry>();
   const auto descriptors = std::make_shared<Claim>(host_.borrow_descriptors(uid, request.files.size()));
   entry->space = store_.claim(uid, spooled.input_bytes + spooled.output_bytes + std::ssize(request.line));
   entry->label = {jobs_.next_id(), uid};
   entry->priority = recipe->job.priority;
+  entry->barred_devices = request.session.barred_devices;
   entry->row = {{.id = entry->label.id, .name = recipe->job.name, .state = State::queued, .key = recipe->key},
                 recipe->description,
                 uid,
@@ -142,7 +142,9 @@ void Detached::fail_as_damaged(Entry& entry, const Failure& failure) {
 void Detached::run(Entry& entry) {
   try {
     const auto [file, description] = spool_.open(entry.label, Spool::Kind::job);
-    if (entry.needs_verifying && description.contains("gpus") && string_at(description, "gpus") != gpu_grant())
+    if (entry.needs_verifying && description.contains("gpus"))
+      entry.barred_devices = host_.pool.barred_for(string_at(description, "gpus"));
+    if (entry.barred_devices.size() == host_.pool.devices().size())
       return leave_for_other_gpus(entry, string_at(description, "gpus"));
     const auto ticket = make_local<DetachedTicket>();
     ticket->recipe = jobs_.compile(description.at("job"), {}).recipe;
@@ -160,7 +162,7 @@ void Detached::run(Entry& entry) {
       entry.row = ended.row();
       on_ran(entry, outcome);
     };
-    jobs_.start(ticket, host_.pool.place(ticket->recipe->device));
+    jobs_.start(ticket, host_.pool.place(ticket->recipe->device, entry.barred_devices));
   } catch (const Damage& damage) {
     fail_as_damaged(entry, Failure::of(damage));
   } catch (const std::exception& error) {

@@ -43,6 +43,7 @@ class Detached {
     /// As far as it is known.
     HistoryRow row;
     std::int64_t priority = 0;
+    BarredDevices barred_devices;
     std::vector<Reply> waiters;
     std::unique_ptr<Timer> retry;
     int retries = 0;

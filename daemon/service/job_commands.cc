@@ -20,7 +20,7 @@ void prepare(const Call& call) {
   const BoundJob bound = call.service.jobs.compile(call.value("job"), session);
   const RecipePtr& recipe = bound.recipe;
   require_usable_files(recipe->job.work, {});
-  call.host().pool.place(recipe->device);
+  call.host().pool.place(recipe->device, session.barred_devices);
   if (session.last_prepared == std::numeric_limits<std::uint32_t>::max())
     fail(Code::over_limit, "this connection has prepared too many jobs");
   Prepared prepared{bound, call.host().reloads, to_text(call.value("job")),

@@ -158,7 +158,8 @@ void Jobs::submit(Request& request, BoundJob& bound, std::int64_t id) {
     for (int role = 0; role < kRoleCount; ++role) {
       if (const NamePtr& name = bound.reads[role]) ticket->inputs[role] = name->latest;
     }
-    DeviceService& device = host_.pool.place(recipe->device, ticket->inputs, recipe->fresh_bytes);
+    DeviceService& device =
+        host_.pool.place(recipe->device, request.session.barred_devices, ticket->inputs, recipe->fresh_bytes);
     // Otherwise writers could run so far ahead of their readers that these would find no room.
     request.reply.weigh(kRunAheadShare * static_cast<double>(recipe->pinned_bytes) /
                         static_cast<double>(device.context().capacity() + 1));

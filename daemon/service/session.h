@@ -3,6 +3,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "daemon/devices/device_pool.h"
 #include "daemon/jobs/bound_job.h"
 
 namespace fkq {
@@ -33,7 +34,7 @@ struct Session {
   /// Starts fetching what these records' jobs will look at. Their cache misses then overlap, and do not add up.
   void prefetch(std::string_view records) const;
 
-  /// Fails with `Code::denied` if the client was given other GPUs than the daemon.
+  /// Fails with `Code::denied` if the client was given none of the daemon's GPUs.
   void require_same_gpus() const {
     if (!gpu_objection.empty()) throw Error(Code::denied, gpu_objection);
   }
@@ -42,7 +43,8 @@ struct Session {
   Claim claim;
   /// The client's `gpu_grant`, if it has stated it.
   std::string gpus;
-  /// Why it may not use the daemon's devices. Empty if it may.
+  BarredDevices barred_devices;
+  /// Why it may use none of the daemon's devices. Empty if it may use one.
   std::string gpu_objection;
   /// By the numbers that the client was given.
   boost::unordered_flat_map<std::uint32_t, Prepared> prepared;

@@ -30,8 +30,9 @@ void upload(const Call& call, const std::string& name) {
     refuse("shape {} needs {} bytes, but the memfd has {}", to_text(form->shape), form->bytes(), file.size());
   const std::string wanted = call.fields.text("device").value_or("auto");
 
-  DeviceService& device = call.host().pool.place(
-      wanted == "auto" ? std::nullopt : std::optional(DeviceName::parse(wanted)), {}, form->bytes());
+  DeviceService& device =
+      call.host().pool.place(wanted == "auto" ? std::nullopt : std::optional(DeviceName::parse(wanted)),
+                             call.request.session.barred_devices, {}, form->bytes());
   if (device.is_draining()) fail(Code::denied, "{} is drained, so it takes no tensors", device.label());
   if (form->bytes() > device.context().capacity()) {
     fail(Code::out_of_memory, "the tensor takes {} bytes, but {} has {} in all", form->bytes(), device.label(),
@@ -92,7 +93,7 @@ void get(const Call& call) {
         }
       });
   fetch->inputs[0] = value;
-  call.host().pool.place({}, fetch->inputs).submit(fetch);
+  call.host().pool.place({}, {}, fetch->inputs).submit(fetch);
 }
 
 void describe_tensor(const Call& call) {

@@ -1,5 +1,6 @@
 """Whom a private daemon serves, and what it takes from its first caller."""
 
+import contextlib
 import json
 import os
 import signal
@@ -94,3 +95,37 @@ def test_the_daemon_takes_no_part_of_its_callers_place_under_systemd(given, tmp_
         with pytest.raises(BlockingIOError):
             notices.recv(100, socket.MSG_DONTWAIT)
     assert daemons_variables(tmp_path).keys() & {"KEPT", *own} == {"KEPT"}
+
+
+@contextlib.contextmanager
+def lasting_daemon(folder, variables, devices):
+    """A private daemon that no caller may replace, like systemd's."""
+    address = folder / "fkq/fkqd.sock"
+    command = [PROGRAMS / "fkqd", "--socket", address, "--state-dir", folder / "fkq", "--devices", devices]
+    with subprocess.Popen(command, env=variables) as process:
+        try:
+            wait_for(lambda: fkq("--socket", address, "status").returncode == 0)
+            yield
+        finally:
+            process.terminate()
+
+
+@pytest.mark.parametrize("visible", ["0", "3,1", ""])
+def test_a_daemon_on_the_cpu_serves_callers_with_any_gpus(given, tmp_path, visible):
+    unrestricted = given("")
+    del unrestricted["CUDA_VISIBLE_DEVICES"]
+    with lasting_daemon(tmp_path, unrestricted, "cpu"):
+        for command in CALLERS.values():
+            subprocess.run(command, env=given(visible), check=True, timeout=60)
+        assert "CUDA_VISIBLE_DEVICES" not in daemons_variables(tmp_path)
+
+
+def test_a_daemon_keeps_a_caller_to_the_devices_that_both_have(given, tmp_path):
+    caller = given("5,7")
+    with lasting_daemon(tmp_path, given("3,5"), "cpu:0,cpu:1"):
+        hold_a_tensor(given("3,5"))
+        on_the_tensor = fkq("--json", "submit", "gemm", "--a", "@w", "--b", "@w", "--tune", "off", env=caller)
+        assert json.loads(on_the_tensor.stdout)["device"] == "cpu:1"
+        job = json.loads(fkq(*SUBMIT, "--detach", env=caller).stdout)["id"]
+        assert json.loads(fkq("--json", "wait", job, env=caller).stdout)["device"] == "cpu:1"
+        assert json.loads(fkq(*SUBMIT, "--device", "cpu:0", env=caller).stdout)["error"]["code"] == "denied"

@@ -58,7 +58,7 @@ std::vector<std::string> inherited_variables() {
   return variables;
 }
 
-/// From then on, a daemon that has other GPUs refuses this connection's jobs.
+/// From then on, the daemon keeps this connection's jobs off the GPUs that this process was not given.
 json::object state_gpus(Client& daemon, bool stop_if_idle = false) {
   return daemon.ask({{"command", "gpus"}, {"grant", gpu_grant()}, {"stop_if_idle", stop_if_idle}});
 }
@@ -109,9 +109,11 @@ bool stop_for_other_gpus(Client& daemon) {
   for (int request = 0; request < kRequestsToStop; ++request, std::this_thread::sleep_for(kPause)) {
     const json::object answer = state_gpus(daemon, true);
     if (answer.at("same").as_bool()) return false;
-    if (!answer.at("stopping").as_bool()) continue;
-    await_end(daemon, number_at<pid_t>(answer, "pid"));
-    return true;
+    if (answer.at("stopping").as_bool()) {
+      await_end(daemon, number_at<pid_t>(answer, "pid"));
+      return true;
+    }
+    if (answer.at("serves").as_bool()) return false;
   }
   return false;
 }

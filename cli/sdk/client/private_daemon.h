@@ -8,7 +8,8 @@ namespace fkq {
 std::optional<Client> find_private_daemon(Timeout timeout = Timeout::off);
 
 /// Of several processes that call this at once, one starts the daemon and all connect to it. A daemon that has other
-/// GPUs than this process is replaced if it is idle. Otherwise it refuses the connection's jobs and uploads.
+/// GPUs than this process is replaced if it is idle. Otherwise it serves the connection on the GPUs that both have, if
+/// any.
 Client start_private_daemon(Timeout timeout = Timeout::off);
 
 /// Starts one that looks for libraries in `folders` first, and exits a second after its last client has gone. One that
