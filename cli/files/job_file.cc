@@ -67,6 +67,7 @@ std::size_t JobReader::skip_comment(std::size_t at, std::size_t limit) {
 
 /// The first of `marks` that is outside strings and comments, or else the end.
 std::size_t JobReader::next_mark(std::size_t at, std::string_view marks, std::size_t limit) {
+  if (at < limit && marks.find(text_[at]) != std::string_view::npos) return at;
   const std::string stops = std::string(marks) + "\"#/" + kBom[0];
   for (;;) {
     at = text_.find(at, stops.c_str(), limit);
@@ -86,13 +87,23 @@ std::size_t JobReader::end_of_element(std::size_t at) {
 }
 
 /// In JSON Lines, a brace that opens a line starts the next entry, even if this one was never closed.
-std::size_t JobReader::end_of_object(std::size_t at) {
+std::size_t JobReader::end_of_object(std::size_t at, std::size_t limit) {
   for (std::int64_t depth = 1; depth > 0;) {
-    at = next_mark(at + 1, "{}");
-    if (text_[at] == '\0' || (text_[at] == '{' && text_[at - 1] == '\n')) return at;
+    at = next_mark(at + 1, "{}", limit);
+    if (at == limit || text_[at] == '\0' || (text_[at] == '{' && text_[at - 1] == '\n')) return at;
     depth += text_[at] == '{' ? 1 : -1;
   }
   return at + 1;
+}
+
+/// Outside an array, an overlong line is refused whole. That spares looking at each token of its rest.
+std::size_t JobReader::end_of_entry(std::size_t at) {
+  const bool is_in_array = open_array_line_ != 0;
+  if (text_[at] != '{') return is_in_array ? end_of_element(at) : next_mark(at, "\n");
+  if (is_in_array) return end_of_object(at, kNoLimit);
+  const std::size_t limit = at + kLongestLine + 1;
+  if (const std::size_t end = end_of_object(at, limit); end < limit) return end;
+  return text_.find(at, "\n", limit) == limit ? text_.find(limit, "\n", kNoLimit) : end_of_object(at, kNoLimit);
 }
 
 /// Looks past braces that open lines. Nothing if that gives an object that is too deep or too long to be a job, which
@@ -138,11 +149,7 @@ JobEntry JobReader::read_entry() {
   JobEntry entry{.line = text_.line_of(start)};
   const bool is_object = text_[start] == '{';
   overlong_outputs_ = nullptr;
-  if (is_object) {
-    at_ = end_of_object(start);
-  } else {
-    at_ = open_array_line_ != 0 ? end_of_element(start) : next_mark(start, "\n");
-  }
+  at_ = end_of_entry(start);
   if (at_ - start <= kLongestLine) {
     parse(entry, start);
     entry.bytes = at_ - start;

@@ -41,7 +41,8 @@ class JobReader {
   std::size_t skip_comment(std::size_t at, std::size_t limit);
   std::size_t next_mark(std::size_t at, std::string_view marks, std::size_t limit = kNoLimit);
   std::size_t end_of_element(std::size_t at);
-  std::size_t end_of_object(std::size_t at);
+  std::size_t end_of_object(std::size_t at, std::size_t limit);
+  std::size_t end_of_entry(std::size_t at);
   std::optional<std::size_t> end_of_nested_object(std::size_t at);
 
   JobEntry read_entry();

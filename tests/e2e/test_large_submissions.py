@@ -48,6 +48,20 @@ def test_an_overlong_line_fails_alone_and_is_not_held(daemon):
     assert peaks[1] < peaks[0] + 8
 
 
+def test_the_rest_of_an_overlong_line_is_not_parsed(daemon):
+    # Read token by token, the rest would open a comment that is never closed.
+    Path("jobs.jsonl").write_text('{"op": "gemm", "a": [' + "1," * (9 * MIB) + "/*\n" + LINE)
+    first, second = map(json.loads, daemon.run("--json", "submit", "jobs.jsonl").stdout.splitlines())
+    assert "line 1 is longer than 16777216 bytes" in first["error"]["message"]
+    assert second["state"] == "done"
+
+
+def test_an_overlong_job_of_many_lines_fails_alone(daemon):
+    Path("jobs.jsonl").write_text('{"op": "gemm", "a": [\n' + ("1," * 512 + "\n") * 18_000 + "1]}\n" + LINE)
+    results = map(json.loads, daemon.run("--json", "submit", "jobs.jsonl").stdout.splitlines())
+    assert [result["state"] for result in results] == ["failed", "done"]
+
+
 def test_shapes_reads_a_job_file_of_any_length():
     [job] = fkq("shapes", "-", input=(LINE + "#" + "-" * MIB + "\n") * 138).stdout.splitlines()
     assert json.loads(job)["calls"] == 138
