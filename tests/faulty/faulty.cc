@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kOutOfBounds = 66;
 constexpr int kHang = 67;
-constexpr std::chrono::milliseconds kSlowLaunch{20};
+/// Well under `kLightUs`: a heavier job is sent alone, and so never merges.
+constexpr std::chrono::microseconds kSlowLaunch{20};
 
 std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
 
