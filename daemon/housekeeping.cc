@@ -19,30 +19,23 @@ void log_failed_check(const std::optional<Failure>& failure) {
 
 }  // namespace
 
-Housekeeping::Housekeeping(Service& service)
-    : service_(service),
-      timer_(service.host.loop),
-      check_timer_(service.host.loop),
-      recovery_timer_(service.host.loop),
-      checks_(service.host.loop),
-      pruning_(service.host.loop) {
-  service_.host.state.tunings().records().on_trouble(
-      [this] { service_.host.loop.post([this] { recover_tunings(); }); });
+Housekeeping::Housekeeping(Service& service) : service_(service) {
+  host_.state.tunings().records().on_trouble([this] { host_.loop.post([this] { recover_tunings(); }); });
   recover_tunings();
 }
 
 Housekeeping::~Housekeeping() {
   stopping_.request_stop();
-  service_.host.state.tunings().records().on_trouble({});
+  host_.state.tunings().records().on_trouble({});
 }
 
 void Housekeeping::recover_tunings() {
-  KeyValues& records = service_.host.state.tunings().records();
+  KeyValues& records = host_.state.tunings().records();
   if (recovery_timer_.is_set() || records.trouble().empty()) return;
   recovery_timer_.set(kRecoverEvery, [this, &records] {
     records.recover();
     // A pin or a ban may have waited for the disk.
-    if (records.trouble().empty()) service_.host.pool.refresh_choices();
+    if (records.trouble().empty()) host_.pool.refresh_choices();
     recover_tunings();
   });
 }
@@ -51,7 +44,7 @@ void Housekeeping::check_and_tidy() {
   check_timer_.set(kCheckEvery, [this] { check_and_tidy(); });
   service_.detached.store().check_results();
   if (checks_.is_idle()) {
-    StateFolder& state = service_.host.state;
+    StateFolder& state = host_.state;
     const std::stop_token stop = stopping_.get_token();
     checks_.add([&state, stop] { state.tunings().records().scrub(stop); }, log_failed_check);
     checks_.add([&state, stop] { state.history().scrub(stop); }, log_failed_check);
@@ -60,13 +53,13 @@ void Housekeeping::check_and_tidy() {
 }
 
 void Housekeeping::tidy() {
-  const Config& config = service_.host.config;
+  const Config& config = host_.config;
   timer_.set(std::min(kTidyEvery, config.keep_detached), [this] { tidy(); });
   service_.detached.store().remove_expired();
-  service_.host.state.damage().save();
+  host_.state.damage().save();
   if (!pruning_.is_idle()) return;
   if (config.stored_choices > 0) {
-    pruning_.add([&tunings = service_.host.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
+    pruning_.add([&tunings = host_.state.tunings(), most = config.stored_choices] { tunings.prune(most); },
                  log_failure);
   }
   prune_history();
@@ -74,17 +67,16 @@ void Housekeeping::tidy() {
 
 /// In steps, so that neither commits nor a stop wait long.
 void Housekeeping::prune_history() {
-  const Config& config = service_.host.config;
+  const Config& config = host_.config;
   const std::int64_t rows = config.history_rows > 0 ? config.history_rows : std::numeric_limits<std::int64_t>::max();
-  const std::chrono::seconds cutoff(service_.host.state.clock().cutoff(std::chrono::days(config.history_days)));
+  const std::chrono::seconds cutoff(host_.state.clock().cutoff(std::chrono::days(config.history_days)));
   const std::int64_t oldest = config.history_days > 0 ? std::chrono::microseconds(cutoff).count() : 0;
   const auto has_more = std::make_shared<bool>(false);
-  pruning_.add(
-      [&history = service_.host.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },
-      [this, has_more](const std::optional<Failure>& failure) {
-        log_failure(failure);
-        if (*has_more) prune_history();
-      });
+  pruning_.add([&history = host_.state.history(), rows, oldest, has_more] { *has_more = history.prune(rows, oldest); },
+               [this, has_more](const std::optional<Failure>& failure) {
+                 log_failure(failure);
+                 if (*has_more) prune_history();
+               });
 }
 
 }  // namespace fkq

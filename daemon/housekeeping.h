@@ -23,12 +23,13 @@ class Housekeeping {
   void recover_tunings();
 
   Service& service_;
-  Timer timer_;
-  Timer check_timer_;
-  Timer recovery_timer_;
+  Host& host_ = service_.host;
+  Timer timer_{host_.loop};
+  Timer check_timer_{host_.loop};
+  Timer recovery_timer_{host_.loop};
   std::stop_source stopping_;
-  BackgroundThread checks_;
-  BackgroundThread pruning_;
+  BackgroundThread checks_{host_.loop};
+  BackgroundThread pruning_{host_.loop};
 };
 
 }  // namespace fkq

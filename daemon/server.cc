@@ -9,11 +9,6 @@
 #include "daemon/system/socket.h"
 
 namespace fkq {
-namespace {
-
-constexpr std::chrono::milliseconds kPause{20};
-
-}  // namespace
 
 Server::Server(ServerOptions options)
     : options_(std::move(options)),
@@ -22,14 +17,13 @@ Server::Server(ServerOptions options)
       listener_(loop_, options_.places.socket),
       pool_(loop_, config_, state_.tunings(), options_.devices, [this] { on_ready(); }),
       service_(loop_, config_, state_, pool_, listener_.path(), [this] { begin_stopping(); }),
-      housekeeping_(service_),
-      watchdog_(loop_, [this] { return makes_progress(); }),
-      idle_timer_(loop_),
-      stop_timer_(loop_),
-      surveys_(loop_) {
+      watchdog_(loop_, [this] { return makes_progress(); }) {
   service_.stop_if_idle = [this] { return stop_if_idle(); };
   pool_.use_plugins(plugin_survey()());
-  loop_.on_signal([this](int signal) { signal == SIGHUP ? reload() : begin_stopping(); });
+  loop_.on_signal([this](int signal) {
+    if (signal == SIGHUP) return reload();
+    begin_stopping();
+  });
 }
 
 Server::~Server() {
@@ -136,7 +130,8 @@ void Server::watch_for_idleness() {
   idle_timer_.set(*options_.idle_exit, [this] {
     const bool is_idle =
         connections_.empty() && !keeps_anything() && std::ranges::none_of(pool_.devices(), &DeviceService::load);
-    is_idle ? begin_stopping() : watch_for_idleness();
+    if (is_idle) return begin_stopping();
+    watch_for_idleness();
   });
 }
 
@@ -157,11 +152,13 @@ void Server::begin_stopping() {
 }
 
 void Server::stop_when_settled(Clock::time_point deadline) {
+  static constexpr std::chrono::milliseconds kPause{20};
   stop_timer_.set(kPause, [this, deadline] {
     const bool is_settled = std::ranges::all_of(connections_, &Connection::is_settled) && !service_.detached.is_busy();
     if (Clock::now() > deadline) service_.cancel_all();
     // The extra moment is for those last results to reach their clients.
-    is_settled || Clock::now() > deadline + 10 * kPause ? loop_.stop() : stop_when_settled(deadline);
+    if (is_settled || Clock::now() > deadline + 10 * kPause) return loop_.stop();
+    stop_when_settled(deadline);
   });
 }
 

@@ -54,14 +54,14 @@ class Server {
   Listener listener_;
   DevicePool pool_;
   Service service_;
-  Housekeeping housekeeping_;
+  Housekeeping housekeeping_{service_};
   Watchdog watchdog_;
   /// As the watchdog last saw it.
   std::uint64_t history_progress_ = 0;
   bool is_ready_ = false;
-  Timer idle_timer_;
-  Timer stop_timer_;
-  BackgroundThread surveys_;
+  Timer idle_timer_{loop_};
+  Timer stop_timer_{loop_};
+  BackgroundThread surveys_{loop_};
 };
 
 }  // namespace fkq

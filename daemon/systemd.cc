@@ -25,12 +25,13 @@ bool logs_to_journal() {
 class LineSink final : public spdlog::sinks::base_sink<std::mutex> {
   void sink_it_(const spdlog::details::log_msg& message) override {  // NOLINT(readability-identifier-naming)
     const std::string text = printable({message.payload.begin(), message.payload.end()});
-    const bool is_error = message.level >= spdlog::level::err;
-    const bool is_warning = message.level == spdlog::level::warn;
+    const char* priority = SD_INFO;
+    if (message.level == spdlog::level::warn) priority = SD_WARNING;
+    if (message.level >= spdlog::level::err) priority = SD_ERR;
     const auto milliseconds =
         std::chrono::duration_cast<std::chrono::milliseconds>(message.time.time_since_epoch()).count();
     const std::string prefix = is_journal_
-                                   ? (is_error ? SD_ERR : (is_warning ? SD_WARNING : SD_INFO))
+                                   ? priority
                                    : fmt::format("{:%F %T}.{:03} {}: ", fmt::localtime(milliseconds / 1000),
                                                  milliseconds % 1000, spdlog::level::to_string_view(message.level));
     std::fputs((prefix + text + '\n').c_str(), stderr);

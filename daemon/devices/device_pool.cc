@@ -26,12 +26,7 @@ std::int64_t bytes_held_by(const DeviceService& device, std::span<const ValuePtr
 
 DevicePool::DevicePool(EventLoop& loop, const Config& config, TuningStore& store, const std::vector<DeviceName>& names,
                        Callback on_ready)
-    : loop_(loop),
-      config_(config),
-      store_(store),
-      on_ready_(std::move(on_ready)),
-      is_discovering_(names.empty()),
-      fallback_(loop) {
+    : loop_(loop), config_(config), store_(store), on_ready_(std::move(on_ready)), is_discovering_(names.empty()) {
   for (const DeviceName& name : names) add(name);
   if (!is_discovering_) return;
   if (const DeviceName first{"cuda", 0}; std::filesystem::exists(first.program())) {

@@ -49,7 +49,7 @@ class DevicePool {
   std::list<ChoiceCache> caches_;
   std::list<DeviceService> devices_;
   std::vector<Plugin> plugins_;
-  Timer fallback_;
+  Timer fallback_{loop_};
   std::string warning_;
 };
 

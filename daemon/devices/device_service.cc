@@ -9,8 +9,6 @@ DeviceService::DeviceService(EventLoop& loop, const Config& config, const Device
                              std::function<void(DeviceService&, const Hello&)> on_hello,
                              decltype(DeviceContext::on_plugin_fault) on_plugin_fault)
     : device_{loop, config, name, name.text()},
-      programs_(device_),
-      merger_(device_, programs_),
       worker_(device_,
               {.on_hello = [this, on_hello = std::move(on_hello)](const Hello& hello) { on_hello(*this, hello); },
                .on_ran = [this](const Ran& ran) { in_flight_.on_ran(ran); },
@@ -28,10 +26,7 @@ DeviceService::DeviceService(EventLoop& loop, const Config& config, const Device
                        .on_failed = std::bind_front(&WaitingTickets::on_not_chosen, &waiting_),
                        .on_change = [this] { advance_soon(); }}),
       idle_searches_(device_, worker_, tuner_, [this] { advance_soon(); }),
-      waiting_(device_, programs_, worker_, dispatcher_, tuner_),
-      drain_(device_, worker_, tuner_, waiting_, [this] { advance_soon(); }),
-      advance_timer_(loop),
-      exit_timer_(loop) {
+      drain_(device_, worker_, tuner_, waiting_, [this] { advance_soon(); }) {
   device_.ledger->device = this;
   device_.on_plugin_fault = std::move(on_plugin_fault);
 }

@@ -46,14 +46,14 @@ class DeviceService final : public Scheduler {
   [[nodiscard]] std::string_view state() const;
 
   DeviceContext device_;
-  Programs programs_;
-  Merger merger_;
+  Programs programs_{device_};
+  Merger merger_{device_, programs_};
   ServingWorker worker_;
   InFlightBatches in_flight_;
   Dispatcher dispatcher_;
   Tuner tuner_;
   IdleSearches idle_searches_;
-  WaitingTickets waiting_;
+  WaitingTickets waiting_{device_, programs_, worker_, dispatcher_, tuner_};
   Drain drain_;
 
   /// Those that are not finished, apart from fetches, which may wait for another device.
@@ -63,8 +63,8 @@ class DeviceService final : public Scheduler {
   bool is_jobs_turn_ = true;
 
   Clock::time_point last_used_ = Clock::now();
-  Timer advance_timer_;
-  Timer exit_timer_;
+  Timer advance_timer_{device_.loop};
+  Timer exit_timer_{device_.loop};
 };
 
 }  // namespace fkq

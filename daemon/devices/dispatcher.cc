@@ -16,9 +16,6 @@ std::size_t descriptors_of(const Ticket& ticket) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(DeviceContext& device, ServingWorker& worker, InFlightBatches& in_flight, Events events)
-    : device_(device), worker_(worker), in_flight_(in_flight), events_(std::move(events)) {}
-
 bool Dispatcher::goes_express(const Ticket& ticket) const {
   if (ticket.kind != Ticket::Kind::job || !ticket.recipe->suits_express || ticket.runs_apart) return false;
   const Ledger& ledger = *device_.ledger;

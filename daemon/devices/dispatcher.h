@@ -16,7 +16,8 @@ class Dispatcher {
     Callback on_reserving;
   };
 
-  Dispatcher(DeviceContext& device, ServingWorker& worker, InFlightBatches& in_flight, Events events);
+  Dispatcher(DeviceContext& device, ServingWorker& worker, InFlightBatches& in_flight, Events events)
+      : device_(device), worker_(worker), in_flight_(in_flight), events_(std::move(events)) {}
 
   /// The first input that keeps the ticket from being sent now. Null if there is none.
   [[nodiscard]] Value* missing_input(const Ticket& ticket) const;

@@ -25,9 +25,6 @@ std::span<const ValuePtr> written_by(const Ticket& ticket) {
 
 }  // namespace
 
-InFlightBatches::InFlightBatches(DeviceContext& device, ServingWorker& worker, Merger& merger, Events events)
-    : device_(device), worker_(worker), merger_(merger), events_(std::move(events)), deadline_timer_(device.loop) {}
-
 void InFlightBatches::count(const InFlightBatch& batch, const Demand& demand, bool is_first, int sign) {
   load_.tickets += sign;
   load_.bytes += sign * demand.bytes;

@@ -44,7 +44,8 @@ class InFlightBatches {
     std::int64_t replays = 0;
   };
 
-  InFlightBatches(DeviceContext& device, ServingWorker& worker, Merger& merger, Events events);
+  InFlightBatches(DeviceContext& device, ServingWorker& worker, Merger& merger, Events events)
+      : device_(device), worker_(worker), merger_(merger), events_(std::move(events)) {}
 
   /// Adds a ticket to a batch that is not sent yet. Express jobs that read its outputs may follow it at once.
   void add(InFlightBatch& batch, const TicketPtr& ticket, const Demand& demand);
@@ -76,7 +77,7 @@ class InFlightBatches {
   Load load_;
   Counts counts_;
   RunningTime running_time_;
-  Timer deadline_timer_;
+  Timer deadline_timer_{device_.loop};
 };
 
 }  // namespace fkq

@@ -9,7 +9,6 @@
 namespace fkq {
 namespace {
 
-constexpr std::size_t kRememberedFamilies = 512;
 /// A check and a rehearsal cost about as much as this many launches would save.
 constexpr std::int64_t kWorthMerging = 64;
 /// After a rehearsal that was short of memory.
@@ -24,9 +23,6 @@ std::string identity_of(const Group& group) {
 }
 
 }  // namespace
-
-Merger::Merger(DeviceContext& device, Programs& programs)
-    : device_(device), programs_(programs), families_(kRememberedFamilies) {}
 
 bool Merger::is_ready(const Variant& variant) const {
   return variant.program && variant.program->definitions.is_settled(*device_.ledger);

@@ -22,12 +22,14 @@ class Merger {
     std::uint64_t revision = 0;
   };
 
-  Merger(DeviceContext& device, Programs& programs);
+  Merger(DeviceContext& device, Programs& programs) : device_(device), programs_(programs) {}
 
   /// For the first of `jobs`, which are of `group`. Null if they had better run one by one.
   const Variant* find(const Group& group, std::span<Ticket* const> jobs);
 
  private:
+  static constexpr std::size_t kRememberedFamilies = 512;
+
   struct Family {
     std::int64_t jobs_seen = 0;
     bool is_rehearsing = false;
@@ -40,7 +42,7 @@ class Merger {
 
   DeviceContext& device_;
   Programs& programs_;
-  LruCache<std::shared_ptr<Family>> families_;
+  LruCache<std::shared_ptr<Family>> families_{kRememberedFamilies};
 };
 
 }  // namespace fkq

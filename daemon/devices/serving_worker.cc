@@ -14,8 +14,7 @@ constexpr std::chrono::milliseconds kReleaseWithin{20};
 
 }  // namespace
 
-ServingWorker::ServingWorker(DeviceContext& device, Events events)
-    : device_(device), events_(std::move(events)), retry_timer_(device.loop), release_timer_(device.loop) {
+ServingWorker::ServingWorker(DeviceContext& device, Events events) : device_(device), events_(std::move(events)) {
   device_.ledger->on_released = [this] {
     if (release_timer_.is_set()) return;
     release_timer_.set(kReleaseWithin, [this] {
@@ -32,10 +31,9 @@ void ServingWorker::want() {
   refusal_.clear();
   memory_limit_ = 0;
   try {
-    process_ =
-        std::make_unique<WorkerProcess>(device_.loop, device_.name, "serve",
-                                        WorkerProcess::Events{[this](Report report) { on_report(std::move(report)); },
-                                                              [this](const Loss& loss) { on_lost(loss); }});
+    const WorkerProcess::Events events{std::bind_front(&ServingWorker::on_report, this),
+                                       std::bind_front(&ServingWorker::on_lost, this)};
+    process_ = std::make_unique<WorkerProcess>(device_.loop, start_worker(device_.name, "serve"), events);
     process_->set_deadline(kLongestStart);
   } catch (const Error& error) {
     retry_timer_.set({}, [this, reason = std::string(error.what())] { on_lost({reason}); });

@@ -66,8 +66,8 @@ class ServingWorker {
   std::int64_t losses_ = 0;
   /// What the worker was last told.
   std::int64_t memory_limit_ = 0;
-  Timer retry_timer_;
-  Timer release_timer_;
+  Timer retry_timer_{device_.loop};
+  Timer release_timer_{device_.loop};
 };
 
 }  // namespace fkq

@@ -1,36 +1,32 @@
 #include "daemon/io/background_thread.h"
 
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
 namespace fkq {
 
-BackgroundThread::BackgroundThread(EventLoop& loop)
-    : loop_(loop), thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+struct BackgroundThread::Thread {
+  boost::asio::thread_pool pool{1};
+};
+
+BackgroundThread::BackgroundThread(EventLoop& loop) : loop_(loop), thread_(std::make_unique<Thread>()) {}
+BackgroundThread::~BackgroundThread() { thread_->pool.join(); }
 
 void BackgroundThread::add(Callback work, Done then) {
   ++unfinished_;
-  const std::scoped_lock lock(mutex_);
-  waiting_.emplace_back(std::move(work), std::move(then));
-  arrived_.notify_one();
-}
-
-void BackgroundThread::serve(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (arrived_.wait(lock, stop, [&] { return !waiting_.empty(); })) {
-    auto task = std::move(waiting_.front());
-    waiting_.pop_front();
-    lock.unlock();
+  boost::asio::post(thread_->pool, [this, work = std::move(work), then = std::move(then)]() mutable {
     std::optional<Failure> failure;
     try {
-      task.first();
+      work();
     } catch (const std::exception& error) {
       failure = Failure::of(error);
     }
     // What the task holds is let go on the loop, where it was made.
-    loop_.post([this, task = std::move(task), failure] {
+    loop_.post([this, work = std::move(work), then = std::move(then), failure] {
       --unfinished_;
-      task.second(failure);
+      then(failure);
     });
-    lock.lock();
-  }
+  });
 }
 
 }  // namespace fkq

@@ -46,7 +46,10 @@ void EventLoop::run() {
   while (!context.stopped()) {
     if (spin_until(ran_one)) continue;
     if (!parts_->for_polls([](const Poll::Hooks& hooks) { return !hooks.fall_asleep(); })) context.run_one();
-    parts_->for_polls([](const Poll::Hooks& hooks) { return hooks.wake_up(), false; });
+    parts_->for_polls([](const Poll::Hooks& hooks) {
+      hooks.wake_up();
+      return false;
+    });
   }
 }
 
@@ -129,7 +132,8 @@ void Watch::when_hung_up(Callback callback) {
   // Asio may hand a new descriptor an event that was meant for one that has just been closed.
   parts_->wait(asio::posix::descriptor_base::wait_error, [this, callback = std::move(callback)] {
     pollfd state{.fd = parts_->file.get()};
-    poll(&state, 1, 0) > 0 ? callback() : when_hung_up(callback);
+    if (poll(&state, 1, 0) > 0) return callback();
+    when_hung_up(callback);
   });
 }
 

@@ -17,11 +17,7 @@ constexpr std::chrono::milliseconds kRetryFilesAfter{5};
 }  // namespace
 
 Link::Link(EventLoop& loop, File socket, Callback on_progress)
-    : loop_(loop),
-      socket_(std::move(socket)),
-      watch_(loop, socket_),
-      retry_(loop),
-      on_progress_(std::move(on_progress)) {
+    : loop_(loop), socket_(std::move(socket)), on_progress_(std::move(on_progress)) {
   fcntl(socket_.get(), F_SETFL, O_NONBLOCK);
   watch_.when_hung_up([this] {
     is_gone_ = true;
@@ -58,7 +54,9 @@ bool Link::receive(std::string& bytes, Files& arrived) {
 void Link::take_shortcut(const File& memory) {
   shortcut_.emplace(Shortcut{Frames(memory, Frames::End::daemon)});
   const auto check = [this] {
-    return wants_input_ && shortcut_->frames.expects_more() && take_frame() && (Callback{on_progress_}(), true);
+    if (!wants_input_ || !shortcut_->frames.expects_more() || !take_frame()) return false;
+    Callback{on_progress_}();
+    return true;
   };
   shortcut_->poll.emplace(loop_, Poll::Hooks{check, [this] { return !wants_input_ || shortcut_->frames.fall_asleep(); },
                                              [this] { shortcut_->frames.wake_up(); }});

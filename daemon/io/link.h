@@ -48,8 +48,8 @@ class Link {
 
   EventLoop& loop_;
   File socket_;
-  Watch watch_;
-  Timer retry_;
+  Watch watch_{loop_, socket_};
+  Timer retry_{loop_};
   Callback on_progress_;
   std::deque<Piece> unsent_;
   std::size_t unsent_bytes_ = 0;

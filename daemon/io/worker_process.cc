@@ -21,9 +21,6 @@ bool was_killed(int status) {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(EventLoop& loop, const DeviceName& device, const char* role, Events events)
-    : WorkerProcess(loop, start_worker(device, role), std::move(events)) {}
-
 WorkerProcess::WorkerProcess(EventLoop& loop, StartedWorker worker, Events events)
     : events_(std::move(events)), pid_(worker.pid), frames_(std::move(worker.frames)), deadline_(loop) {
   link_.emplace(loop, worker.socket, [this] { read_reports(); });

@@ -32,8 +32,8 @@ class WorkerProcess {
     std::function<void(const Loss&)> on_lost;
   };
 
-  /// `role` is "serve" or "search". Instructions may be sent at once: the worker reads them when it is ready.
-  WorkerProcess(EventLoop& loop, const DeviceName& device, const char* role, Events events);
+  /// Instructions may be sent at once: the worker reads them when it is ready.
+  WorkerProcess(EventLoop& loop, StartedWorker worker, Events events);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess();
@@ -51,8 +51,6 @@ class WorkerProcess {
   [[nodiscard]] pid_t pid() const { return pid_; }
 
  private:
-  WorkerProcess(EventLoop& loop, StartedWorker worker, Events events);
-
   void watch_deadline(RunningTime::Duration deadline, std::chrono::seconds limit);
   bool read_reports();
   int reap();

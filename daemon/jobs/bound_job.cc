@@ -9,14 +9,14 @@ namespace {
 
 /// Such a recipe is large, or keeps a client's memory alive.
 bool is_private(const Recipe& recipe) {
-  const auto is_literal = [](const Recipe::Input& input) { return input.place.kind == Place::Kind::literal; };
+  const auto is_literal = [](const Recipe::Tensor& input) { return input.place.kind == Place::Kind::literal; };
   return !recipe.regions.empty() || std::ranges::any_of(recipe.inputs, is_literal);
 }
 
 std::string identity_of(const Recipe& recipe) {
   std::string bytes;
   binary::write(recipe.job, bytes);
-  for (const Recipe::Input& input : recipe.inputs)
+  for (const Recipe::Tensor& input : recipe.inputs)
     binary::write(input.form ? TensorForm(*input.form) : TensorForm{}, bytes);
   return bytes;
 }

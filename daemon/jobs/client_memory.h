@@ -11,9 +11,7 @@
 
 #include <boost/intrusive/set.hpp>
 
-#include "daemon/protocol/worker_messages.h"
-#include "daemon/tensors/local_ptr.h"
-#include "store/file/file.h"
+#include "daemon/tensors/tensors.h"
 
 namespace fkq {
 
@@ -102,6 +100,38 @@ class ClientMemories {
 
  private:
   boost::intrusive::set<ClientMemory, boost::intrusive::constant_time_size<false>> known_;
+};
+
+/// The bytes of its client's memory that one job reads and writes.
+class Footprint final : public LocallyShared<Footprint>, public Recycled<Footprint> {
+ public:
+  /// Enters the ranges of a ticket that has its recipe and its files. `end` must be called before either is gone.
+  Footprint(Ticket& ticket, ClientMemories& memories);
+
+  /// Whether no earlier job is in the way. If one is, the ticket is woken once that has ended. Fails with
+  /// `Code::lost_input` if the ticket would read what a failed job was to write.
+  bool is_clear();
+  /// For when the ticket is finished. `why_unwritten` is empty if it is done.
+  void end(const std::string& why_unwritten);
+
+ private:
+  struct Use {
+    ClientMemoryPtr memory;
+    const File* file = nullptr;
+    ByteRange range;
+    /// None for an output.
+    std::optional<int> role;
+    OpenRanges::Handle handle;
+
+    [[nodiscard]] OpenRanges& open_ranges() const { return role ? memory->reads : memory->writes; }
+  };
+
+  void add(const Place& place, std::optional<int> role, ClientMemories& memories);
+
+  Ticket& ticket_;
+  boost::container::small_vector<Use, 2> uses_;
+  std::vector<LocalPtr<Waiter>> waiters_;
+  bool is_clear_ = false;
 };
 
 }  // namespace fkq

@@ -63,7 +63,7 @@ Place Recipe::in_shared_memory(std::string_view key_name, const Shared& shared, 
 void Recipe::tie_input(int role, const Scope& scope) {
   const Operand& operand = *problem().inputs[role];
   const Source& source = job.work.sources[role];
-  Input& input = inputs[role];
+  Tensor& input = inputs[role];
   Place& place = input.place = {Kind::literal, operand.dtype, {}, 0, 0, operand.span()};
   if (const auto* resident = std::get_if<Resident>(&source)) {
     input.form = scope.find_name(resident->name)->latest->form;
@@ -90,7 +90,7 @@ void Recipe::tie_input(int role, const Scope& scope) {
 
 void Recipe::tie_output(const Operand& part, const Scope& scope) {
   const std::size_t number = outputs.size();
-  Output& output = outputs.emplace_back(Place{Kind::nowhere, part.dtype, {}, 0, 0, part.span()});
+  Tensor& output = outputs.emplace_back(Place{Kind::nowhere, part.dtype, {}, 0, 0, part.span()});
   fresh_bytes += part.bytes();
   if (job.work.destinations.empty()) return;
   const Destination& destination = job.work.destinations[number];
@@ -109,12 +109,12 @@ void Recipe::tie_output(const Operand& part, const Scope& scope) {
 
 /// A job that had overwritten its input could not run again after a fault.
 void Recipe::refuse_overlaps() const {
-  for (const Output& output : outputs) {
+  for (const Tensor& output : outputs) {
     for (int role = 0; role < kRoleCount; ++role) {
       if (overlap(output.place, inputs[role].place))
         refuse("out overlaps {} in shared memory", role_name(problem().op, role));
     }
-    for (const Output* earlier = outputs.data(); earlier != &output; ++earlier) {
+    for (const Tensor* earlier = outputs.data(); earlier != &output; ++earlier) {
       if (overlap(output.place, earlier->place)) refuse("two parts of out overlap in shared memory");
     }
   }

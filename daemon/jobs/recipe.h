@@ -20,14 +20,10 @@ struct Region : LocallyShared<Region> {
 using RegionPtr = LocalPtr<Region>;
 
 struct Recipe : LocallyShared<Recipe> {
-  struct Input {
+  struct Tensor {
     /// Complete but for the id of a value, a literal or a descriptor.
     Place place;
-    /// What its name held when the job was parsed.
-    FormPtr form;
-  };
-  struct Output {
-    Place place;
+    /// Null unless it is resident. An input's is what its name held when the job was parsed.
     FormPtr form;
   };
   /// What the numbers and names in a job stand for.
@@ -48,9 +44,9 @@ struct Recipe : LocallyShared<Recipe> {
   /// The problem in words.
   std::string description;
   std::optional<DeviceName> device;
-  std::array<Input, kRoleCount> inputs;
+  std::array<Tensor, kRoleCount> inputs;
   /// One for each part, even if the result is dropped.
-  std::vector<Output> outputs;
+  std::vector<Tensor> outputs;
   std::vector<RegionPtr> regions;
   std::int64_t total_bytes = 0;
   /// The device memory that a run needs beside its resident inputs.

@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "daemon/jobs/footprint.h"
+#include "daemon/jobs/recipe.h"
 
 namespace fkq {
 

@@ -1,6 +1,5 @@
 #include "daemon/protocol/tensor_source.h"
 
-#include "kernels/base/names.h"
 #include "kernels/element/fill.h"
 
 namespace fkq {

@@ -21,7 +21,7 @@ struct StartedWorker {
   Frames frames;
 };
 
-/// Its standard error is `log`, or else ours.
+/// daemon/worker/worker.h lists the roles. Its standard error is `log`, or else ours.
 StartedWorker start_worker(const DeviceName& device, const char* role, const File& log = {});
 
 struct WorkerAnswer {

@@ -12,9 +12,6 @@ std::int64_t share_of_descriptors() {
 
 }  // namespace
 
-Host::Host(EventLoop& its_loop, const Config& its_config, StateFolder& its_state, DevicePool& its_pool)
-    : loop(its_loop), config(its_config), state(its_state), pool(its_pool), journal(loop, state.history()) {}
-
 Tensors::Limits Host::resident_limits() const {
   std::int64_t capacity = 0;
   for (const DeviceService& device : pool.devices()) capacity += device.context().capacity();

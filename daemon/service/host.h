@@ -9,8 +9,6 @@
 namespace fkq {
 
 struct Host {
-  Host(EventLoop& its_loop, const Config& its_config, StateFolder& its_state, DevicePool& its_pool);
-
   [[nodiscard]] Tensors::Limits resident_limits() const;
   /// For descriptors that stay until their user removes them. Fails with `Code::over_limit` beyond the user's share,
   /// which is a quarter of what the process may open.
@@ -30,7 +28,7 @@ struct Host {
   DevicePool& pool;
   std::uint64_t reloads = 0;
   Tensors tensors;
-  Journal journal;
+  Journal journal{loop, state.history()};
   Quota connections{"connections", "quotas.connections"};
   Quota descriptors{"descriptors in the daemon", "a quarter of its limit on open files"};
   Quota borrowed_descriptors{"descriptors of open requests", ""};

@@ -52,7 +52,8 @@ class Import : public std::enable_shared_from_this<Import> {
     Choice& choice = record.tuning.choice;
     choice.is_checked = false;
     const bool is_usable = usable_(record.environment, choice);
-    standings_.emplace_back(is_usable ? "usable" : (usable_.has(record.environment) ? "lapsed" : "foreign"));
+    const char* const why_unusable = usable_.has(record.environment) ? "lapsed" : "foreign";
+    standings_.emplace_back(is_usable ? "usable" : why_unusable);
     const auto twin = std::ranges::find_if(taken_, [&](const Record& other) {
       return other.line == record.line && other.environment == record.environment;
     });

@@ -30,12 +30,6 @@ json::object Histogram::to_json() const {
   return {{"bounds", to_array(bounds_)}, {"counts", to_array(counts_)}, {"sum", sum_}};
 }
 
-Journal::Journal(EventLoop& loop, History& history)
-    : history_(history),
-      flush_timer_(loop),
-      batch_sizes_({1, 2, 4, 8, 16, 32, 64, 128, 256, 512}),
-      latencies_({3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30}) {}
-
 bool Journal::continues_run(const JobTicket& ticket) const {
   if (!run_ || run_->count == kLongestRun || ticket.state != State::done || run_->result.state != State::done)
     return false;

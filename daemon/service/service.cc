@@ -78,17 +78,13 @@ void Call::reply_when_done(std::function<json::object()> work) const {
 
 Service::Service(EventLoop& loop, const Config& config, StateFolder& state, DevicePool& pool,
                  std::filesystem::path its_socket, Callback stop)
-    : host(loop, config, state, pool),
-      jobs(host),
-      detached(host, jobs),
-      socket(std::move(its_socket)),
-      on_stop(std::move(stop)) {}
+    : host{loop, config, state, pool}, socket(std::move(its_socket)), on_stop(std::move(stop)) {}
 
 void Service::handle(Request& request) try {
   Session& session = request.session;
   if (!request.prepared) {
-    Prepared* const seen = session.lines.find(request.line);
-    seen != nullptr ? jobs.submit(request, *seen) : handle_line(*this, request);
+    if (Prepared* const seen = session.lines.find(request.line)) return jobs.submit(request, *seen);
+    handle_line(*this, request);
   } else if (const auto found = session.prepared.find(*request.prepared); found != session.prepared.end()) {
     jobs.submit(request, found->second);
   } else {

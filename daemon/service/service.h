@@ -19,8 +19,8 @@ struct Service {
   void cancel_all();
 
   Host host;
-  Jobs jobs;
-  Detached detached;
+  Jobs jobs{host};
+  Detached detached{host, jobs};
   std::filesystem::path socket;
   Callback on_stop;
   /// Stops a daemon that would stop by itself once its only client had left. Returns whether it does.

@@ -3,11 +3,6 @@
 #include "kernels/base/fields.h"
 
 namespace fkq {
-namespace {
-
-constexpr std::int64_t kPieceBytes = 1 << 20;
-
-}  // namespace
 
 SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fields(given.as_object()).all()) {
   if (!recipe.regions.empty()) refuse("a detached job cannot use shared memory, which ends with its connection");
@@ -23,7 +18,7 @@ SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fie
   }
   if (recipe.job.work.destinations.empty()) return;
   json::array parts;
-  for (const Recipe::Output& output : recipe.outputs) {
+  for (const Recipe::Tensor& output : recipe.outputs) {
     outputs.emplace_back(json::object{{"offset", output_bytes},
                                       {"dtype", name_of(output.place.dtype)},
                                       {"shape", to_array(recipe.job.part_shapes[parts.size()])}});
@@ -34,6 +29,7 @@ SpooledJob::SpooledJob(const json::value& given, const Recipe& recipe) : job(Fie
 }
 
 void SpooledJob::copy_inputs(const Files& files, const File& to) const {
+  constexpr std::int64_t kPieceBytes = 1 << 20;
   for (const Piece& piece : pieces) {
     for (std::int64_t done = 0; done < piece.from.bytes(); done += kPieceBytes) {
       std::string bytes;

@@ -141,7 +141,8 @@ void ban(const Call& call) {
   // No job runs on an unchecked choice, and a banned plan fails the check. So the ban holds from this write on.
   if (was_chosen) tuning.choice.is_checked = false;
   target.store();
-  was_chosen ? target.move_to(fastest_plan(tuning.evidence), false) : target.answer();
+  if (was_chosen) return target.move_to(fastest_plan(tuning.evidence), false);
+  target.answer();
 }
 
 void forget(const Call& call) {

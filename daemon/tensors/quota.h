@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/tensors/local_ptr.h"
+#include "kernels/base/error.h"
 
 namespace fkq {
 
@@ -41,14 +42,26 @@ class Quota {
   Quota(std::string what, std::string setting) : what_(std::move(what)), setting_(std::move(setting)) {}
 
   /// Fails with `Code::over_limit` if the user would then hold more than `limit`.
-  void require_room(std::uint32_t uid, std::int64_t amount, std::int64_t limit);
+  void require_room(std::uint32_t uid, std::int64_t amount, std::int64_t limit) {
+    if (const std::int64_t held = used(uid); amount > 0 && amount > limit - held) {
+      fail(Code::over_limit, "you have {} {} and this needs {} more, but your quota is {} ({})", held, what_, amount,
+           limit, setting_);
+    }
+  }
   /// Whatever the limit.
   Claim charge(std::uint32_t uid, std::int64_t amount) { return {counter(uid), amount}; }
-  Claim claim(std::uint32_t uid, std::int64_t amount, std::int64_t limit);
+  Claim claim(std::uint32_t uid, std::int64_t amount, std::int64_t limit) {
+    require_room(uid, amount, limit);
+    return charge(uid, amount);
+  }
   std::int64_t used(std::uint32_t uid) { return counter(uid)->total; }
 
  private:
-  const LocalPtr<Usage>& counter(std::uint32_t uid);
+  const LocalPtr<Usage>& counter(std::uint32_t uid) {
+    auto& used = used_[uid];
+    if (!used) used = make_local<Usage>();
+    return used;
+  }
 
   std::string what_;
   std::string setting_;

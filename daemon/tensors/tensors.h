@@ -3,11 +3,28 @@
 // however they run, and one that runs again after a fault has no second effect.
 #pragma once
 
-#include "daemon/tensors/backing.h"
 #include "daemon/tensors/ledger.h"
 #include "daemon/tensors/quota.h"
+#include "store/file/file.h"
 
 namespace fkq {
+
+/// A value's copy in the host's memory, from which any worker can be given it.
+/// A large one is a sealed memfd. A small one is plain bytes, since a user may have more tensors than the daemon has
+/// descriptors.
+class Backing {
+ public:
+  /// `sealed` cannot change any more.
+  explicit Backing(const File& sealed, Claim descriptor = {});
+
+  /// Sealed.
+  [[nodiscard]] File file() const;
+
+ private:
+  File file_;
+  Claim descriptor_;
+  std::string bytes_;
+};
 
 /// What waits for a value: a ticket.
 struct Waiter : LocallyShared<Waiter> {

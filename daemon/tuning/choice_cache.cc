@@ -11,19 +11,11 @@
 namespace fkq {
 namespace {
 
-constexpr std::size_t kCachedChoices = 4096;
 constexpr std::size_t kMostEarlierWinners = 4;
 constexpr std::chrono::seconds kFirstRetry{1};
 constexpr int kMostRetryDoublings = 10;
 
 }  // namespace
-
-ChoiceCache::ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
-    : loop_(loop),
-      store_(store),
-      environment_(std::move(environment)),
-      families_(std::move(families)),
-      cache_(kCachedChoices) {}
 
 std::optional<Choice> ChoiceCache::find_substitute(const std::string& bytes) const {
   const auto found = substitutes_.find(bytes);

@@ -15,7 +15,8 @@ namespace fkq {
 /// run, the problem has a substitute, which is kept in memory. What failed is tried again after pauses that double.
 class ChoiceCache {
  public:
-  ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families);
+  ChoiceCache(EventLoop& loop, TuningStore& store, Environment environment, std::vector<FamilyInfo> families)
+      : loop_(loop), store_(store), environment_(std::move(environment)), families_(std::move(families)) {}
 
   /// The problem's choice or its substitute. Null if there is none, or it has lapsed. `bytes` are the problem's.
   ChoicePtr look_up(const Problem& problem, const std::string& bytes);
@@ -47,6 +48,8 @@ class ChoiceCache {
   void set_families(std::vector<FamilyInfo> families);
 
  private:
+  static constexpr std::size_t kCachedChoices = 4096;
+
   /// When a problem's failed plan, or its incomplete search, is next tried.
   struct Retry {
     explicit Retry(EventLoop& loop) : timer(loop) {}
@@ -66,7 +69,7 @@ class ChoiceCache {
   TuningStore& store_;
   Environment environment_;
   std::vector<FamilyInfo> families_;
-  LruCache<ChoicePtr> cache_;
+  LruCache<ChoicePtr> cache_{kCachedChoices};
   /// Both are by the problems' bytes.
   std::map<std::string, Choice> substitutes_;
   std::map<std::string, Retry> retries_;

@@ -8,15 +8,6 @@
 #include "kernels/problem/key.h"
 
 namespace fkq {
-namespace {
-
-/// The worker stays this long after its last task, since starting one takes a second.
-constexpr std::chrono::seconds kLinger{20};
-
-}  // namespace
-
-Tuner::Tuner(DeviceContext& device, Events events)
-    : device_(device), events_(std::move(events)), linger_(device.loop) {}
 
 void Tuner::request(const TicketPtr& ticket, Tune effort) {
   ticket->awaits_plan = true;
@@ -97,6 +88,8 @@ void Tuner::advance(const Traffic& traffic) {
     return;
   }
   if (active_.empty()) {
+    // The worker stays this long after its last task, since starting one takes a second.
+    constexpr std::chrono::seconds kLinger{20};
     if (worker_ && !linger_.is_set()) linger_.set(kLinger, [this] { abandon_worker(); });
     return;
   }
@@ -131,10 +124,9 @@ void Tuner::start(Tasks::const_iterator task) {
   try {
     if (!worker_) {
       refusal_.clear();
-      worker_ =
-          std::make_unique<WorkerProcess>(device_.loop, device_.name, "search",
-                                          WorkerProcess::Events{[this](Report report) { on_report(std::move(report)); },
-                                                                [this](const Loss& loss) { on_lost(loss); }});
+      const WorkerProcess::Events events{std::bind_front(&Tuner::on_report, this),
+                                         std::bind_front(&Tuner::on_lost, this)};
+      worker_ = std::make_unique<WorkerProcess>(device_.loop, start_worker(device_.name, "search"), events);
       worker_->send(device_.plugins.instruction, device_.plugins.copies);
     }
     worker_->send(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});

@@ -26,7 +26,7 @@ class Tuner {
     bool is_recent = false;
   };
 
-  Tuner(DeviceContext& device, Events events);
+  Tuner(DeviceContext& device, Events events) : device_(device), events_(std::move(events)) {}
 
   using Tried = std::function<void(const Searched&)>;
 
@@ -77,7 +77,7 @@ class Tuner {
   Tasks active_;
   std::unique_ptr<WorkerProcess> worker_;
   std::string refusal_;
-  Timer linger_;
+  Timer linger_{device_.loop};
   Clock::time_point turn_began_;
   RunningTime::Duration running_time_before_turn_{};
   std::int64_t searches_ = 0;

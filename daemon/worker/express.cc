@@ -2,9 +2,6 @@
 
 namespace fkq {
 
-Express::Express(ServingContext& context, Channel& channel)
-    : context_(context), channel_(channel), stream_(context.device.make_stream()), replays_(*stream_) {}
-
 void Express::enqueue(const Batch& batch, Running& running) {
   const auto& outputs = running.binder.outputs();
   for (const Launch& launch : batch.launches) {

@@ -12,7 +12,7 @@ namespace fkq {
 /// the device: the next batch is enqueued while the last one runs.
 class Express {
  public:
-  Express(ServingContext& context, Channel& channel);
+  Express(ServingContext& context, Channel& channel) : context_(context), channel_(channel) {}
 
   void start(const Batch& batch);
   /// Reports `Ran` for the batches that have ended.
@@ -32,8 +32,8 @@ class Express {
 
   ServingContext& context_;
   Channel& channel_;
-  std::unique_ptr<Stream> stream_;
-  Replays replays_;
+  std::unique_ptr<Stream> stream_ = context_.device.make_stream();
+  Replays replays_{*stream_};
   std::deque<Running> running_;
   std::vector<std::unique_ptr<Interval>> spare_intervals_;
 };

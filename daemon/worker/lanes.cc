@@ -85,8 +85,11 @@ void Lanes::add(Batch batch, Files files) {
   const Id id = batch.id;
   add({id, [this, batch = std::move(batch), files = std::move(files)](Stream& stream, Ran& ran) {
          for (const Launch& launch : batch.launches) {
-           batch.way == Batch::Way::rehearsal ? rehearse(context_, stream, launch, ran)
-                                              : run_launch(context_, stream, launch, batch, files, ran);
+           if (batch.way == Batch::Way::rehearsal) {
+             rehearse(context_, stream, launch, ran);
+           } else {
+             run_launch(context_, stream, launch, batch, files, ran);
+           }
          }
        }});
 }

@@ -74,7 +74,11 @@ Replays::Run Replays::enqueue(const std::vector<BoundLaunch>& launches, Interval
     run.was_replayed = should_replay(*run.sequence, launches);
   }
   interval.begin();
-  run.was_replayed ? run.sequence->recording() : enqueue_all(stream_, launches);
+  if (run.was_replayed) {
+    run.sequence->recording();
+  } else {
+    enqueue_all(stream_, launches);
+  }
   return run;
 }
 

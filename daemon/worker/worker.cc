@@ -5,26 +5,72 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <map>
 #include <thread>
 
 #include <fmt/format.h>
 
+#include "daemon/system/plugin_file.h"
 #include "daemon/worker/express.h"
 #include "daemon/worker/lanes.h"
-#include "daemon/worker/plugins.h"
+#include "kernels/plugin/plugged_device.h"
 #include "kernels/tune/search.h"
 
 namespace fkq {
 namespace {
 
+/// The plugins that fkqd hands a worker.
+class Plugins {
+ public:
+  Plugins(PluggedDevice& device, Channel& channel) : device_(device), channel_(channel) {}
+
+  /// Each is announced before it is loaded. One that fails to load ends the process, like one that crashes.
+  void use(const UsePlugins& instruction) {
+    std::vector<DeclaredFamily> families;
+    for (const std::string& stamp : instruction.plugins) {
+      const PluginFile file{stamp, channel_.take_files(1).at(0)};
+      if (!loaded_.contains(stamp)) {
+        channel_.send(Loading{stamp});
+        loaded_[stamp] = {file, load_plugin(file.loadable_path(), stamp)};
+        channel_.send(Loading{});
+      }
+      std::ranges::copy(loaded_.at(stamp).families, std::back_inserter(families));
+    }
+    device_.use(families);
+  }
+
+ private:
+  struct Loaded {
+    PluginFile file;
+    std::vector<DeclaredFamily> families;
+  };
+
+  PluggedDevice& device_;
+  Channel& channel_;
+  /// Those that are no longer wanted stay, since launches that are under way may be using them.
+  std::map<std::string, Loaded> loaded_;
+};
+
+/// Loads the one plugin that comes next, and reports what it registers.
+[[noreturn]] void vet_plugin(Channel& channel) {
+  Vetted vetted;
+  try {
+    const std::string stamp = std::get<UsePlugins>(channel.receive()).plugins.at(0);
+    const PluginFile file{stamp, channel.take_files(1).at(0)};
+    for (DeclaredFamily& family : load_plugin(file.loadable_path(), stamp)) {
+      family.info.summary = as_valid_text(family.info.summary);
+      vetted.families.push_back({family.is_for_cuda ? "cuda" : "cpu", family.info});
+    }
+  } catch (const std::exception& error) {
+    vetted.refusal = Failure::of(error).message;
+  }
+  channel.send(vetted);
+  std::_Exit(EXIT_SUCCESS);
+}
+
 class Server {
  public:
-  Server(Device& device, Channel& channel, Plugins& plugins)
-      : channel_(channel),
-        plugins_(plugins),
-        context_(device),
-        lanes_(context_, channel),
-        express_(context_, channel) {}
+  Server(Device& device, Channel& channel, Plugins& plugins) : channel_(channel), plugins_(plugins), context_(device) {}
 
   /// While the express stream is busy this polls, as CUDA's own waiting would. Otherwise it sleeps.
   [[noreturn]] void run() {
@@ -42,7 +88,8 @@ class Server {
   void follow(Instruction& instruction) {
     if (auto* batch = std::get_if<Batch>(&instruction)) {
       Files files = channel_.take_files(batch->file_count);
-      batch->way == Batch::Way::express ? express_.start(*batch) : lanes_.add(std::move(*batch), std::move(files));
+      if (batch->way == Batch::Way::express) return express_.start(*batch);
+      lanes_.add(std::move(*batch), std::move(files));
     } else if (const auto* release = std::get_if<Release>(&instruction)) {
       context_.holdings.release(release->ids);
     } else if (auto* definition = std::get_if<Define>(&instruction)) {
@@ -64,8 +111,8 @@ class Server {
   Channel& channel_;
   Plugins& plugins_;
   ServingContext context_;
-  Lanes lanes_;
-  Express express_;
+  Lanes lanes_{context_, channel_};
+  Express express_{context_, channel_};
 };
 
 /// Serves requests until it is given a turn. A search waits in here, so a more urgent one can run in its midst.

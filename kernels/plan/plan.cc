@@ -1,10 +1,10 @@
 #include "kernels/plan/plan.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "kernels/base/error.h"
+#include "kernels/base/text.h"
 
 namespace fkq {
 namespace {
@@ -17,11 +17,10 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
 }
 
 Setting parse_setting(std::string_view text) {
-  Setting setting{std::string(take_until(text, "="))};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), setting.value);
-  if (error != std::errc() || end != text.end())
-    fail(Code::invalid_job, "the setting {:.40} needs a whole number, not \"{:.40}\"", setting.name, text);
-  return setting;
+  const std::string name(take_until(text, "="));
+  const auto value = parse_number<std::int64_t>(text);
+  if (!value) fail(Code::invalid_job, "the setting {:.40} needs a whole number, not \"{:.40}\"", name, text);
+  return {name, *value};
 }
 
 }  // namespace

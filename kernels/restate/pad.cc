@@ -1,6 +1,4 @@
 // Fast kernels move 16 bytes at a time, so one odd size can cost a library most of its speed.
-#include <algorithm>
-
 #include <fmt/format.h>
 
 #include "kernels/restate/restatements.h"

@@ -1,4 +1,3 @@
-#include "kernels/base/names.h"
 #include "kernels/problem/view.h"
 #include "kernels/restate/restatements.h"
 

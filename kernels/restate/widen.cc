@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "kernels/base/names.h"
 #include "kernels/restate/restatements.h"
 

@@ -1,6 +1,5 @@
 #include "kernels/runtime/draft.h"
 
-#include <algorithm>
 #include <utility>
 
 #include <fmt/format.h>

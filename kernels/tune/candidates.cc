@@ -5,12 +5,6 @@
 #include "kernels/plan/result.h"
 
 namespace fkq {
-namespace {
-
-/// A plugin is not asked again once this many of its kernels have brought a worker down on one problem.
-constexpr int kMostFaults = 3;
-
-}  // namespace
 
 Candidates::Candidates(const Device& device, Stream& stream, const SearchRequest& request, const Announce& announce)
     : device(device),
@@ -70,6 +64,8 @@ std::vector<Settings> Candidates::proposals_of(const Route& route, Tune effort) 
     return ban.plugin == route.plan.kernel.plugin && is_for_fault(ban) &&
            parse_plan(ban.plan).kernel.family == route.plan.kernel.family;
   };
+  // A plugin is not asked again once this many of its kernels have brought a worker down on one problem.
+  constexpr int kMostFaults = 3;
   if (std::ranges::count_if(request.banned, is_its_fault) >= kMostFaults) {
     return reject(fmt::format("{} of its kernels brought a worker down", kMostFaults));
   }

@@ -15,6 +15,41 @@ double root_mean_square(Stream& stream, const void* sums, std::int64_t count) {
   return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / static_cast<double>(count));
 }
 
+Folding fold(const Problem& problem) {
+  Folding folding;
+  std::array<Dims, 2> shapes = {problem.a().shape, problem.b().shape};
+  Dims out = problem.out.shape;
+  const auto find_repetitions = operation_of(problem.op).repetitions;
+  const auto repetitions = find_repetitions != nullptr ? find_repetitions(problem) : std::vector<Repetition>();
+  for (const auto& [extent, period, step, head, tail] : repetitions) {
+    const int out_axis = problem.out.axis(*extent.out);
+    const std::int64_t removed = std::max<std::int64_t>(out[out_axis] - head - period - tail, 0) / period * period;
+    folding.folds[out_axis] = {head, period, out[out_axis] - tail, removed};
+    out[out_axis] -= removed;
+    for (const Role role : {kA, kB}) {
+      if (!extent.axis_in(role)) continue;
+      const int axis = problem.inputs[role]->axis(*extent.axis_in(role));
+      folding.periods[role][axis] = period * step;
+      shapes[role][axis] -= removed * step;
+    }
+  }
+
+  Problem& small = folding.small;
+  small = {.op = problem.op,
+           .stride = problem.stride,
+           .dilation = problem.dilation,
+           .padding = problem.padding,
+           .groups = problem.groups,
+           .sparse = problem.sparse};
+  for (const Role role : {kA, kB}) {
+    const Operand& factor = *problem.inputs[role];
+    const Dims stored = distinct(cropped(factor, shapes[role])).shape;
+    small.inputs[role] = cropped(dense(factor.dtype, stored, memory_axes(factor)), shapes[role]);
+  }
+  small.out = dense(DType::fp64, out);
+  return folding;
+}
+
 }  // namespace
 
 Check::Check(const Device& device, Stream& stream, const Problem& problem, const OperandSet& operands)

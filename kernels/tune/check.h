@@ -1,11 +1,21 @@
 // Checking: whether a kernel gives a problem's right answer.
 #pragma once
 
-#include "kernels/tune/folding.h"
 #include "kernels/tune/operand_set.h"
 #include "kernels/tune/trials.h"
 
 namespace fkq {
+
+/// The small problem whose sums stand for all of a large one's.
+/// When the factors repeat along every axis but the summed one, so do the sums. See `Repetition`.
+struct Folding {
+  /// The bare product of the factors' first periods, with fp64 output.
+  Problem small;
+  /// Along each axis of a and of b.
+  std::array<Index, 2> periods{};
+  /// Along each axis of the output.
+  std::array<Fold, kMaxRank> folds;
+};
 
 /// Runs a kernel on each `Trial`'s operands, and compares every output with float64 sums from no vendor library.
 ///
