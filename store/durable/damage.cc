@@ -12,12 +12,6 @@
 #include "store/durable/durable.h"
 
 namespace fkq {
-namespace {
-
-/// The log has the later ones.
-constexpr std::size_t kMostReports = 1000;
-
-}  // namespace
 
 std::string move_aside(const std::filesystem::path& path, const Damage& damage,
                        const std::vector<std::string>& suffixes) {
@@ -45,6 +39,8 @@ DamageReports::DamageReports(std::filesystem::path path) : path_(std::move(path)
 }
 
 void DamageReports::add(const std::string& report) {
+  // The log has the later ones.
+  constexpr std::size_t kMostReports = 1000;
   // It may quote damaged bytes.
   std::string line = as_valid_text(report);
   std::ranges::replace_if(line, [](unsigned char byte) { return byte < ' '; }, ' ');

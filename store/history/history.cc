@@ -5,7 +5,6 @@
 #include <spdlog/spdlog.h>
 
 #include "kernels/base/names.h"
-#include "store/history/salvage.h"
 
 namespace fkq {
 namespace {
@@ -208,7 +207,8 @@ void History::write_until_stopped(const std::stop_token& stop) {
       trouble = error.what();
     }
     if (Clock::now() >= checkpoint_at) {
-      is_log_empty = try_checkpoint();
+      const std::scoped_lock lock(database_mutex_);
+      is_log_empty = database_ && database_->try_checkpoint();
       checkpoint_at = Clock::now() + kCheckpointEvery;
     }
     ++progress_;
@@ -225,11 +225,6 @@ void History::write_until_stopped(const std::stop_token& stop) {
       arrived_.wait_until(lock, stop, checkpoint_at, is_woken);
     }
   }
-}
-
-bool History::try_checkpoint() {
-  const std::scoped_lock lock(database_mutex_);
-  return database_ && database_->try_checkpoint();
 }
 
 void History::commit_waiting() {

@@ -70,7 +70,6 @@ class History {
   void write_until_stopped(const std::stop_token& stop);
   void note_trouble(const std::string& trouble);
   void commit_uncommitted();
-  bool try_checkpoint();
   void delete_unused();
   std::int64_t note_use(std::int64_t number);
   void insert(const HistoryRow& row);

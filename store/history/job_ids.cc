@@ -6,13 +6,6 @@
 #include <spdlog/spdlog.h>
 
 namespace fkq {
-namespace {
-
-constexpr std::int64_t kFewestReservedIds = 4096;
-constexpr std::int64_t kMostReservedIds = 1 << 20;
-constexpr std::int64_t kReservedPerUsedId = 8;
-
-}  // namespace
 
 JobIds::JobIds(const std::filesystem::path& folder) : markers_(folder, "next-id") {
   // A backup that was copied over the folder leaves two.
@@ -30,19 +23,19 @@ JobIds::~JobIds() {
   }
 }
 
-/// A crash skips the ids that were reserved, so a quiet daemon reserves few.
-std::int64_t JobIds::count_to_reserve() const {
-  return std::clamp(kReservedPerUsedId * (next_ - first_), kFewestReservedIds, kMostReservedIds);
-}
-
 void JobIds::record(std::int64_t end) {
   markers_.replace(std::to_string(reserved_end_), std::to_string(end));
   reserved_end_ = end;
 }
 
 void JobIds::reserve_ahead() {
+  constexpr std::int64_t kFewestReservedIds = 4096;
+  constexpr std::int64_t kMostReservedIds = 1 << 20;
+  constexpr std::int64_t kReservedPerUsedId = 8;
   const std::scoped_lock lock(mutex_);
-  if (const std::int64_t count = count_to_reserve(); reserved_end_ - next_ < count / 2) record(next_ + count);
+  // A crash skips the ids that were reserved, so a quiet daemon reserves few.
+  const std::int64_t count = std::clamp(kReservedPerUsedId * (next_ - first_), kFewestReservedIds, kMostReservedIds);
+  if (reserved_end_ - next_ < count / 2) record(next_ + count);
 }
 
 std::int64_t JobIds::next() {

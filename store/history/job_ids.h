@@ -31,7 +31,6 @@ class JobIds {
   [[nodiscard]] std::int64_t end() const { return next_; }
 
  private:
-  [[nodiscard]] std::int64_t count_to_reserve() const;
   void record(std::int64_t end);
 
   Markers markers_;

@@ -1,4 +1,4 @@
-// The tables of history.db, and the way from each released format to today's.
+// The file history.db: its tables, and the way to today's from each released format and from damage.
 #pragma once
 
 #include "store/history/sqlite.h"
@@ -18,6 +18,11 @@ Sqlite open_history(const std::filesystem::path& path);
 
 /// Reads every page. Fails with `Damage`.
 void require_whole_history(Sqlite& database);
+
+/// Makes a history in `fresh` of the readable rows of `damaged`, and returns how many jobs they stand for. It calls
+/// `on_progress` for each row. If it fails, it leaves no `fresh`.
+std::int64_t salvage_history(const std::filesystem::path& damaged, const std::filesystem::path& fresh,
+                             const std::function<void()>& on_progress);
 
 /// A condition that every row of `runs` meets, unless it is damaged.
 std::string is_sound_run();

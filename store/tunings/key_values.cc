@@ -8,8 +8,7 @@
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
-#include "store/tunings/rocks_check.h"
-#include "store/tunings/rocks_salvage.h"
+#include "store/tunings/rocks.h"
 
 namespace fkq {
 namespace {

@@ -69,7 +69,7 @@ json::object with_calls(const json::object& summary, double calls) {
   return weighed;
 }
 
-bool TuningFilter::has_standing(const ChoiceText& choice, Standing standing) {
+bool ChoiceFilter::has_standing(const ChoiceText& choice, Standing standing) {
   switch (standing) {
     case Standing::searched:
     case Standing::heuristic:
@@ -92,7 +92,7 @@ bool TuningFilter::has_standing(const ChoiceText& choice, Standing standing) {
   unreachable();
 }
 
-bool TuningFilter::operator()(const ChoiceText& choice) {
+bool ChoiceFilter::operator()(const ChoiceText& choice) {
   const auto is_mentioned = [&](const std::string& word) {
     return mentions(choice.field("problem"), word) || mentions(choice.field("choice"), word);
   };

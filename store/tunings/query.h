@@ -64,9 +64,9 @@ class ChoiceText {
 /// `summary` with that number of calls, where a `ChoiceText` finds it.
 json::object with_calls(const json::object& summary, double calls);
 
-class TuningFilter {
+class ChoiceFilter {
  public:
-  explicit TuningFilter(const TuningQuery& query) : query_(query) {}
+  explicit ChoiceFilter(const TuningQuery& query) : query_(query) {}
 
   bool operator()(const ChoiceText& choice);
 

@@ -1,5 +1,4 @@
-#include "store/tunings/rocks_check.h"
-
+// Noticing damage to a RocksDB folder, also where RocksDB would not.
 #include <fcntl.h>
 #include <xxhash.h>
 
@@ -8,6 +7,7 @@
 #include <sstream>
 
 #include "store/durable/damage.h"
+#include "store/tunings/rocks.h"
 
 namespace fkq {
 namespace {
@@ -33,12 +33,8 @@ std::string RocksChecker::manifest_name() const {
   return name;
 }
 
-void RocksChecker::note(const rocksdb::DB& database) {
+void RocksChecker::note(const rocksdb::DB& database) try {
   watermark_.set(static_cast<std::int64_t>(database.GetLatestSequenceNumber()));
-  note_manifest();
-}
-
-void RocksChecker::note_manifest() try {
   const std::string name = manifest_name();
   const std::uintmax_t bytes = fs::file_size(folder_ / name);
   if (noted_manifest_ == std::pair(name, bytes)) return;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/base/error.h"
 #include "kernels/base/text.h"
 #include "kernels/problem/key.h"
 
@@ -162,7 +161,7 @@ json::object TuningStore::listed(const std::string& place, std::string_view text
 TuningStore::Page TuningStore::list(const TuningQuery& query) const {
   if (query.sort) return list_sorted(query);
   Page page;
-  TuningFilter matches(query);
+  ChoiceFilter matches(query);
   scan_choices(query.key, query.start, [&](const std::string& place, std::string_view text) {
     if (!matches(ChoiceText(text))) return true;
     if (page.records.size() == query.most) {
@@ -177,7 +176,7 @@ TuningStore::Page TuningStore::list(const TuningQuery& query) const {
 
 TuningStore::Page TuningStore::list_sorted(const TuningQuery& query) const {
   std::vector<std::pair<SortKey, std::string>> rows;
-  TuningFilter matches(query);
+  ChoiceFilter matches(query);
   scan_choices(query.key, {}, [&](const std::string& place, std::string_view text) {
     if (const ChoiceText choice(text); matches(choice)) rows.emplace_back(sort_key(choice, *query.sort), place);
     return true;
