@@ -44,7 +44,7 @@ void require_writable(const fs::path& file) {
   const std::string what = "cannot write " + file.string();
   if (fs::is_directory(status) || !file.has_filename()) fail(Code::bad_file, "{}: it is a folder", what);
   if (fs::exists(status) && access(file.c_str(), W_OK) != 0) fail_with_errno(Code::bad_file, what);
-  if (!is_stream(file)) Draft{file};
+  if (!is_stream(file)) FileDraft{file};
 }
 
 void require_same_format(const fs::path& file, std::string_view extension, std::string_view magic) {
@@ -57,7 +57,7 @@ void require_same_format(const fs::path& file, std::string_view extension, std::
   fail(Code::bad_file, "cannot write {}: it exists and is no {} file, so it would be lost", file.string(), extension);
 }
 
-Draft::Draft(const fs::path& target) : target_(target), is_stream_(is_stream(target)) {
+FileDraft::FileDraft(const fs::path& target) : target_(target), is_stream_(is_stream(target)) {
   int descriptor = -1;
   if (is_stream_) {
     descriptor = open(target_.c_str(), O_WRONLY | O_CLOEXEC);
@@ -73,23 +73,23 @@ Draft::Draft(const fs::path& target) : target_(target), is_stream_(is_stream(tar
   file_ = File(descriptor, Code::bad_file, {});
 }
 
-void Draft::fail_to_write() const { fail_with_errno(Code::bad_file, "cannot write " + target_.string()); }
+void FileDraft::fail_to_write() const { fail_with_errno(Code::bad_file, "cannot write " + target_.string()); }
 
-void Draft::append(std::string_view bytes) const try { file_.append(bytes); } catch (const Error& error) {
+void FileDraft::append(std::string_view bytes) const try { file_.append(bytes); } catch (const Error& error) {
   fail(Code::bad_file, "{}: {}", target_.string(), error.what());
 }
 
-void Draft::append(const File& from, std::int64_t offset, std::int64_t bytes) const {
+void FileDraft::append(const File& from, std::int64_t offset, std::int64_t bytes) const {
   constexpr std::int64_t kPieceBytes = 4 << 20;
   for (std::int64_t done = 0; done < bytes; done += kPieceBytes)
     append(from.read_at(offset + done, std::min(kPieceBytes, bytes - done)));
 }
 
-void Draft::finish() const {
+void FileDraft::finish() const {
   if (!is_stream_ && fdatasync(file_.get()) != 0) fail_to_write();
 }
 
-const fs::path& Draft::own_path() {
+const fs::path& FileDraft::own_path() {
   if (!path_) {
     path_ = temporary_name_beside(target_);
     const std::string self = fmt::format("/proc/self/fd/{}", file_.get());
@@ -98,7 +98,7 @@ const fs::path& Draft::own_path() {
   return *path_;
 }
 
-void Draft::sync_folder() const {
+void FileDraft::sync_folder() const {
   const int descriptor = open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) {
     // A folder that may be written to but not read is flushed with its whole file system.
@@ -110,7 +110,7 @@ void Draft::sync_folder() const {
   if (fsync(folder.get()) != 0 && errno != EINVAL) fail_to_write();
 }
 
-void Draft::replace_target() {
+void FileDraft::replace_target() {
   if (is_stream_) return;
   std::error_code is_new;
   if (const auto replaced = fs::status(target_, is_new); !is_new) fs::permissions(own_path(), replaced.permissions());
@@ -118,7 +118,7 @@ void Draft::replace_target() {
   sync_folder();
 }
 
-bool Draft::create_target() {
+bool FileDraft::create_target() {
   if (is_stream_) return true;
   // NFS can do only the second, and FAT only the first.
   if (renameat2(AT_FDCWD, own_path().c_str(), AT_FDCWD, target_.c_str(), RENAME_NOREPLACE) != 0 &&

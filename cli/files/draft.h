@@ -18,10 +18,10 @@ void require_writable(const std::filesystem::path& file);
 void require_same_format(const std::filesystem::path& file, std::string_view extension, std::string_view magic);
 
 /// The next contents of a file, which nobody sees until they are whole and on disk. A stream gets them at once.
-class Draft {
+class FileDraft {
  public:
   /// A symbolic link is followed.
-  explicit Draft(const std::filesystem::path& target);
+  explicit FileDraft(const std::filesystem::path& target);
 
   void append(std::string_view bytes) const;
   /// Copies a part of another file.

@@ -24,11 +24,11 @@ bool is_named_as_other_format(const fs::path& file) {
   return file.filename() == "-" || std::ranges::count(kExtensions, file.extension().string()) > 0;
 }
 
-Draft draft_npy(const Output& output) {
+FileDraft draft_npy(const Output& output) {
   require_same_format(output.path.file, ".npy", kNpyMagic);
   const StoredTensor& tensor = output.tensor;
   const DType dtype = npy_dtype(tensor.dtype);
-  Draft draft(output.path.file);
+  FileDraft draft(output.path.file);
   draft.append(npy_header(dtype, tensor.shape));
   tensor.read_as(dtype, [&](std::string_view piece) { draft.append(piece); });
   draft.finish();
@@ -64,7 +64,7 @@ bool try_to_add(const fs::path& path, const Outputs& outputs) {
   }
   SafetensorsContents contents = contents_to_keep(old, path);
   for (const Output& output : outputs) contents.put(output.path.name, output.tensor);
-  Draft draft(path);
+  FileDraft draft(path);
   contents.write(draft);
   draft.finish();
   if (!old) return draft.create_target();
@@ -108,7 +108,7 @@ TensorPath checked_output(const TensorPath& path) {
 }
 
 void write_outputs(const Outputs& outputs) {
-  std::vector<Draft> drafts;
+  std::vector<FileDraft> drafts;
   std::map<fs::path, Outputs> additions;
   for (const Output& output : outputs) {
     if (output.path.name.empty()) {
@@ -120,7 +120,7 @@ void write_outputs(const Outputs& outputs) {
   for (const auto& [path, tensors] : additions) {
     while (!try_to_add(path, tensors)) continue;
   }
-  for (Draft& draft : drafts) draft.replace_target();
+  for (FileDraft& draft : drafts) draft.replace_target();
 }
 
 bool is_best_written_together(const TensorPath& output) { return !output.name.empty() && !is_stream(output.file); }

@@ -118,7 +118,7 @@ void SafetensorsContents::put(const std::string& name, const StoredTensor& tenso
   tensors_[name] = {description, tensor.file, tensor.offset, tensor.bytes()};
 }
 
-void SafetensorsContents::write(const Draft& draft) const {
+void SafetensorsContents::write(const FileDraft& draft) const {
   // The format allows no gaps, so it is the order that aligns each tensor to its type.
   std::vector<const std::pair<const std::string, Tensor>*> order;
   order.reserve(tensors_.size());

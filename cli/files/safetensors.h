@@ -25,7 +25,7 @@ class SafetensorsContents {
 
   /// Replaces any tensor of that name.
   void put(const std::string& name, const StoredTensor& tensor);
-  void write(const Draft& draft) const;
+  void write(const FileDraft& draft) const;
 
  private:
   struct Tensor {

@@ -1,6 +1,6 @@
 fkq_library(fkq_output output fkq_system)
 fkq_library(fkq_logs logs fkq_files)
-fkq_library(fkq_workload workload fkq_client fkq_files fkq_logs)
+fkq_library(fkq_workload workload fkq_client fkq_files fkq_logs fkq_output)
 add_subdirectory(report)
 fkq_library(fkq_doctor doctor fkq_client ${CMAKE_DL_LIBS})
 fkq_library(fkq_cli_jobs jobs fkq_files)

@@ -48,7 +48,7 @@ int run(int argc, char** argv) {
                  "The daemon's socket. Default: $FKQ_SOCKET, the system service, or a private daemon")
       ->type_name("PATH");
   app.add_flag("--json", line.common.json, "Print JSON Lines");
-  for (const auto add : {add_job_commands, add_workload_commands, add_record_commands, add_daemon_commands}) add(line);
+  for (const auto add : {add_job_commands, add_shapes, add_tune, add_record_commands, add_daemon_commands}) add(line);
   std::vector<std::string> arguments(argv + 1, argv + argc);
   // What follows `shapes --` is another program's command line.
   const auto dashes = std::ranges::find(arguments, "--");

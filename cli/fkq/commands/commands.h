@@ -1,7 +1,9 @@
-// The commands of `fkq`, apart from how their flags are parsed. Each returns the exit status.
+// The commands of `fkq`, apart from how their flags are parsed. Each returns the exit status, or nothing if it fails
+// only by throwing.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,27 +35,56 @@ struct TensorOptions {
   bool last_good = false;
 };
 
+/// An empty text stands for a flag that was not given.
+struct HistoryOptions {
+  std::string since;
+  std::string until;
+  std::string state;
+  std::string key;
+  std::string name;
+  /// "problem" or "user".
+  std::string by;
+  bool csv = false;
+  std::optional<std::int64_t> limit;
+};
+
+struct TuneOptions {
+  std::vector<std::string> paths;
+  bool exhaustive = false;
+  bool stale = false;
+  /// Such as "2/8".
+  std::string shard;
+  std::string libraries;
+  std::string device;
+};
+
 /// The values of each flag that was given, by job key.
 using JobFlags = std::map<std::string, std::vector<std::string>>;
 
 int submit_files(const CommonOptions& common, const SubmitOptions& options, const std::vector<std::string>& paths);
 int submit_flags(const CommonOptions& common, const SubmitOptions& options, Op op, const JobFlags& flags);
 int wait_for_jobs(const CommonOptions& common, const std::vector<std::int64_t>& ids, bool removes);
-int list_results(const CommonOptions& common);
-int show_queue(const CommonOptions& common, std::int64_t limit);
+void list_results(const CommonOptions& common);
+void show_queue(const CommonOptions& common, std::int64_t limit);
 int cancel_jobs(const CommonOptions& common, const std::vector<std::int64_t>& ids);
-int put_tensor(const CommonOptions& common, const TensorOptions& options);
-int get_tensor(const CommonOptions& common, const TensorOptions& options);
-int list_tensors(const CommonOptions& common);
+void put_tensor(const CommonOptions& common, const TensorOptions& options);
+void get_tensor(const CommonOptions& common, const TensorOptions& options);
+void list_tensors(const CommonOptions& common);
 int remove_tensors(const CommonOptions& common, const std::vector<std::string>& names);
+/// Reads `paths`, and the logs of `program` unless that is empty.
+int print_shapes(const CommonOptions& common, const std::vector<std::string>& paths,
+                 const std::vector<std::string>& program);
+int tune_workload(const CommonOptions& common, const TuneOptions& options);
+int show_history(const CommonOptions& common, const HistoryOptions& options);
 /// `action` is "drain" or "resume".
-int manage_device(const CommonOptions& common, const std::string& action, const std::string& device);
+void manage_device(const CommonOptions& common, const std::string& action, const std::string& device);
 int run_doctor(const CommonOptions& common, bool acknowledges);
-int show_status(const CommonOptions& common, bool as_metrics);
+void show_status(const CommonOptions& common);
+void print_metrics(const CommonOptions& common);
 /// The Python package reads this.
-int print_tables();
-int show_kernels(const CommonOptions& common);
-int stop_daemon(const CommonOptions& common);
+void print_tables();
+void show_kernels(const CommonOptions& common);
+void stop_daemon(const CommonOptions& common);
 
 /// Says what went wrong, on standard error, and returns the exit status for it.
 int complain(const std::exception& error);

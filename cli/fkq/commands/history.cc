@@ -1,17 +1,20 @@
-#include "cli/fkq/commands/history.h"
-
+// `fkq history`: the jobs that have run.
 #include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <ctime>
 #include <functional>
 #include <limits>
 #include <ranges>
 
 #include <fmt/format.h>
 
-#include "cli/fkq/commands/moment.h"
-#include "cli/fkq/output/csv.h"
+#include "cli/fkq/commands/commands.h"
 #include "cli/fkq/output/table.h"
 #include "cli/sdk/client/client.h"
 
@@ -22,6 +25,48 @@ constexpr std::int64_t kUsualRows = 20;
 constexpr std::int64_t kPageRows = 5000;
 constexpr std::int64_t kMostSums = 100'000;
 constexpr std::int64_t kEveryRow = std::numeric_limits<std::int64_t>::max();
+
+using std::chrono::microseconds;
+using Moment = std::chrono::sys_time<microseconds>;
+
+std::optional<Moment> parse_age(std::string_view text, Moment now) {
+  static const std::map<std::string_view, double> seconds_in = {
+      {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86'400}, {"w", 604'800}};
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count, std::chars_format::fixed);
+  const auto unit = seconds_in.find({end, text.end()});
+  if (error != std::errc() || unit == seconds_in.end() || !std::isfinite(count) || count < 0) return std::nullopt;
+  const auto since_1970 = static_cast<double>(now.time_since_epoch().count());
+  return now - microseconds(std::llround(std::min(count * unit->second * 1e6, since_1970)));
+}
+
+std::optional<Moment> parse_iso(const std::string& text) {
+  std::tm fields{};
+  const char* rest = text.c_str();
+  const auto take = [&](const char* format) {
+    const char* const end = strptime(rest, format, &fields);
+    if (end != nullptr) rest = end;
+    return end != nullptr;
+  };
+  if (text.find('-') != 4 || !take("%Y-%m-%d")) return std::nullopt;
+  const std::chrono::year_month_day date =
+      std::chrono::year(fields.tm_year + 1900) / (fields.tm_mon + 1) / fields.tm_mday;
+  double fraction = 0;
+  if (*rest != '\0' && !take("T%H:%M") && !take(" %H:%M")) return std::nullopt;
+  if (take(":%S") && *rest == '.')
+    rest = std::from_chars(rest, rest + std::strlen(rest), fraction, std::chars_format::fixed).ptr;
+  if ((*rest != '\0' && !take("%z")) || *rest != '\0' || !date.ok()) return std::nullopt;
+  const std::chrono::seconds time(fields.tm_hour * 3600 + fields.tm_min * 60 + fields.tm_sec - fields.tm_gmtoff);
+  return std::max(Moment(), std::chrono::sys_days(date) + time + microseconds(std::llround(fraction * 1e6)));
+}
+
+/// A date, an ISO 8601 time, which is in UTC unless it has an offset, or an age such as "10m", "2h" or "3d".
+Moment parse_moment(const std::string& text, Moment now) {
+  if (const auto moment = parse_age(text, now)) return *moment;
+  if (const auto moment = parse_iso(text)) return *moment;
+  fail(Code::invalid_job, "\"{:.64}\" is no time; try 2026-03-01, 2026-03-01T14:30, or an age such as 10m, 2h or 3d",
+       text);
+}
 
 /// The keys of the daemon's command that choose among the jobs.
 json::object filter_of(const HistoryOptions& options) {
@@ -160,13 +205,14 @@ int show_history(const CommonOptions& common, const HistoryOptions& options) {
   command["command"] = "history";
 
   Client client = Client::connect(common.socket);
-  if (options.by.empty()) {
-    is_table ? print_jobs_as_table(client, command, limit, is_filtered)
-             : print_jobs_as_lines(client, command, limit, options.csv);
+  if (options.by.empty() && is_table) {
+    print_jobs_as_table(client, command, limit, is_filtered);
+  } else if (options.by.empty()) {
+    print_jobs_as_lines(client, command, limit, options.csv);
+  } else if (is_table) {
+    print_sums_as_table(fetch_sums(client, command, options.by), options.by == "user", limit);
   } else {
-    const json::array sums = fetch_sums(client, command, options.by);
-    is_table ? print_sums_as_table(sums, options.by == "user", limit)
-             : print_sums_as_lines(sums, options.by == "user", limit, options.csv);
+    print_sums_as_lines(fetch_sums(client, command, options.by), options.by == "user", limit, options.csv);
   }
   flush_output();
   return kAllDone;

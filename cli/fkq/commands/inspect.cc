@@ -2,8 +2,7 @@
 #include <fmt/format.h>
 
 #include "cli/fkq/commands/commands.h"
-#include "cli/fkq/doctor/diagnosis.h"
-#include "cli/fkq/output/metrics.h"
+#include "cli/fkq/doctor/doctor.h"
 #include "cli/fkq/output/table.h"
 #include "cli/sdk/client/client.h"
 #include "kernels/base/names.h"
@@ -17,10 +16,9 @@ int complain(const std::exception& error) {
   return as_error(error).code() == Code::no_daemon ? kNoDaemon : kSomeFailed;
 }
 
-int show_status(const CommonOptions& common, bool as_metrics) {
+void show_status(const CommonOptions& common) {
   const json::value status = Client::connect(common.socket, Timeout::on).ask({{"command", "status"}});
-  if (as_metrics) return fmt::print("{}", as_prometheus(status)), kAllDone;
-  if (common.json) return print_json_lines(json::array(1, status)), kAllDone;
+  if (common.json) return print_json(status);
   const json::value& jobs = status.at("jobs");
   fmt::print("fkqd {}, process {}, up for {} s\nsocket    {}\nstate     {}\n", cell(status, "version"),
              cell(status, "pid"), cell(status, "uptime_s"), printable(cell(status, "socket")),
@@ -47,17 +45,15 @@ int show_status(const CommonOptions& common, bool as_metrics) {
   for (const json::value& trouble : status.at("troubles").as_array())
     fmt::print("\n{}\n", printable(std::string(trouble.as_string())));
   if (status.as_object().contains("damage")) fmt::print("\n`fkq doctor --acknowledge` clears the reports of damage.\n");
-  return kAllDone;
 }
 
-int manage_device(const CommonOptions& common, const std::string& action, const std::string& device) {
+void manage_device(const CommonOptions& common, const std::string& action, const std::string& device) {
   const json::value answer = Client::connect(common.socket).ask({{"command", action}, {"device", device}});
-  if (common.json) return print_json_lines(json::array(1, answer)), kAllDone;
+  if (common.json) return print_json(answer);
   for (const json::value& label : answer.at("devices").as_array()) {
     fmt::print("{} {}.\n", std::string_view(label.as_string()),
                action == "drain" ? "is drained: fkq holds nothing there" : "takes jobs again");
   }
-  return kAllDone;
 }
 
 int run_doctor(const CommonOptions& common, bool acknowledges) {
@@ -72,8 +68,7 @@ int run_doctor(const CommonOptions& common, bool acknowledges) {
   for (const auto& [subject, text, remedy] : findings) {
     if (!remedy.empty()) status = kSomeFailed;
     if (common.json) {
-      print_json_lines(
-          {json::object{{"subject", subject}, {"ok", remedy.empty()}, {"finding", text}, {"remedy", remedy}}});
+      print_json(json::object{{"subject", subject}, {"ok", remedy.empty()}, {"finding", text}, {"remedy", remedy}});
       continue;
     }
     fmt::print("{:9}{:11}{}\n", remedy.empty() ? "ok" : "PROBLEM", subject, printable(text));
@@ -82,7 +77,7 @@ int run_doctor(const CommonOptions& common, bool acknowledges) {
   return status;
 }
 
-int print_tables() {
+void print_tables() {
   json::object operations;
   for (const Op op : job_operations()) {
     json::object inputs;
@@ -101,38 +96,38 @@ int print_tables() {
   }
   const json::object tables = {
       {"operations", operations}, {"types", types}, {"activations", to_array(kActivationSpellings)}};
-  print_json_lines(json::array(1, tables));
-  return kAllDone;
+  print_json(tables);
 }
 
-int show_kernels(const CommonOptions& common) {
+void show_kernels(const CommonOptions& common) {
   const json::object answer = Client::connect(common.socket).ask({{"command", "kernels"}});
   const json::array& skipped = answer.at("skipped").as_array();
   const json::array& families = answer.at("families").as_array();
-  if (common.json) return print_json_lines(families), print_json_lines(skipped), kAllDone;
+  if (common.json) {
+    print_json_lines(families);
+    return print_json_lines(skipped);
+  }
   Table table({"DEVICE", "FAMILY", "ORIGIN", "WHAT IT DOES"});
   for (const json::value& family : families) {
     table.add({cell(family, "device"), cell(family, "family"), cell(family, "origin"), cell(family, "summary")});
   }
   table.print();
-  if (skipped.empty()) return kAllDone;
+  if (skipped.empty()) return;
   Table reasons({"DEVICE", "SKIPPED", "WHY"});
   for (const json::value& plugin : skipped)
     reasons.add({cell(plugin, "device"), cell(plugin, "skipped"), cell(plugin, "reason")});
   fmt::print("\n");
   reasons.print();
-  return kAllDone;
 }
 
-int stop_daemon(const CommonOptions& common) {
+void stop_daemon(const CommonOptions& common) {
   auto client = Client::connect_if_running(common.socket);
   if (client) {
     client->ask({{"command", "stop"}});
     client->await_close();
   }
-  if (common.json) return print_json_lines({json::object{{"stopped", client.has_value()}}}), kAllDone;
+  if (common.json) return print_json(json::object{{"stopped", client.has_value()}});
   fmt::print("{}\n", client ? "The daemon has stopped." : "No daemon was running.");
-  return kAllDone;
 }
 
 }  // namespace fkq

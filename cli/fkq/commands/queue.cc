@@ -7,7 +7,7 @@
 #include "cli/files/draft.h"
 #include "cli/files/outputs.h"
 #include "cli/fkq/commands/commands.h"
-#include "cli/fkq/output/result_table.h"
+#include "cli/fkq/output/table.h"
 #include "cli/sdk/client/client.h"
 #include "kernels/base/fields.h"
 
@@ -110,7 +110,7 @@ int wait_for_jobs(const CommonOptions& common, const std::vector<std::int64_t>& 
     std::set<std::int64_t> delivered;
     for (const Collected& job : jobs) {
       if (job.result.at("state") != "done") status = kSomeFailed;
-      common.json ? print_json_lines(json::array(1, job.result)) : table.print(job.result);
+      common.json ? print_json(job.result) : table.print(job.result);
       if (job.is_whole) delivered.insert(number_at<std::int64_t>(job.result, "id"));
     }
     flush_output();
@@ -120,7 +120,7 @@ int wait_for_jobs(const CommonOptions& common, const std::vector<std::int64_t>& 
   return status;
 }
 
-int list_results(const CommonOptions& common) {
+void list_results(const CommonOptions& common) {
   Client client = Client::connect(common.socket);
   Table table({">ID", "NAME", "STATE", ">SIZE", "PROBLEM", "OUT"});
   std::int64_t last_id = 0;
@@ -137,14 +137,13 @@ int list_results(const CommonOptions& common) {
     last_id = number_at<std::int64_t>(page.back(), "id");
   }
   if (last_id == 0 && !common.json) fmt::print("No result of a detached job is kept.\n");
-  return kAllDone;
 }
 
-int show_queue(const CommonOptions& common, std::int64_t limit) {
+void show_queue(const CommonOptions& common, std::int64_t limit) {
   const json::value answer = Client::connect(common.socket).ask({{"command", "queue"}, {"limit", limit}});
   const json::array& jobs = answer.at("jobs").as_array();
-  if (common.json) return print_json_lines(jobs), kAllDone;
-  if (answer.at("count") == 0) return fmt::print("No job is waiting or running.\n"), kAllDone;
+  if (common.json) return print_json_lines(jobs);
+  if (answer.at("count") == 0) return fmt::print("No job is waiting or running.\n");
   Table table({">ID", ">UID", "NAME", "STATE", "WAITS FOR", ">AGE", ">PRIORITY", "DEVICE", "PROBLEM"});
   for (const json::value& job : jobs) {
     table.add({cell(job, "id"), cell(job, "uid"), cell(job, "name"),
@@ -154,14 +153,13 @@ int show_queue(const CommonOptions& common, std::int64_t limit) {
   table.print();
   if (const auto more = number_at<std::int64_t>(answer, "count") - std::ssize(jobs); more > 0)
     fmt::print("and {} more\n", more);
-  return kAllDone;
 }
 
 int cancel_jobs(const CommonOptions& common, const std::vector<std::int64_t>& ids) {
   Client client = Client::connect(common.socket);
   return for_each_item(ids, [&](std::int64_t id) {
     const json::value answer = client.ask({{"command", "cancel"}, {"id", id}});
-    common.json ? print_json_lines(json::array(1, answer)) : fmt::print("Job {} is cancelled.\n", id);
+    common.json ? print_json(answer) : fmt::print("Job {} is cancelled.\n", id);
   });
 }
 

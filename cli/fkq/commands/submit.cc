@@ -13,7 +13,7 @@
 #include "cli/fkq/commands/residents.h"
 #include "cli/fkq/jobs/job_list.h"
 #include "cli/fkq/jobs/review.h"
-#include "cli/fkq/output/result_table.h"
+#include "cli/fkq/output/table.h"
 #include "daemon/system/interruption.h"
 #include "kernels/base/fields.h"
 
@@ -200,7 +200,7 @@ class Submission {
     } else {
       // The daemon gives even this job an id and a row of history.
       client_.send({{"command", "refused"},
-                    {"name", listed.name()},
+                    {"name", name_in(listed.entry.job)},
                     {"out", written},
                     {"code", name_of(failure->code)},
                     {"message", failure->message}});
@@ -279,7 +279,7 @@ class Submission {
   bool try_to_print(const SentJob& sent) try {
     if (std::ferror(stdout) != 0) return false;
     if (common_.json) {
-      print_json_lines(json::array(1, sent.result));
+      print_json(sent.result);
     } else {
       table_.print(sent.result);
       if (options_.print && sent.is_done()) {

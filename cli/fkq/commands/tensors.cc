@@ -30,18 +30,25 @@ StoredTensor fetch_tensor(Client& client, const std::string& name, bool last_goo
   return {file, 0, form.dtype, form.shape};
 }
 
-int put_tensor(const CommonOptions& common, const TensorOptions& options) {
+FindResident resident_finder(const std::string& socket) {
+  return [socket](const std::string& name) {
+    auto client = Client::connect_if_running(socket);
+    if (!client) fail(Code::not_found, "no earlier job writes @{}, and no daemon is running that could hold it", name);
+    return form_in(client->ask({{"command", "tensor_describe"}, {"name", name}}));
+  };
+}
+
+void put_tensor(const CommonOptions& common, const TensorOptions& options) {
   const StoredTensor stored = open_tensor(TensorPath::parse(options.file, {}));
   const DType dtype = options.dtype.empty() ? stored.dtype : parse_name<DType>("dtype", options.dtype);
   const json::value answer =
       Client::connect(common.socket)
           .ask(put_command(options.name, dtype, stored.shape, options.device), {sealed_copy(stored, dtype)});
-  if (common.json) return print_json_lines(json::array(1, answer)), kAllDone;
+  if (common.json) return print_json(answer);
   fmt::print("{}, on {}\n", summary_of(answer), cell(answer, "device"));
-  return kAllDone;
 }
 
-int get_tensor(const CommonOptions& common, const TensorOptions& options) {
+void get_tensor(const CommonOptions& common, const TensorOptions& options) {
   const TensorPath path = checked_output(TensorPath::parse(options.file, {}));
   Client client = Client::connect(common.socket);
   const StoredTensor tensor = fetch_tensor(client, options.name, options.last_good);
@@ -50,15 +57,14 @@ int get_tensor(const CommonOptions& common, const TensorOptions& options) {
                               {"dtype", name_of(tensor.dtype)},
                               {"shape", to_array(tensor.shape)},
                               {"bytes", tensor.bytes()}};
-  if (common.json) print_json_lines(json::array(1, answer));
-  return kAllDone;
+  if (common.json) print_json(answer);
 }
 
-int list_tensors(const CommonOptions& common) {
+void list_tensors(const CommonOptions& common) {
   const json::value answer = Client::connect(common.socket).ask({{"command", "tensor_list"}});
   const json::array& tensors = answer.at("tensors").as_array();
-  if (common.json) return print_json_lines(tensors), kAllDone;
-  if (tensors.empty()) return fmt::print("You have no resident tensors.\n"), kAllDone;
+  if (common.json) return print_json_lines(tensors);
+  if (tensors.empty()) return fmt::print("You have no resident tensors.\n");
   Table table({"NAME", "DTYPE", "SHAPE", ">SIZE", "STATE", "FROM", "DEVICES"});
   for (const json::value& tensor : tensors) {
     std::vector<std::string_view> devices;
@@ -70,14 +76,13 @@ int list_tensors(const CommonOptions& common) {
   }
   table.print();
   fmt::print("\n{} of your {}\n", format_bytes(number_at(answer, "bytes")), format_bytes(number_at(answer, "quota")));
-  return kAllDone;
 }
 
 int remove_tensors(const CommonOptions& common, const std::vector<std::string>& names) {
   Client client = Client::connect(common.socket);
   return for_each_item(names, [&](const std::string& name) {
     const json::value answer = client.ask({{"command", "tensor_remove"}, {"name", name}});
-    if (common.json) print_json_lines(json::array(1, answer));
+    if (common.json) print_json(answer);
   });
 }
 

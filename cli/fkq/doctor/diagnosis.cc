@@ -1,11 +1,10 @@
-#include "cli/fkq/doctor/diagnosis.h"
-
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
 
 #include <fmt/core.h>
 
+#include "cli/fkq/doctor/doctor.h"
 #include "kernels/base/text.h"
 
 namespace fkq {

@@ -1,20 +1,18 @@
-#include "cli/fkq/doctor/facts.h"
-
 #include <dlfcn.h>
 #include <grp.h>
 #include <link.h>
 #include <pwd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <regex>
 
+#include "cli/fkq/doctor/doctor.h"
 #include "cli/sdk/client/client.h"
 #include "daemon/protocol/worker_start.h"
 #include "daemon/system/device_name.h"
 #include "daemon/system/places.h"
-#include "daemon/system/socket.h"
 
 namespace fkq {
 namespace {

@@ -9,8 +9,17 @@ namespace fkq {
 
 /// Parsing leaves the command that was named in `action`.
 struct CommandLine {
-  CLI::App* add(CLI::App& parent, const std::string& name, const std::string& help, std::function<int()> run) {
-    return parent.add_subcommand(name, help)->callback([this, run = std::move(run)] { action = run; });
+  /// `run` returns the exit status, or nothing if it fails only by throwing.
+  template <class Run>
+  CLI::App* add(CLI::App& parent, const std::string& name, const std::string& help, Run run) {
+    if constexpr (std::is_void_v<decltype(run())>) {
+      return add(parent, name, help, [run] {
+        run();
+        return kAllDone;
+      });
+    } else {
+      return parent.add_subcommand(name, help)->callback([this, run] { action = run; });
+    }
   }
 
   /// A place for flags' values, which lives as long as this does.
@@ -27,10 +36,10 @@ struct CommandLine {
   std::vector<std::shared_ptr<void>> kept;
 };
 
-/// submit, wait, results, cancel, queue and tensor.
+/// submit, tables, wait, results, cancel, queue and tensor.
 void add_job_commands(CommandLine& line);
-/// shapes and tune.
-void add_workload_commands(CommandLine& line);
+void add_shapes(CommandLine& line);
+void add_tune(CommandLine& line);
 /// tunings and history.
 void add_record_commands(CommandLine& line);
 /// kernels, status, doctor, device and stop.

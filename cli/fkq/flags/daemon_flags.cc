@@ -8,7 +8,7 @@ void add_daemon_commands(CommandLine& line) {
   auto& acknowledges = line.keep<bool>();
   line.add(line.app, "kernels", "List the kernel families", [&] { return show_kernels(line.common); });
   line.add(line.app, "status", "Show how the daemon and its devices are",
-           [&] { return show_status(line.common, as_metrics); })
+           [&] { return as_metrics ? print_metrics(line.common) : show_status(line.common); })
       ->add_flag("--prometheus", as_metrics, "As metrics, in Prometheus's text format");
   line.add(line.app, "doctor", "Find what is wrong with this host, and say how to mend it",
            [&] { return run_doctor(line.common, acknowledges); })

@@ -1,4 +1,3 @@
-#include "cli/fkq/commands/history.h"
 #include "cli/fkq/flags/command_line.h"
 #include "cli/fkq/tunings/tunings.h"
 
@@ -47,9 +46,10 @@ void add_writing_commands(CommandLine& line, CLI::App& group) {
   line.add(group, "import", "Merge exports into the stored choices", [&] { return import_tunings(line.common, paths); })
       ->add_option("files", paths, "Exports; - is standard input")
       ->required();
-  for (CLI::App* command :
-       {line.add(group, "pin", "Always use this plan for a problem", [&] { return pin_plan(line.common, target); }),
-        line.add(group, "ban", "Never use this plan for a problem", [&] { return ban_plan(line.common, target); })}) {
+  for (CLI::App* command : {line.add(group, "pin", "Always use this plan for a problem",
+                                     [&] { return overrule(line.common, target, "pin"); }),
+                            line.add(group, "ban", "Never use this plan for a problem",
+                                     [&] { return overrule(line.common, target, "ban"); })}) {
     command->add_option("key", target.problem, kProblemHelp)->required();
     command->add_option("candidate", target.candidate, "Its number in `show`, its plan, or a part of that")->required();
     command->add_flag("--exact", target.is_exact, "Take the text for a whole plan, be it a candidate or not");

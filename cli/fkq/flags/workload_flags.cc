@@ -1,4 +1,3 @@
-#include "cli/fkq/commands/tune.h"
 #include "cli/fkq/flags/command_line.h"
 
 namespace fkq {
@@ -6,6 +5,8 @@ namespace {
 
 constexpr const char* kFilesHelp =
     "Job files, or logs of cuBLASLt, cuDNN, TunableOp, MIOpen or FasterTransformer; - is standard input";
+
+}  // namespace
 
 void add_shapes(CommandLine& line) {
   auto& paths = line.keep<std::vector<std::string>>();
@@ -39,13 +40,6 @@ void add_tune(CommandLine& line) {
     if (options.paths.empty() != options.stale) throw CLI::ValidationError("tune takes either files or --stale");
     line.action = [&] { return tune_workload(line.common, options); };
   });
-}
-
-}  // namespace
-
-void add_workload_commands(CommandLine& line) {
-  add_shapes(line);
-  add_tune(line);
 }
 
 }  // namespace fkq

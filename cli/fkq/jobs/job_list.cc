@@ -9,11 +9,6 @@
 namespace fkq {
 namespace {
 
-json::value name_in(const json::value& job) {
-  const json::value& name = member_or_null(job, "name");
-  return name.is_string() ? name : json::value();
-}
-
 /// A copy starts in memory, and moves to $TMPDIR when it outgrows that.
 void extend_copy(File& copy, std::string_view piece) {
   constexpr std::int64_t kMostBytesInMemory = 4 << 20;
@@ -35,7 +30,10 @@ void extend_copy(File& copy, std::string_view piece) {
 
 }  // namespace
 
-json::value ListedJob::name() const { return name_in(entry.job); }
+json::value name_in(const json::value& job) {
+  const json::value& name = member_or_null(job, "name");
+  return name.is_string() ? name : json::value();
+}
 
 void JobList::add_file(const std::string& path) {
   const bool is_input = path == "-";

@@ -13,10 +13,10 @@ struct ListedJob {
   std::filesystem::path folder;
   /// Such as "jobs.jsonl:3". Empty for flags.
   std::string where;
-
-  /// A string, or null.
-  [[nodiscard]] json::value name() const;
 };
+
+/// A string, or null.
+json::value name_in(const json::value& job);
 
 /// No job runs unless all the files can be read, and they may be larger than memory. So each is read twice: once as it
 /// is added, and again as its jobs are taken. What comes from a pipe is kept in a temporary file meanwhile.

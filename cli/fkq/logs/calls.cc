@@ -1,15 +1,9 @@
 #include "cli/fkq/logs/calls.h"
 
 namespace fkq {
-namespace {
-
-constexpr std::size_t kMostBytes = 8 << 20;
-/// Reasons quote the log, so a damaged one could give any number of them.
-constexpr std::size_t kMostReasons = 40;
-
-}  // namespace
 
 void Calls::add(std::string_view call, Translate translate, Logger logger) {
+  constexpr std::size_t kMostBytes = 8 << 20;
   is_empty_ = false;
   if (const auto known = by_text_.find(call); known != by_text_.end()) {
     ++known->second->count;
@@ -22,6 +16,8 @@ void Calls::add(std::string_view call, Translate translate, Logger logger) {
 }
 
 void Calls::skip(std::string_view reason, std::int64_t calls) {
+  // Reasons quote the log, so a damaged one could give any number of them.
+  constexpr std::size_t kMostReasons = 40;
   is_empty_ = false;
   const std::string text(reason);
   skipped_[skipped_.size() < kMostReasons || skipped_.contains(text) ? text : "other reasons"] += calls;

@@ -8,11 +8,38 @@
 namespace fkq {
 namespace {
 
-using Formats = std::array<std::unique_ptr<LogFormat>, 6>;
+using Formats = std::array<std::unique_ptr<LogFormat>, 5>;
 
 Formats make_formats() {
-  return {make_cudnn_format(),  make_cublaslt_format(),          make_tunableop_format(),
-          make_miopen_format(), make_fastertransformer_format(), make_unread_format()};
+  return {make_cudnn_format(), make_cublaslt_format(), make_tunableop_format(), make_miopen_format(),
+          make_fastertransformer_format()};
+}
+
+/// A line with both marks stands for one call.
+struct Signature {
+  std::string_view format;
+  std::string_view mark;
+  std::string_view second_mark;
+};
+
+constexpr auto kSignatures = std::to_array<Signature>({
+    {"hipblaslt-bench", "hipblaslt-bench", " -"},
+    {"rocblas-bench", "rocblas-bench", " -"},
+    {"hipBLASLt's trace", "[Trace][rocblaslt_matmul]", ""},
+    {"rocBLAS's trace", "rocblas_", "gemm"},
+    {"cuBLAS's log", "cuBLAS (v", "emm"},
+    {"oneDNN's log", "dnn_verbose,", ",exec,"},
+    {"XLA's log", "custom_call_target=", "__cu"},
+});
+
+/// The formats that fkq can tell but not read. Their calls are counted, so that a workload never lacks them unnoticed.
+bool take_unread(const Line& line, Calls& calls) {
+  const auto* const found = std::ranges::find_if(kSignatures, [&](const Signature& signature) {
+    return contains(line.text, signature.mark) && contains(line.text, signature.second_mark);
+  });
+  if (found == kSignatures.end()) return false;
+  calls.skip(fmt::format("call in a format that fkq does not read: {}", found->format));
+  return true;
 }
 
 bool is_comment(std::string_view text) {
@@ -27,7 +54,8 @@ bool is_json(std::string_view text) {
 bool offer(const Formats& formats, const Line& line, Calls& calls) {
   // A job's name or a comment may quote a log.
   if (line.is_overlong || line.text.empty() || is_comment(line.text) || is_json(line.text)) return false;
-  return std::ranges::any_of(formats, [&](const auto& format) { return format->take(line, calls); });
+  return std::ranges::any_of(formats, [&](const auto& format) { return format->take(line, calls); }) ||
+         take_unread(line, calls);
 }
 
 /// For a line that no format took. Empty if it cannot be a call.

@@ -28,7 +28,6 @@ std::unique_ptr<LogFormat> make_cudnn_format();
 std::unique_ptr<LogFormat> make_tunableop_format();
 std::unique_ptr<LogFormat> make_miopen_format();
 std::unique_ptr<LogFormat> make_fastertransformer_format();
-std::unique_ptr<LogFormat> make_unread_format();
 
 bool has_log_lines(std::string_view text);
 /// Reads all the lines. False if none belongs to a log.

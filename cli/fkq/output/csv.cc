@@ -1,8 +1,7 @@
-#include "cli/fkq/output/csv.h"
-
+// CSV by RFC 4180, which a spreadsheet can open without running or changing any of it.
 #include <charconv>
 
-#include "daemon/system/printable.h"
+#include "cli/fkq/output/table.h"
 
 namespace fkq {
 namespace {
@@ -30,7 +29,7 @@ std::string text_cell(std::string text) {
 
 }  // namespace
 
-std::string csv_line(const json::value& row, const std::vector<std::string>& columns) {
+std::string csv_line(const json::value& row, const Row& columns) {
   std::string line;
   for (const std::string& column : columns) {
     if (&column != columns.data()) line += ',';

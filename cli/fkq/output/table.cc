@@ -54,6 +54,26 @@ void Table::print() {
   for (const Row& row : std::exchange(rows_, {})) print_row(row);
 }
 
+ResultTable::ResultTable() : table_({">ID", "NAME", "STATE", "DEVICE", "SHAPE", "DTYPE", ">TIME", "SOURCE", "PLAN"}) {
+  table_.fit({"00000", "", "cancelled", "cuda:0", "[000, 000, 000, 000]", "fp16", "000.00 ms", "heuristic"});
+}
+
+void ResultTable::print(const json::value& result) const {
+  Row row = {cell(result, "id"), cell(result, "name"), cell(result, "state")};
+  if (result.at("state") == "done") {
+    row.insert(row.end(), {cell(result, "device"), cell(result, "shape"), cell(result, "dtype"),
+                           time_cell(result, "device_us"), cell(result, "source"), cell(result, "choice")});
+  } else if (const auto* error = result.as_object().if_contains("error")) {
+    row.push_back((error->as_object().contains("where") ? cell(*error, "where") + ": " : "") + cell(*error, "message"));
+  }
+  table_.print_row(row);
+  if (const auto* check = result.as_object().if_contains("check")) {
+    fmt::print("check {}: {} of {} outputs compared with float64, largest error {:.3g}\n",
+               check->at("passed").as_bool() ? "passed" : fmt::format("FAILED with {} wrong", cell(*check, "wrong")),
+               cell(*check, "compared"), cell(*check, "outputs"), number_at(*check, "largest_error"));
+  }
+}
+
 Progress::Progress(std::size_t total) : total_(total), is_visible_(total > 1 && isatty(STDERR_FILENO) != 0) {}
 
 void Progress::show(std::size_t done) const {
@@ -95,9 +115,9 @@ std::string format_bytes(double bytes) {
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits.at(unit));
 }
 
-void print_json_lines(const json::array& values) {
-  for (const json::value& value : values) fmt::print("{}\n", printable_json(to_text(value)));
-}
+void print_json(const json::value& value) { fmt::print("{}\n", printable_json(to_text(value))); }
+
+void print_json_lines(const json::array& values) { std::ranges::for_each(values, print_json); }
 
 void flush_output() {
   if (std::fflush(stdout) != 0) fail_with_errno(Code::bad_file, "cannot write the output");

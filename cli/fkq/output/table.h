@@ -1,4 +1,4 @@
-// Output for people.
+// What the commands print: tables for people, JSON Lines and CSV.
 #pragma once
 
 #include <string>
@@ -33,6 +33,22 @@ class Table {
   bool has_printed_ = false;
 };
 
+/// Jobs' results, a row at a time.
+class ResultTable {
+ public:
+  ResultTable();
+
+  /// Makes room for a job's name. Call it before `print_headings`.
+  void fit(const std::string& name) { table_.fit({"", name.substr(0, kLongestFitted)}); }
+  void print_headings() const { table_.print_headings(); }
+  void print(const json::value& result) const;
+
+ private:
+  static constexpr std::size_t kLongestFitted = 40;
+
+  Table table_;
+};
+
 /// A bar on standard error, if that is a terminal.
 class Progress {
  public:
@@ -60,7 +76,11 @@ std::string format_time(double microseconds);
 /// Such as "1 choice" and "2 choices".
 std::string counted(std::int64_t count, std::string_view noun);
 std::string format_bytes(double bytes);
+void print_json(const json::value& value);
 void print_json_lines(const json::array& values);
+/// The values of `columns` in `row`, and CRLF. Text that would be taken for a formula or a number gets an apostrophe
+/// before it.
+std::string csv_line(const json::value& row, const Row& columns);
 /// Fails if standard output has not taken all that was printed, as on a full disk.
 void flush_output();
 

@@ -42,6 +42,14 @@ void add(Totals& totals, double calls, double before_us, double after_us) {
 
 }  // namespace
 
+Baseline Baseline::of(const Choice& choice) {
+  if (const auto& library = choice.library) {
+    const bool is_timed = library->rejected.empty() && library->time_us > 0;
+    return {is_timed ? library->time_us : std::nullopt, true, library->is_wrong};
+  }
+  return choice.searched() ? Baseline{choice.default_us} : Baseline{};
+}
+
 Measured Measured::of(const Record& record) {
   const Choice& choice = record.tuning.choice;
   const std::vector<Candidate>& evidence = record.tuning.evidence;

@@ -1,12 +1,21 @@
-// What has changed between two sets of choices. It needs no daemon.
+// A choice against the default, and one set of choices against another. It needs no daemon.
 #pragma once
 
 #include <map>
 
-#include "cli/fkq/report/baseline.h"
 #include "kernels/plan/record.h"
 
 namespace fkq {
+
+/// What a gain is measured against: the library's default, or else the rule's pick.
+struct Baseline {
+  /// Nothing if the choice was not searched, or the library's default was rejected.
+  std::optional<double> time_us;
+  bool is_library = false;
+  bool is_wrong = false;
+
+  static Baseline of(const Choice& choice);
+};
 
 /// What a comparison needs of a record.
 struct Measured {

@@ -1,6 +1,6 @@
 #include "cli/fkq/report/page.h"
 
-#include "cli/fkq/report/baseline.h"
+#include "cli/fkq/report/comparison.h"
 #include "kernels/base/names.h"
 #include "kernels/plan/floor.h"
 #include "kernels/problem/key.h"

@@ -59,25 +59,25 @@ class Diff {
 
   void print_as_json() const {
     for (const Change& change : comparison_.changes) {
-      print_json_lines({json::object{{"key", change.key},
-                                     {"problem", change.after.problem},
-                                     {"calls", change.calls},
-                                     {"old", side_as_json(change.before)},
-                                     {"new", side_as_json(change.after)},
-                                     {"margin", change.margin},
-                                     {"verdicts", to_array(verdicts_on(change))},
-                                     {"regression", is_regression(change)}}});
+      print_json(json::object{{"key", change.key},
+                              {"problem", change.after.problem},
+                              {"calls", change.calls},
+                              {"old", side_as_json(change.before)},
+                              {"new", side_as_json(change.after)},
+                              {"margin", change.margin},
+                              {"verdicts", to_array(verdicts_on(change))},
+                              {"regression", is_regression(change)}});
     }
     const auto totals = [](const Totals& sums) {
       return json::object{{"old_us", sums.before_us}, {"new_us", sums.after_us}, {"problems", sums.problems}};
     };
-    print_json_lines({json::object{{"old_environment", to_json(before_.environment)},
-                                   {"new_environment", to_json(after_.environment)},
-                                   {"tuned", totals(comparison_.tuned)},
-                                   {"default", totals(comparison_.defaults)},
-                                   {"only_old", to_array(comparison_.only_before)},
-                                   {"only_new", to_array(comparison_.only_after)},
-                                   {"regressions", regressions()}}});
+    print_json(json::object{{"old_environment", to_json(before_.environment)},
+                            {"new_environment", to_json(after_.environment)},
+                            {"tuned", totals(comparison_.tuned)},
+                            {"default", totals(comparison_.defaults)},
+                            {"only_old", to_array(comparison_.only_before)},
+                            {"only_new", to_array(comparison_.only_after)},
+                            {"regressions", regressions()}});
   }
 
  private:

@@ -1,14 +1,13 @@
 #include "cli/fkq/tunings/diff_sides.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include <fmt/format.h>
 
-#include "cli/fkq/output/table.h"
+#include "cli/fkq/logs/words.h"
 #include "cli/fkq/tunings/export_file.h"
 #include "cli/fkq/tunings/stored_records.h"
-#include "cli/fkq/tunings/weights.h"
+#include "cli/fkq/workload/workload.h"
 #include "cli/sdk/client/private_daemon.h"
 #include "kernels/base/names.h"
 #include "kernels/problem/key.h"
@@ -18,11 +17,8 @@ namespace {
 
 bool has_words(const Environment& environment, const std::string& words) {
   const std::string text = fold_spelling(describe(environment));
-  std::istringstream stream(fold_spelling(words));
-  for (std::string word; stream >> word;) {
-    if (text.find(word) == std::string::npos) return false;
-  }
-  return true;
+  const std::string wanted = fold_spelling(words);
+  return std::ranges::all_of(split(wanted, " \t\n\v\f\r"), [&](auto word) { return contains(text, word); });
 }
 
 std::string list_of(const std::vector<Environment>& environments) {
@@ -123,7 +119,7 @@ Side search_again(Client& client, const Side& old, const std::string& words) {
         items.push_back({parse_job(parse_json(record.line)), key, record.calls.value_or(1)});
     }
     if (items.empty()) continue;
-    const std::vector<Searched> outcomes = search_problems(client, items, effort);
+    const std::vector<SearchOutcome> outcomes = search_problems(client, items, effort);
     for (std::size_t at = 0; at < items.size(); ++at) {
       if (const auto& failure = outcomes[at].failure) {
         failures.push_back(fmt::format("{}: {}", describe(items[at].job.work.problem), failure->message));

@@ -31,7 +31,7 @@ class Importer {
     json::object summary = {{"bad_lines", bad_lines_}};
     for (const char* word : {"added", "replaced", "kept", "usable", "lapsed", "foreign"}) summary[word] = counts_[word];
     summary["other_environments"] = foreign;
-    print_json_lines({summary});
+    print_json(summary);
   }
 
   void print_for_people() {
@@ -100,7 +100,7 @@ int export_tunings(const CommonOptions& common, const TuningFilter& filter) {
   const std::int64_t count = for_each_page(client, filter, true, [&](const json::array& records) {
     for (const json::value& record : records) {
       try {
-        print_json_lines(json::array(1, to_export(record_from_json(record))));
+        print_json(to_export(record_from_json(record)));
       } catch (const Error& error) {
         status = complain(Error(error.code(), fmt::format("{} is left out: {}", cell(record, "key"), error.what())));
       }

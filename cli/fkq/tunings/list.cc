@@ -56,7 +56,7 @@ class Listing {
 
 }  // namespace
 
-int list_tunings(const CommonOptions& common, TuningFilter filter) {
+void list_tunings(const CommonOptions& common, TuningFilter filter) {
   if (filter.sort.empty()) filter.sort = "problem";
   if (!filter.limit && !common.json && isatty(STDOUT_FILENO) != 0) filter.limit = kRowsOnTerminal;
   Client client = Client::connect(common.socket);
@@ -66,7 +66,6 @@ int list_tunings(const CommonOptions& common, TuningFilter filter) {
     flush_output();
   });
   if (!common.json) listing.finish(count, filter.leaves_some_out());
-  return kAllDone;
 }
 
 }  // namespace fkq

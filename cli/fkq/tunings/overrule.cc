@@ -64,8 +64,9 @@ std::optional<std::string> find_candidate(const json::value& record, std::string
   return matches.empty() ? std::nullopt : std::optional(matches.front());
 }
 
-/// `verb` is "pin" or "ban".
-int overrule(const CommonOptions& common, const TuningTarget& target, std::string_view verb) {
+}  // namespace
+
+void overrule(const CommonOptions& common, const TuningTarget& target, std::string_view verb) {
   Client client = Client::connect(common.socket);
   const std::string key = find_key(client, target.problem);
   const auto [device, before] = find_place(client, key, target.device);
@@ -74,29 +75,21 @@ int overrule(const CommonOptions& common, const TuningTarget& target, std::strin
   const std::string plan = found.value_or(target.candidate);
   const json::array after =
       client.ask({{"command", verb}, {"key", key}, {"plan", plan}, {"device", device}}).at("tunings").as_array();
-  if (common.json) return print_json_lines(after), kAllDone;
+  if (common.json) return print_json_lines(after);
   fmt::print("{} {} for {}.\n", verb == "pin" ? "Pinned" : "Banned", printable(plan),
              printable(cell(before, "problem")));
   if (verb == "ban" && !after.empty()) fmt::print("The choice is {}.\n", printable(cell(after.front(), "choice")));
-  return kAllDone;
 }
 
-}  // namespace
-
-int pin_plan(const CommonOptions& common, const TuningTarget& target) { return overrule(common, target, "pin"); }
-
-int ban_plan(const CommonOptions& common, const TuningTarget& target) { return overrule(common, target, "ban"); }
-
-int forget_tuning(const CommonOptions& common, const TuningTarget& target) {
+void forget_tuning(const CommonOptions& common, const TuningTarget& target) {
   Client client = Client::connect(common.socket);
   const std::string key = find_key(client, target.problem);
   json::object command = {{"command", "forget"}, {"key", key}};
   if (!target.environment.empty()) command["environment"] = target.environment;
   const auto count = number_at<std::int64_t>(client.ask(command), "forgotten");
   if (count == 0) fail(Code::not_found, "{} has no choice{}", key, target.environment.empty() ? "" : " there");
-  if (common.json) return print_json_lines({json::object{{"key", key}, {"forgotten", count}}}), kAllDone;
+  if (common.json) return print_json(json::object{{"key", key}, {"forgotten", count}});
   fmt::print("Forgot {} for {}, with any pin and bans.\n", counted(count, "choice"), key);
-  return kAllDone;
 }
 
 }  // namespace fkq

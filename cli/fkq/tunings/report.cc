@@ -10,7 +10,7 @@
 #include "cli/fkq/report/page.h"
 #include "cli/fkq/tunings/export_file.h"
 #include "cli/fkq/tunings/stored_records.h"
-#include "cli/fkq/tunings/weights.h"
+#include "cli/fkq/workload/workload.h"
 #include "kernels/problem/key.h"
 
 namespace fkq {
@@ -67,11 +67,11 @@ int write_report(const CommonOptions& common, const ReportOptions& options) {
     return complain(error) == kNoDaemon ? kNoDaemon : kWrongUsage;
   }
   if (options.out.empty() || options.out == "-") return fmt::print("{}", page.html()), flush_output(), kAllDone;
-  Draft draft(options.out);
+  FileDraft draft(options.out);
   draft.append(page.html());
   draft.finish();
   draft.replace_target();
-  if (common.json) return print_json_lines({json::object{{"out", options.out}, {"choices", page.size()}}}), kAllDone;
+  if (common.json) return print_json(json::object{{"out", options.out}, {"choices", page.size()}}), kAllDone;
   fmt::print("Wrote {}, with {}.\n", printable(options.out), counted(static_cast<std::int64_t>(page.size()), "choice"));
   return kAllDone;
 }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "cli/fkq/report/baseline.h"
+#include "cli/fkq/report/comparison.h"
 #include "cli/fkq/tunings/tunings.h"
 #include "cli/sdk/client/client.h"
 #include "kernels/plan/record.h"

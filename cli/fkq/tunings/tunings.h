@@ -1,4 +1,4 @@
-// `fkq tunings`: the commands for the stored choices. Each returns the exit status.
+// `fkq tunings`: the commands for the stored choices. They return what those in commands.h do.
 #pragma once
 
 #include <optional>
@@ -58,12 +58,12 @@ struct ReportOptions {
   std::string out;
 };
 
-int list_tunings(const CommonOptions& common, TuningFilter filter);
+void list_tunings(const CommonOptions& common, TuningFilter filter);
 /// `problem` is as in `TuningTarget`, but a file may have several jobs.
 int show_tunings(const CommonOptions& common, const std::string& problem);
-int pin_plan(const CommonOptions& common, const TuningTarget& target);
-int ban_plan(const CommonOptions& common, const TuningTarget& target);
-int forget_tuning(const CommonOptions& common, const TuningTarget& target);
+/// `verb` is "pin" or "ban".
+void overrule(const CommonOptions& common, const TuningTarget& target, std::string_view verb);
+void forget_tuning(const CommonOptions& common, const TuningTarget& target);
 int export_tunings(const CommonOptions& common, const TuningFilter& filter);
 int import_tunings(const CommonOptions& common, const std::vector<std::string>& paths);
 int diff_tunings(const CommonOptions& common, const DiffOptions& options);

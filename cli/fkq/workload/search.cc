@@ -108,16 +108,16 @@ json::object record_of(Client& client, const Result& result, const json::array& 
 
 }  // namespace
 
-std::vector<Searched> search_problems(Client& client, const std::vector<WorkItem>& items, Tune effort) {
+std::vector<SearchOutcome> search_problems(Client& client, const std::vector<WorkItem>& items, Tune effort) {
   const json::array devices = client.ask({{"command", "status"}}).at("devices").as_array();
   const std::vector<Result> results = run_all(client, items, effort, std::max<std::size_t>(devices.size(), 1));
 
-  std::vector<Searched> outcomes;
+  std::vector<SearchOutcome> outcomes;
   // The daemon's configuration may have changed the keys, and even made one of several.
   std::map<std::string, double> weights;
   for (const Result& result : results) {
     const double calls = items[outcomes.size()].calls;
-    Searched& outcome = outcomes.emplace_back();
+    SearchOutcome& outcome = outcomes.emplace_back();
     if (result.state != State::done) {
       outcome.failure = result.failure.value_or(Failure{Code::internal, "its job was cancelled"});
       continue;

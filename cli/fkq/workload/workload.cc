@@ -5,6 +5,7 @@
 
 #include "cli/files/job_file.h"
 #include "cli/fkq/logs/formats.h"
+#include "cli/fkq/output/table.h"
 #include "cli/fkq/workload/job_shapes.h"
 #include "kernels/base/names.h"
 #include "kernels/problem/key.h"
@@ -150,10 +151,9 @@ class WorkloadReader {
 
 }  // namespace
 
-std::vector<std::string> Workload::remarks() const {
-  std::vector<std::string> lines = bad_jobs;
-  for (const auto& [reason, calls] : skipped) lines.push_back(fmt::format("skipped {}: {}", calls, reason));
-  return lines;
+void Workload::print_remarks() const {
+  std::ranges::for_each(bad_jobs, remark);
+  for (const auto& [reason, calls] : skipped) remark(fmt::format("skipped {}: {}", calls, reason));
 }
 
 Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident,
@@ -162,6 +162,24 @@ Workload read_workload(const std::vector<std::string>& paths, const FindResident
   for (const std::string& path : paths) reader.read(path);
   for (const std::string& path : collected) reader.read_if_usable(path);
   return reader.finish();
+}
+
+std::optional<Weights> read_weights(const std::vector<std::string>& paths) {
+  if (paths.empty()) return std::nullopt;
+  const Workload workload = read_workload(paths);
+  if (!workload.bad_jobs.empty()) throw Error(Code::bad_file, workload.bad_jobs.front());
+  workload.print_remarks();
+  Weights weights;
+  for (const WorkItem& item : workload.items) weights.emplace(item.key, item);
+  return weights;
+}
+
+void mention_missing(const Weights& weights, const std::function<bool(const std::string& key)>& is_there) {
+  const auto missing = std::ranges::count_if(weights, [&](const auto& entry) { return !is_there(entry.first); });
+  if (missing > 0) {
+    fmt::print(stderr, "fkq: left out, for want of a choice: {} of the workload's {}; fkq tune searches them\n",
+               missing, counted(std::ssize(weights), "problem"));
+  }
 }
 
 std::vector<WorkItem> shard_of(std::vector<WorkItem> items, std::size_t index, std::size_t count) {

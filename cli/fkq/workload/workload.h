@@ -1,6 +1,7 @@
 // The distinct problems of an application, and how to have them searched.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,8 +29,8 @@ struct Workload {
   /// first 10,000 they count as skipped.
   std::vector<std::string> bad_jobs;
 
-  /// Lines for standard error, about the bad jobs and what was skipped.
-  [[nodiscard]] std::vector<std::string> remarks() const;
+  /// Tells of the bad jobs and of what was skipped, on standard error.
+  void print_remarks() const;
 };
 
 /// Reads job files and library logs, which are told apart by content; `-` is standard input. Fails with
@@ -38,6 +39,15 @@ struct Workload {
 /// counted.
 Workload read_workload(const std::vector<std::string>& paths, const FindResident& find_resident = {},
                        const std::vector<std::string>& collected = {});
+
+/// By key: which problems a comparison or a report is about, and how much each counts.
+using Weights = std::map<std::string, WorkItem>;
+
+/// Nothing if there are no paths. Fails if a job is bad, since the weights would be wrong without it.
+std::optional<Weights> read_weights(const std::vector<std::string>& paths);
+
+/// Says on standard error how many of the problems are left out for want of a choice.
+void mention_missing(const Weights& weights, const std::function<bool(const std::string& key)>& is_there);
 
 /// Every `count`th problem from `index` on, in an order that deals out the large ones evenly and depends on nothing
 /// but the set of problems.
@@ -48,7 +58,7 @@ std::vector<WorkItem> shard_of(std::vector<WorkItem> items, std::size_t index, s
 std::vector<WorkItem> stale_problems(Client& client);
 
 /// What became of one problem.
-struct Searched {
+struct SearchOutcome {
   /// Its record in the daemon's environment, without candidates and with the item's `calls`. Empty if it failed.
   json::object record;
   std::optional<Failure> failure;
@@ -58,7 +68,7 @@ struct Searched {
 
 /// Has each problem searched, unless it has been, and stores its `calls`. Shows progress on standard error. Returns
 /// one for each item; a problem fails alone.
-std::vector<Searched> search_problems(Client& client, const std::vector<WorkItem>& items, Tune effort = Tune::now);
+std::vector<SearchOutcome> search_problems(Client& client, const std::vector<WorkItem>& items, Tune effort = Tune::now);
 
 /// Starts the user's private daemon afresh with other CUDA libraries: those in a folder, or for "python" those in the
 /// wheels of the `python3` on PATH. Fails if there are none, or if that daemon is running and has something to lose.

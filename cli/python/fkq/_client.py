@@ -58,8 +58,7 @@ class Client:
         self.close()
 
     def __del__(self) -> None:
-        if self._session:
-            self._session.connection.close()
+        self.close()
 
     def close(self) -> None:
         """Cancels the jobs that are still open."""

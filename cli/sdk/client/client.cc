@@ -1,12 +1,16 @@
 #include "cli/sdk/client/client.h"
 
 #include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <utility>
 
 #include "cli/sdk/client/private_daemon.h"
 #include "daemon/system/places.h"
+#include "daemon/system/process.h"
 #include "daemon/system/socket.h"
 #include "kernels/base/fields.h"
 
@@ -16,6 +20,29 @@ namespace {
 /// A full batch of records. More would only keep the device waiting.
 constexpr std::size_t kMostUnsentRecordBytes = 256 * sizeof(JobRecord);
 constexpr std::size_t kMostUnsentBytes = 64 << 10;
+constexpr std::chrono::seconds kLongestSilence{8};
+
+/// The daemon is there, but says nothing.
+class Silence : public Error {
+ public:
+  explicit Silence(const std::string& message) : Error(Code::no_daemon, message) {}
+};
+
+/// Returns once `socket` can be read. Fails with `Silence` after `kLongestSilence`, or sooner if its peer is stopped.
+void await_answer(const File& socket) {
+  constexpr int kSecondInMilliseconds = 1000;
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  pollfd state{.fd = socket.get(), .events = POLLIN};
+  for (std::chrono::seconds waited{0}; waited < kLongestSilence; ++waited) {
+    if (TEMP_FAILURE_RETRY(poll(&state, 1, kSecondInMilliseconds)) != 0) return;
+    if (process_state(peer.pid) == 'T')
+      throw Silence(fmt::format("the daemon does not answer: process {0} is stopped (`kill -CONT {0}`)", peer.pid));
+  }
+  throw Silence(fmt::format("the daemon does not answer within {} s: it is stopped, hung or still starting",
+                            kLongestSilence.count()));
+}
 
 [[noreturn]] void fail_as_gone() { fail(Code::no_daemon, "the daemon closed the connection"); }
 

@@ -4,13 +4,15 @@
 #include <optional>
 #include <variant>
 
-#include "cli/sdk/client/timeout.h"
 #include "daemon/protocol/frames.h"
 #include "daemon/protocol/records.h"
 #include "kernels/job/job.h"
 #include "store/file/file.h"
 
 namespace fkq {
+
+/// Work waits through any pause of the daemon. A question about the daemon's health does not.
+enum class Timeout : std::uint8_t { off, on };
 
 /// The socket that the user named, or else the system service's. Empty if there is neither.
 std::string chosen_socket(const std::string& given);

@@ -1,6 +1,6 @@
-#include "cli/fkq/doctor/diagnosis.h"
-
 #include <gmock/gmock.h>
+
+#include "cli/fkq/doctor/doctor.h"
 
 namespace fkq::test {
 namespace {

@@ -1,8 +1,10 @@
-#include "cli/fkq/output/metrics.h"
-
+// `fkq status --prometheus`. No label holds anything that a user chose.
 #include <array>
 
 #include <fmt/format.h>
+
+#include "cli/fkq/commands/commands.h"
+#include "cli/sdk/client/client.h"
 
 namespace fkq {
 namespace {
@@ -81,7 +83,8 @@ class Page {
 
 }  // namespace
 
-std::string as_prometheus(const json::value& status) {
+void print_metrics(const CommonOptions& common) {
+  const json::value status = Client::connect(common.socket, Timeout::on).ask({{"command", "status"}});
   Page page;
   for (const Metric& metric : kOfDaemon) {
     page.begin(metric);
@@ -110,7 +113,7 @@ std::string as_prometheus(const json::value& status) {
   for (const Metric& metric : kOfDevice) {
     page.add_by_device(metric, status, [&](const json::value& device) { return number_at(device, metric.key); });
   }
-  return page.text;
+  fmt::print("{}", page.text);
 }
 
 }  // namespace fkq

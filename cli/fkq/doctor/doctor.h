@@ -1,8 +1,9 @@
-// What `fkq doctor` finds on a host.
+// What `fkq doctor` finds on a host, what is wrong with that, and how to mend it.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/base/json.h"
 
@@ -40,5 +41,15 @@ struct SocketFacts {
 GpuFacts examine_gpu();
 /// Starts no daemon, except a private one that has damage to report.
 SocketFacts examine_socket(const std::string& given);
+
+struct Finding {
+  std::string subject;
+  std::string text;
+  /// Empty if nothing is wrong.
+  std::string remedy;
+};
+
+std::vector<Finding> diagnose(const GpuFacts& gpu);
+std::vector<Finding> diagnose(const SocketFacts& socket);
 
 }  // namespace fkq
