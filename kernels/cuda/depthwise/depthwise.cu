@@ -1,5 +1,6 @@
 // The depthwise family: picks a kernel for the filter and layout, and lays out its work.
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/with_arguments.cuh"
 #include "kernels/cuda/depthwise/depthwise.cuh"
 
 namespace fkq::cuda {
@@ -110,15 +111,7 @@ class DepthwiseKernel final : public Kernel {
   }
 
   void launch(Stream& stream, const Arguments& arguments) const override {
-    Depthwise<T> p = parameters_;
-    p.x = static_cast<const T*>(arguments.inputs[kA]);
-    p.w = static_cast<const T*>(arguments.inputs[kB]);
-    p.addend = static_cast<const T*>(arguments.inputs[kAddend]);
-    p.out = static_cast<T*>(arguments.outputs[0]);
-    p.bias = {problem_, arguments};
-    p.epilogue = {problem_.activation, arguments.scalars};
-    p.prefetch = {problem_, arguments};
-    CudaStream::from(stream).launch(entry_, grid_, p);
+    CudaStream::from(stream).launch(entry_, grid_, with_arguments<T>(parameters_, problem_, arguments));
   }
 
  private:

@@ -2,6 +2,7 @@
 // shared memory, and each thread keeps the sums of a few pixels for a block of filters.
 #include "kernels/cuda/common/families.h"
 #include "kernels/cuda/common/windows.cuh"
+#include "kernels/cuda/common/with_arguments.cuh"
 
 namespace fkq::cuda {
 namespace {
@@ -177,15 +178,7 @@ class ThinKernel final : public Kernel {
   }
 
   void launch(Stream& stream, const Arguments& arguments) const override {
-    Thin p = parameters_;
-    p.x = static_cast<const float*>(arguments.inputs[kA]);
-    p.w = static_cast<const float*>(arguments.inputs[kB]);
-    p.addend = static_cast<const float*>(arguments.inputs[kAddend]);
-    p.out = static_cast<float*>(arguments.outputs[0]);
-    p.bias = {problem_, arguments};
-    p.epilogue = {problem_.activation, arguments.scalars};
-    p.prefetch = {problem_, arguments};
-    CudaStream::from(stream).launch(entry_, grid_, p);
+    CudaStream::from(stream).launch(entry_, grid_, with_arguments<float>(parameters_, problem_, arguments));
   }
 
  private:
