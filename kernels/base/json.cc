@@ -34,20 +34,47 @@ struct Builder {
   std::string repeated_key;
 
   std::string whole(Text last) { return std::exchange(partial, {}).append(last); }
-  bool add_part(Text part) { return partial.append(part), true; }
+  bool add_part(Text part) {
+    partial.append(part);
+    return true;
+  }
 
-  bool on_document_begin(Status&) { return stack.reset(), true; }
+  bool on_document_begin(Status&) {
+    stack.reset();
+    return true;
+  }
   static bool on_document_end(Status&) { return true; }
-  bool on_object_begin(Status&) { return keys.emplace_back(), true; }
-  bool on_object_end(std::size_t size, Status&) { return keys.pop_back(), stack.push_object(size), true; }
+  bool on_object_begin(Status&) {
+    keys.emplace_back();
+    return true;
+  }
+  bool on_object_end(std::size_t size, Status&) {
+    keys.pop_back();
+    stack.push_object(size);
+    return true;
+  }
   static bool on_array_begin(Status&) { return true; }
-  bool on_array_end(std::size_t size, Status&) { return stack.push_array(size), true; }
+  bool on_array_end(std::size_t size, Status&) {
+    stack.push_array(size);
+    return true;
+  }
   bool on_key_part(Text part, std::size_t, Status&) { return add_part(part); }
   bool on_string_part(Text part, std::size_t, Status&) { return add_part(part); }
   bool on_number_part(Text part, Status&) { return add_part(part); }
-  bool on_string(Text last, std::size_t, Status&) { return stack.push_string(whole(last)), true; }
-  bool on_int64(std::int64_t value, Text, Status&) { return partial.clear(), stack.push_int64(value), true; }
-  bool on_uint64(std::uint64_t value, Text, Status&) { return partial.clear(), stack.push_uint64(value), true; }
+  bool on_string(Text last, std::size_t, Status&) {
+    stack.push_string(whole(last));
+    return true;
+  }
+  bool on_int64(std::int64_t value, Text, Status&) {
+    partial.clear();
+    stack.push_int64(value);
+    return true;
+  }
+  bool on_uint64(std::uint64_t value, Text, Status&) {
+    partial.clear();
+    stack.push_uint64(value);
+    return true;
+  }
   /// Boost's own `value` stands only for a number that is out of range.
   bool on_double(double value, Text last, Status&) {
     const std::string text = whole(last);
@@ -55,8 +82,14 @@ struct Builder {
     stack.push_double(value);
     return true;
   }
-  bool on_bool(bool value, Status&) { return stack.push_bool(value), true; }
-  bool on_null(Status&) { return stack.push_null(), true; }
+  bool on_bool(bool value, Status&) {
+    stack.push_bool(value);
+    return true;
+  }
+  bool on_null(Status&) {
+    stack.push_null();
+    return true;
+  }
   static bool on_comment_part(Text, Status&) { return true; }
   static bool on_comment(Text, Status&) { return true; }
 

@@ -196,7 +196,8 @@ int show_history(const CommonOptions& common, const HistoryOptions& options) {
     if (options.csv && common.json) fail(Code::invalid_job, "--csv and --json exclude each other");
     command = filter_of(options);
   } catch (const Error& error) {
-    return complain(error), kWrongUsage;
+    complain(error);
+    return kWrongUsage;
   }
   const bool is_filtered = !command.empty();
   const bool is_table = !options.csv && !common.json;

@@ -110,7 +110,11 @@ int wait_for_jobs(const CommonOptions& common, const std::vector<std::int64_t>& 
     std::set<std::int64_t> delivered;
     for (const Collected& job : jobs) {
       if (job.result.at("state") != "done") status = kSomeFailed;
-      common.json ? print_json(job.result) : table.print(job.result);
+      if (common.json) {
+        print_json(job.result);
+      } else {
+        table.print(job.result);
+      }
       if (job.is_whole) delivered.insert(number_at<std::int64_t>(job.result, "id"));
     }
     flush_output();
@@ -159,7 +163,11 @@ int cancel_jobs(const CommonOptions& common, const std::vector<std::int64_t>& id
   Client client = Client::connect(common.socket);
   return for_each_item(ids, [&](std::int64_t id) {
     const json::value answer = client.ask({{"command", "cancel"}, {"id", id}});
-    common.json ? print_json(answer) : fmt::print("Job {} is cancelled.\n", id);
+    if (common.json) {
+      print_json(answer);
+    } else {
+      fmt::print("Job {} is cancelled.\n", id);
+    }
   });
 }
 

@@ -151,7 +151,10 @@ int summarise(const std::vector<WorkItem>& items, const std::vector<SearchOutcom
 int search_and_report(Client& client, std::vector<WorkItem> items, const CommonOptions& common,
                       const TuneOptions& options) {
   if (!client.warning().empty()) remark(client.warning());
-  if (items.empty()) return remark(options.stale ? "no choice is stale" : "there is no problem to tune"), kAllDone;
+  if (items.empty()) {
+    remark(options.stale ? "no choice is stale" : "there is no problem to tune");
+    return kAllDone;
+  }
   for (WorkItem& item : items) {
     if (!options.device.empty()) item.job.device = options.device;
   }
@@ -161,7 +164,11 @@ int search_and_report(Client& client, std::vector<WorkItem> items, const CommonO
   for (const SearchOutcome& outcome : outcomes) {
     if (!outcome.failure) records.push_back(outcome.record);
   }
-  common.json ? print_json_lines(records) : print_gains(std::move(records));
+  if (common.json) {
+    print_json_lines(records);
+  } else {
+    print_gains(std::move(records));
+  }
   flush_output();
   return status;
 }
@@ -176,7 +183,8 @@ int tune_workload(const CommonOptions& common, const TuneOptions& options) {
     client = options.libraries.empty() ? Client::connect(common.socket) : connect_with_libraries(options.libraries);
   } catch (const Error& error) {
     if (error.code() != Code::bad_file && error.code() != Code::invalid_job) throw;
-    return complain(error), kWrongUsage;
+    complain(error);
+    return kWrongUsage;
   }
   const int status =
       search_and_report(*client, options.stale ? stale_problems(*client) : std::move(workload.items), common, options);

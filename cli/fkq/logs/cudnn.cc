@@ -247,7 +247,11 @@ class CudnnFormat final : public LogFormat {
   }
 
   void end_block(Calls& calls, std::string_view reason_to_skip) {
-    reason_to_skip.empty() ? calls.add(graph_, job_from_cudnn_graph, Logger::cudnn) : calls.skip(reason_to_skip);
+    if (reason_to_skip.empty()) {
+      calls.add(graph_, job_from_cudnn_graph, Logger::cudnn);
+    } else {
+      calls.skip(reason_to_skip);
+    }
     stage_ = Stage::elsewhere;
   }
 

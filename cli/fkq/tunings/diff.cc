@@ -149,7 +149,11 @@ int diff_tunings(const CommonOptions& common, const DiffOptions& options) try {
     fail(Code::invalid_job, "--threshold is {}, but must be a percentage from 0", options.threshold_percent);
   const auto [before, after] = gather_sides(common, options);
   const Diff diff(before, after, options);
-  common.json ? diff.print_as_json() : diff.print_for_people();
+  if (common.json) {
+    diff.print_as_json();
+  } else {
+    diff.print_for_people();
+  }
   flush_output();
   return diff.regressions() > 0 ? kSomeFailed : kAllDone;
 } catch (const std::exception& error) {

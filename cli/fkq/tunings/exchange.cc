@@ -118,14 +118,19 @@ int import_tunings(const CommonOptions& common, const std::vector<std::string>& 
       if (std::error_code unreadable; !std::filesystem::is_fifo(path, unreadable)) ExportFile{path};
     }
   } catch (const std::exception& error) {
-    return complain(error), kWrongUsage;
+    complain(error);
+    return kWrongUsage;
   }
   Importer importer(common);
   for (const std::string& path : paths) {
     ExportFile file(path);
     importer.read(file);
   }
-  common.json ? importer.print_as_json() : importer.print_for_people();
+  if (common.json) {
+    importer.print_as_json();
+  } else {
+    importer.print_for_people();
+  }
   return importer.had_bad_lines() || importer.had_refusals() ? kSomeFailed : kAllDone;
 }
 

@@ -62,7 +62,11 @@ void list_tunings(const CommonOptions& common, TuningFilter filter) {
   Client client = Client::connect(common.socket);
   Listing listing;
   const std::int64_t count = for_each_page(client, filter, false, [&](const json::array& records) {
-    common.json ? print_json_lines(records) : listing.print(records);
+    if (common.json) {
+      print_json_lines(records);
+    } else {
+      listing.print(records);
+    }
     flush_output();
   });
   if (!common.json) listing.finish(count, filter.leaves_some_out());

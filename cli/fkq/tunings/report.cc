@@ -66,12 +66,19 @@ int write_report(const CommonOptions& common, const ReportOptions& options) {
   } catch (const std::exception& error) {
     return complain(error) == kNoDaemon ? kNoDaemon : kWrongUsage;
   }
-  if (options.out.empty() || options.out == "-") return fmt::print("{}", page.html()), flush_output(), kAllDone;
+  if (options.out.empty() || options.out == "-") {
+    fmt::print("{}", page.html());
+    flush_output();
+    return kAllDone;
+  }
   FileDraft draft(options.out);
   draft.append(page.html());
   draft.finish();
   draft.replace_target();
-  if (common.json) return print_json(json::object{{"out", options.out}, {"choices", page.size()}}), kAllDone;
+  if (common.json) {
+    print_json(json::object{{"out", options.out}, {"choices", page.size()}});
+    return kAllDone;
+  }
   fmt::print("Wrote {}, with {}.\n", printable(options.out), counted(static_cast<std::int64_t>(page.size()), "choice"));
   return kAllDone;
 }
