@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "cli/fkq/logs/words.h"
+#include "cli/fkq/output/table.h"
 #include "cli/fkq/workload/workload.h"
 #include "cli/sdk/client/private_daemon.h"
 #include "daemon/system/process.h"
@@ -107,14 +108,14 @@ Client connect_with_libraries(const std::string& folder_or_python) {
       fail(Code::bad_file, "{} runs on {}, and can use none of the libraries in {}", string_at(device, "device"), text,
            folder_or_python);
     }
-    if (std::exchange(last, text) != text) fmt::print(stderr, "fkq: the private daemon has {}\n", text);
+    if (std::exchange(last, text) != text) remark("the private daemon has " + text);
   }
   return client;
 }
 
 void release_libraries(Client& client) {
   if (const std::string reason = stop_unless_needed(client); !reason.empty())
-    fmt::print(stderr, "fkq: the private daemon keeps these libraries, since it has {}; `fkq stop` ends it\n", reason);
+    remark(fmt::format("the private daemon keeps these libraries, since it has {}; `fkq stop` ends it", reason));
 }
 
 }  // namespace fkq
