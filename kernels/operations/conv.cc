@@ -141,13 +141,12 @@ OutputShape read_conv(const Fields& fields, const GivenOperands& tensors, Proble
     }
     problem.inputs[kAddend] = canonical(*residual, layout);
   }
-  if (const auto& given = tensors.inputs[kBias]) {
-    if (given->shape != Dims{shape[1]})
-      refuse("bias has shape {}, but w has {} filters", to_text(given->shape), shape[1]);
-    Operand bias = *given;
-    bias.shape.resize(kConvRank - 1, 1);
-    bias.strides.resize(kConvRank - 1, 0);
-    problem.inputs[kBias] = broadcast(bias, shape);
+  if (std::optional<Operand> bias = tensors.inputs[kBias]) {
+    if (bias->shape != Dims{shape[1]})
+      refuse("bias has shape {}, but w has {} filters", to_text(bias->shape), shape[1]);
+    bias->shape.resize(kConvRank - 1, 1);
+    bias->strides.resize(kConvRank - 1, 0);
+    problem.inputs[kBias] = broadcast(*bias, shape);
   }
   return {seen, channel_axis};
 }

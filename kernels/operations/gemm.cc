@@ -16,10 +16,9 @@ Operand with_unit_axis(Operand operand, int axis) {
 }
 
 /// As in numpy.matmul, a vector stands for one row of a or one column of b.
-Operand as_matrices(Role role, const Operand& given, bool transpose) {
-  if (given.rank() == 0) refuse("{} is a single number, but must be a matrix", role_name(Op::gemm, role));
-  if (given.rank() == 1) return with_unit_axis(given, role == kA ? 0 : 1);
-  Operand operand = given;
+Operand as_matrices(Role role, Operand operand, bool transpose) {
+  if (operand.rank() == 0) refuse("{} is a single number, but must be a matrix", role_name(Op::gemm, role));
+  if (operand.rank() == 1) return with_unit_axis(operand, role == kA ? 0 : 1);
   if (transpose) {
     std::swap(operand.shape.end()[-2], operand.shape.back());
     std::swap(operand.strides.end()[-2], operand.strides.back());
@@ -103,7 +102,7 @@ OutputShape read_gemm(const Fields& fields, const GivenOperands& tensors, Proble
 }
 
 /// Joins `axis` with the next one in every operand. b has no m axis: if `into_rows`, it drops its batch axis instead.
-bool merge_everywhere(Problem& problem, int axis, bool into_rows) {
+void merge_everywhere(Problem& problem, int axis, bool into_rows) {
   Problem result = problem;
   const auto merge = [&](Operand& operand) {
     auto joined = merged(operand, axis, 2);
@@ -113,15 +112,13 @@ bool merge_everywhere(Problem& problem, int axis, bool into_rows) {
   if (into_rows) {
     const bool is_interleaved = std::ranges::any_of(std::array{&problem.a(), &problem.b(), &std::as_const(problem.out)},
                                                     [](const Operand* one) { return one->order != Order::strided; });
-    if (problem.b().strides[axis] != 0 || (is_interleaved && problem.out.shape[axis] != 1)) return false;
+    if (problem.b().strides[axis] != 0 || (is_interleaved && problem.out.shape[axis] != 1)) return;
     result.inputs[kB]->shape[axis] = 1;
   }
   for (auto& input : result.inputs) {
-    if (input && !merge(*input)) return false;
+    if (input && !merge(*input)) return;
   }
-  if (!merge(result.out)) return false;
-  problem = std::move(result);
-  return true;
+  if (merge(result.out)) problem = std::move(result);
 }
 
 std::vector<Repetition> gemm_repetitions(const Problem& problem) {

@@ -176,9 +176,7 @@ Choice choice_from_json(const json::value& value) {
                 .is_rejected = optional_at<bool>(value, "lapsed").value_or(false),
                 .is_incomplete = optional_at<bool>(value, "incomplete").value_or(false)};
   if (const auto* library = value.as_object().if_contains("library")) choice.library = candidate_from_json(*library);
-  if (const auto* raced = value.as_object().if_contains("raced")) {
-    for (const json::value& plugin : raced->as_array()) choice.raced.emplace_back(plugin.as_string());
-  }
+  choice.raced = optional_at<std::vector<std::string>>(value, "raced").value_or(std::vector<std::string>());
   if (choice.searched()) {
     choice.time_us = number_at(value, "time_us");
     choice.default_us = number_at(value, "default_us");

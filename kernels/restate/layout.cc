@@ -4,16 +4,13 @@
 namespace fkq {
 namespace {
 
-void restage_conv_input(Draft& draft, Role role, const Axes& axes) {
-  const Operand& input = *draft.core().inputs[role];
-  if (!is_dense(input, axes)) draft.restage(role, dense(input.dtype, input.shape, axes));
-}
-
 void rearrange_conv(Draft& draft, const std::string& variant) {
   const Axes axes =
       layout_axes(variant.starts_with("nhwc") ? Layout::channels_last : Layout::channels_first, kConvRank);
-  restage_conv_input(draft, kA, axes);
-  restage_conv_input(draft, kB, axes);
+  for (const Role role : {kA, kB}) {
+    const Operand& input = *draft.core().inputs[role];
+    if (!is_dense(input, axes)) draft.restage(role, dense(input.dtype, input.shape, axes));
+  }
   const Operand out = draft.core().out;
   if (!variant.ends_with("inputs") && !is_dense(out, axes)) {
     draft.redirect(out.shape, dense(out.dtype, out.shape, axes).strides);

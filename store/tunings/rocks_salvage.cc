@@ -32,9 +32,8 @@ std::vector<fs::path> files_in(const fs::path& folder, std::string_view extensio
 
 /// False for damage. What may pass is thrown, so that no record is given up for it.
 bool is_readable(const rocksdb::Status& status) {
-  if (status.ok()) return true;
   if (!is_damage(status)) require_ok(status, "read");
-  return false;
+  return status.ok();
 }
 
 /// One table file, read past its damaged blocks.
