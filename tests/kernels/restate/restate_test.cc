@@ -15,7 +15,9 @@ TEST_P(RaggedOnCpu, EveryRouteGivesTheRightAnswer) {
   const Problem problem = problem_of(GetParam());
   const auto families = expect_routes_right(*cpu::open_device(), problem, 1, [](const Route&) { return true; });
   EXPECT_THAT(families, testing::Contains("direct"));
-  EXPECT_EQ(families.contains("openblas"), !problem.is_empty());
+  // `lower` never copies the weights, so it declines filters with gaps.
+  const bool has_gaps = problem.op == Op::conv && problem.b().span() > product(problem.b().shape);
+  EXPECT_EQ(families.contains("openblas"), !problem.is_empty() && !has_gaps);
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, RaggedOnCpu, testing::ValuesIn(ragged_jobs()));
