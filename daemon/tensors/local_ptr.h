@@ -22,7 +22,7 @@ LocalPtr<Object> make_local(Arguments&&... arguments) {
 
 /// A base for a final class of which every job makes one.
 template <class Object>
-struct Recycled {
+struct Recycled {  // NOLINT(bugprone-crtp-constructor-accessibility): it never casts to `Object`.
   static void* operator new(std::size_t /*bytes*/) { return Recycling<Object>().allocate(1); }
   static void operator delete(void* object) { Recycling<Object>().deallocate(static_cast<Object*>(object), 1); }
 };

@@ -62,7 +62,7 @@ ChoicePtr ChoiceCache::remember(const std::string& bytes, Choice choice) {
 ChoicePtr ChoiceCache::put(const Problem& problem, const std::string& line, const Tuning& tuning) {
   const std::string bytes = canonical_bytes(problem);
   const Choice& fresh = tuning.choice;
-  const ChoicePtr earlier = look_up(problem, bytes);
+  ChoicePtr earlier = look_up(problem, bytes);
   if (earlier && takes_precedence(*earlier, fresh)) {
     if (!earlier->needs_check()) return earlier;
     if (fresh.searched()) substitutes_.insert_or_assign(bytes, fresh);

@@ -166,6 +166,8 @@ std::vector<Repetition> conv_repetitions(const Problem& problem) {
   return all;
 }
 
+std::int64_t conv_depth(const Problem& conv) { return product({conv.b().shape.begin() + 1, conv.b().shape.end()}); }
+
 std::string conv_sizes(const Problem& problem) {
   int first = 0;
   while (first < kSpatialRank - 1 && problem.out.size(2 + first) == 1 && problem.b().size(2 + first) == 1) ++first;
@@ -206,7 +208,7 @@ constinit const Operation Conv::kDescription = {
     .batching = Batching::first_axis,
     .has_taps = true,
     .read = read_conv,
-    .depth = [](const Problem& conv) { return product({conv.b().shape.begin() + 1, conv.b().shape.end()}); },
+    .depth = conv_depth,
     .repetitions = conv_repetitions,
     .sizes = conv_sizes};
 

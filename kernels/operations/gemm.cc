@@ -127,6 +127,8 @@ std::vector<Repetition> gemm_repetitions(const Problem& problem) {
   return all;
 }
 
+std::int64_t gemm_depth(const Problem& problem) { return problem.a().size(-1); }
+
 std::string gemm_sizes(const Problem& problem) {
   return fmt::format("{}x{} {}{}", fmt::join(problem.out.shape, "x"), problem.depth(),
                      problem.a().runs_along(-1) ? 'N' : 'T', problem.b().runs_along(-1) ? 'N' : 'T');
@@ -159,7 +161,7 @@ constinit const Operation Gemm::kDescription = {
     .has_free_alpha = true,
     .adds_before_rounding = true,
     .read = read_gemm,
-    .depth = [](const Problem& problem) { return problem.a().size(-1); },
+    .depth = gemm_depth,
     .repetitions = gemm_repetitions,
     .sizes = gemm_sizes};
 
