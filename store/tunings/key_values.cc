@@ -175,7 +175,7 @@ void KeyValues::scan_once(std::string_view prefix, const std::string& start, con
   cursor->Seek(start);
   for (auto change = waiting.begin();;) {
     require_ok(cursor->status(), "read");
-    const bool has_stored = cursor->Valid() && cursor->key().starts_with(prefix);
+    const bool has_stored = cursor->Valid() && cursor->key().ToStringView().starts_with(prefix);
     if (change != waiting.end() && (!has_stored || change->first <= cursor->key().ToStringView())) {
       const auto& [key, value] = *change++;
       if (value && !visit(key, *value)) return;
