@@ -4,7 +4,7 @@ project(fkq VERSION 0.1.0 LANGUAGES CXX)
 set(FKQ_CUDA AUTO CACHE STRING "Build the CUDA worker: ON, OFF, or AUTO for wherever nvcc is found")
 option(FKQ_TESTS "Build the tests and benchmarks" ON)
 option(FKQ_FUZZ "Link the targets in tests/fuzz with libFuzzer, in place of a replay of their seeds" OFF)
-option(CMAKE_UNITY_BUILD "Compile each folder as one file, which takes a third of the time" ON)
+option(CMAKE_UNITY_BUILD "Compile each folder as one file, which is quicker" ON)
 set(FKQ_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
