@@ -20,7 +20,7 @@ from harness import HERE, Json, output_of, say
 
 PARTS = ("untuned", "run", "compiled", "live", "optimize", "first", "host")
 WITHOUT_CONVOLUTIONS = ("bert", "gpt2", "llama")
-ROUNDS = 5
+ROUNDS = 9
 GOALS = {"graph": 1.27, "fixed": 1.17, "changing": 1.15, "compiled": 1.2}
 LEAST_GAIN = 0.98
 MOST_FIRST_RUN = 1.05

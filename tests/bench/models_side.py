@@ -22,7 +22,7 @@ DEVICE = "cuda"
 WARM_UP_CALLS = 3
 TIMED_CALLS = 10
 # Of a round with changing sizes, and of a first run.
-CHANGING_CALLS = 40
+CHANGING_CALLS = 24
 FIRST_RUN_CALLS = 2000
 SAMPLED_OUTPUTS = 4096
 
@@ -51,6 +51,8 @@ def compiled(model: Any, backend: str, freezes: bool) -> Any:
 
 
 def each_us(run: Callable[[], object], calls: int) -> float:
+    # A host's cores differ in speed, so every side is timed on the same one.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(calls):
