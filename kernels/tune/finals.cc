@@ -51,6 +51,21 @@ Finalist summarise(std::vector<double> samples, std::int64_t workspace) {
   return {median, median > 0 ? (samples[last - last / 4] - samples[last / 4]) / median : 0, workspace};
 }
 
+std::vector<std::vector<double>> without_drift(std::vector<std::vector<double>> samples) {
+  std::vector<double> medians;
+  for (const std::vector<double>& own : samples) medians.push_back(summarise(own, 0).median_us);
+  if (samples.size() < 2 || std::ranges::min(medians) <= 0) return samples;
+  for (std::size_t round = 0; round < samples.front().size(); ++round) {
+    std::vector<double> slowdowns;
+    for (std::size_t finalist = 0; finalist < samples.size(); ++finalist)
+      slowdowns.push_back(samples[finalist][round] / medians[finalist]);
+    const double drift = summarise(slowdowns, 0).median_us;
+    if (drift <= 0) continue;
+    for (std::vector<double>& own : samples) own[round] /= drift;
+  }
+  return samples;
+}
+
 std::size_t select_winner(const std::vector<Finalist>& finalists) {
   const auto fastest = std::ranges::min_element(finalists, {}, &Finalist::median_us);
   std::size_t winner = 0;

@@ -23,6 +23,10 @@ struct Finals {
 Finals run_finals(const std::vector<std::function<double()>>& samplers, int rounds,
                   const std::function<Conditions()>& conditions, int own_processes);
 
+/// A card that heats up or reaches its power limit slows all the samples of a round alike. This divides that out, so
+/// that it does not count as noise between the finalists.
+std::vector<std::vector<double>> without_drift(std::vector<std::vector<double>> samples);
+
 struct Finalist {
   double median_us = 0;
   /// The interquartile range over the median.

@@ -227,17 +227,19 @@ class Race {
     };
     const Finals finals = run_finals(samplers, rounds, conditions, request_.own_processes);
     clock_.give_device_back();
+    const auto samples = without_drift(finals.samples);
     std::vector<Finalist> finalists;
     for (Entry* entry : entries) {
-      const Finalist& result =
-          finalists.emplace_back(summarise(finals.samples[finalists.size()], entry->evidence.workspace));
+      const Finalist& result = finalists.emplace_back(summarise(samples[finalists.size()], entry->evidence.workspace));
       entry->evidence.time_us = result.median_us;
       entry->evidence.spread = result.spread;
     }
     const std::size_t winner = select_winner(finalists);
     choice.time_us = finalists[winner].median_us;
     choice.default_us = finalists.front().median_us;
-    choice.noisy = finals.noisy || std::ranges::max(finalists, {}, &Finalist::spread).spread > kLargestSteadySpread;
+    choice.noisy = finals.noisy || std::ranges::any_of(finals.samples, [](const std::vector<double>& own) {
+                     return summarise(own, 0).spread > kLargestSteadySpread;
+                   });
     return *entries[winner];
   }
 

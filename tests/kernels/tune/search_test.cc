@@ -33,6 +33,15 @@ TEST(Select, OneOutlierMovesNeitherMedianNorSpread) {
   EXPECT_EQ(finalist.spread, 0);
 }
 
+TEST(Select, ACardThatSlowsDownDoesNotHideAWin) {
+  const auto samples = without_drift({{100, 100, 104, 108, 112, 120, 120}, {95, 95, 99, 103, 106, 114, 114}});
+  const Finalist by_rule = summarise(samples[0], 0);
+  const Finalist faster = summarise(samples[1], 0);
+  EXPECT_NEAR(by_rule.median_us, 108, 0.5);
+  EXPECT_NEAR(faster.median_us, 103, 0.5);
+  EXPECT_EQ(select_winner({by_rule, faster}), 1);
+}
+
 TEST(Finals, AreInterleaved) {
   std::string order;
   run_finals({[&] { return order += 'a', 1.0; }, [&] { return order += 'b', 1.0; }}, 2, [] { return Conditions{}; }, 1);
