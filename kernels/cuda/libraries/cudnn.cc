@@ -149,12 +149,13 @@ class CudnnKernel final : public Kernel {
   std::vector<std::int64_t> ids_;
 };
 
-/// How much longer its first pick takes than that for a forward convolution without groups.
+/// How much longer its first pick takes than `forward_estimate_us` says.
 double slowdown_of(const Problem& problem) {
-  constexpr double kOfOtherPasses = 1.2;
-  constexpr double kOfGroups = 2.5;
-  constexpr double kOfGroupsThatSpread = 4;
-  if (problem.groups == 1) return problem.op == Op::conv ? 1 : kOfOtherPasses;
+  constexpr double kOfForwardPass = 1.2;
+  constexpr double kOfOtherPasses = 1.45;
+  constexpr double kOfGroups = 3;
+  constexpr double kOfGroupsThatSpread = 4.8;
+  if (problem.groups == 1) return problem.op == Op::conv ? kOfForwardPass : kOfOtherPasses;
   return is_data_pass(problem.op) && std::ranges::max(problem.stride) > 1 ? kOfGroupsThatSpread : kOfGroups;
 }
 

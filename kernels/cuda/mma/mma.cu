@@ -1,6 +1,6 @@
-// The mma family: ranks the kernel's tilings by a rough model, and launches one.
+// The mma family: ranks the kernel's tilings by a model, and launches one.
 #include "kernels/cuda/common/families.h"
-#include "kernels/cuda/mma/mma_tiling.cuh"
+#include "kernels/cuda/mma/mma_model.cuh"
 
 namespace fkq::cuda {
 namespace {
@@ -64,8 +64,8 @@ class Mma final : public KernelFamily {
     // The model counts Hopper's cycles, and other cards' matrix units may be several times slower.
     constexpr double kPortableShare = 0.6;
     const double least_us = hardware_.is_hopper ? 0 : arithmetic_us(problem, rates) / kPortableShare;
-    return std::max({tilings.front().estimate_us, 1.25 * memory_us(problem, rates) + 1, least_us}) +
-           rates.launch_us / 2;
+    return std::hypot(std::max(tilings.front().estimate_us, least_us), memory_us(problem, rates)) +
+           0.9 * rates.launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {
@@ -100,7 +100,6 @@ class Mma final : public KernelFamily {
 
  private:
   void add_tilings(const Casting& casting, std::size_t tile, std::vector<Tiling>& tilings) const {
-    constexpr double kCyclesPerUs = 1500;
     const int rounds = ceil_div(casting.parameters.windows.terms, kRoundTerms);
     int previous = 0;
     for (const int wanted : {1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256}) {
@@ -110,7 +109,7 @@ class Mma final : public KernelFamily {
       for (int resident = 1; resident <= kTileShapes[tile].most_blocks(casting.feed); ++resident) {
         auto tiling = lay_out(casting, tile, splits, resident, hardware_);
         if (!tiling) continue;
-        tiling->estimate_us = model_cycles(*tiling, hardware_) / kCyclesPerUs;
+        tiling->estimate_us = model_us(*tiling, hardware_);
         tilings.push_back(*tiling);
       }
     }

@@ -1,4 +1,4 @@
-// Laying the mma kernel's work out over blocks and shared memory, and guessing how long that takes.
+// Laying the mma kernel's work out over blocks and shared memory.
 #pragma once
 
 #include "kernels/cuda/common/cuda_stream.h"
@@ -86,34 +86,6 @@ inline std::optional<Tiling> lay_out(const Casting& casting, std::size_t tile_nu
     }
   }
   return std::nullopt;
-}
-
-/// A multiprocessor is bound by the sum of its blocks' work, or by one block's chain of waits. In cycles.
-inline double model_cycles(const Tiling& tiling, const Hardware& hardware) {
-  const MmaParameters& p = tiling.casting.parameters;
-  const Feed feed = tiling.casting.feed;
-  const int splits = p.splits.value;
-  const double pixels = p.tile.pixels;
-  const double filters = p.tile.filters;
-  const double fill =
-      std::min(1.0, round_up(p.windows.terms, 16) / static_cast<double>(p.rounds * splits * kRoundTerms));
-  const double loaded_filters = p.filters_stay ? 0 : filters * (p.filters_aligned ? 1 : 3);
-  double feeding = 3.2 * fill * (pixels + loaded_filters);
-  if (feed == Feed::gather) feeding += 2.5 * pixels * fill * std::min(p.windows.step.x, 3);
-  if (feed == Feed::columns) feeding += pixels * (8.0 / p.pixels_per_copy - 1);
-  // With `mma.sync`, each warp reads all its filters from shared memory, which sets the pace.
-  const double multiplying = hardware.is_hopper ? pixels * std::max(filters, 64.0) / 28 : pixels * (filters + 16) / 14;
-  const double round = std::hypot(multiplying, feeding + 100);
-  const double per_output = p.finishes_in_patches ? 0.12 : (p.out_width > 1 ? 0.05 : 0.15);
-  const double finishing = 200 + pixels * filters * per_output;
-
-  const double blocks = static_cast<double>(tiling.grid.blocks.x) * p.batches * splits;
-  const double tiles = ceil_div(p.pixel_tiles, p.lanes.value);
-  const double per_unit = std::ceil(blocks / hardware.multiprocessors);
-  const double waiting = feed == Feed::gather ? 400 : 700.0 / (p.stages - 1);
-  const double chain = tiles * (p.rounds * (round + waiting) + finishing) + 1200 + (splits > 1 ? 1000 : 0);
-  const double busy = per_unit * (tiles * (p.rounds * round + finishing) + 300);
-  return std::hypot(busy, std::ceil(per_unit / tiling.resident) * chain) / 1.25 + (tiling.partial_bytes > 0 ? 2500 : 0);
 }
 
 }  // namespace fkq::cuda

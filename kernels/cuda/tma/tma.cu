@@ -68,7 +68,11 @@ class Tma final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + 0.8 * rates.launch_us;
+    // A long run of arithmetic brings the card to its power limit, which lowers its clock.
+    constexpr double kAtFullClockUs = 10;
+    constexpr double kSlowdownAtPowerLimit = 0.1;
+    const double throttling_us = kSlowdownAtPowerLimit * std::max(arithmetic_us(problem, rates) - kAtFullClockUs, 0.0);
+    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + throttling_us + 0.8 * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,
