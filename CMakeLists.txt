@@ -42,6 +42,7 @@ pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(toml REQUIRED IMPORTED_TARGET tomlplusplus)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
+find_library(SNAPPY_LIBRARY snappy REQUIRED)
 
 if(FKQ_CUDA STREQUAL "AUTO")
   include(CheckLanguage)

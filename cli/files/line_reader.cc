@@ -6,13 +6,13 @@
 #include <cstring>
 #include <utility>
 
+#include <boost/iostreams/concepts.hpp>
 #include <boost/iostreams/device/file_descriptor.hpp>
-#include <boost/iostreams/device/mapped_file.hpp>
 #include <boost/iostreams/filter/bzip2.hpp>
 #include <boost/iostreams/filter/gzip.hpp>
 #include <boost/iostreams/filter/lzma.hpp>
-#include <boost/iostreams/filter/zstd.hpp>
 #include <boost/iostreams/filtering_streambuf.hpp>
+#include <boost/iostreams/stream_buffer.hpp>
 
 namespace fkq {
 namespace {
@@ -29,24 +29,47 @@ std::string_view packer_of(std::string_view opening) {
   return opening.starts_with("BZh") ? "bzip2" : "";
 }
 
-/// Boost takes a zstd file that is cut off for a whole one.
-void require_whole_zstd_frames(const File& file) {
-  const io::mapped_file_source packed(fmt::format("/proc/self/fd/{}", file.get()));
-  for (std::size_t done = 0, bytes = 0; done < packed.size(); done += bytes) {
-    bytes = ZSTD_findFrameCompressedSize(packed.data() + done, packed.size() - done);
-    if (ZSTD_isError(bytes) != 0) throw Error(Code::bad_file, kDamagedPacking);
+/// Boost's own filter takes a zstd file that is cut off for a whole one.
+class ZstdSource : public io::source {
+ public:
+  explicit ZstdSource(const File& file) : packed_(file.get(), io::never_close_handle) {}
+
+  std::streamsize read(char* to, std::streamsize most) {
+    ZSTD_outBuffer output = {to, static_cast<std::size_t>(most), 0};
+    while (output.pos == 0) {
+      if (used_ == filled_) refill();
+      if (filled_ == 0 && !is_in_frame_) return -1;
+      ZSTD_inBuffer input = {buffer_.data(), filled_, used_};
+      const std::size_t wanted = ZSTD_decompressStream(context_.get(), &output, &input);
+      if (ZSTD_isError(wanted) != 0 || (filled_ == 0 && output.pos == 0)) throw std::ios_base::failure(kDamagedPacking);
+      used_ = input.pos;
+      is_in_frame_ = wanted > 0;
+    }
+    return static_cast<std::streamsize>(output.pos);
   }
-}
+
+ private:
+  void refill() {
+    filled_ = std::max<std::streamsize>(packed_.read(buffer_.data(), std::ssize(buffer_)), 0);
+    used_ = 0;
+  }
+
+  io::file_descriptor_source packed_;
+  std::shared_ptr<ZSTD_DCtx> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  std::string buffer_ = std::string(ZSTD_DStreamInSize(), '\0');
+  std::size_t filled_ = 0;
+  std::size_t used_ = 0;
+  bool is_in_frame_ = false;
+};
 
 /// Null for plain text.
 std::unique_ptr<std::streambuf> unpacked(const File& file) {
   const std::string_view packer = packer_of(file.read_at(0, std::min<std::int64_t>(file.size(), 8)));
   if (packer.empty()) return nullptr;
-  if (packer == "zstd") require_whole_zstd_frames(file);
+  if (packer == "zstd") return std::make_unique<io::stream_buffer<ZstdSource>>(ZstdSource(file));
   auto text = std::make_unique<io::filtering_istreambuf>();
   if (packer == "xz") text->push(io::lzma_decompressor());
   if (packer == "gzip") text->push(io::gzip_decompressor());
-  if (packer == "zstd") text->push(io::zstd_decompressor());
   if (packer == "bzip2") text->push(io::bzip2_decompressor());
   text->push(io::file_descriptor_source(file.get(), io::never_close_handle));
   return text;

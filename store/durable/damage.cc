@@ -1,5 +1,7 @@
 #include "store/durable/damage.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <sstream>
 #include <utility>
@@ -33,6 +35,8 @@ DamageReports::DamageReports(std::filesystem::path path) : path_(std::move(path)
   if (const auto text = read_checked(path_)) {
     std::istringstream lines(*text);
     for (std::string line; std::getline(lines, line);) reports_.push_back(line);
+  } else if (std::filesystem::is_empty(path_)) {
+    add("Damage was found earlier, and its report could not be kept. The daemon's log has it.");
   } else {
     add(move_aside(path_, Damage("its checksum is wrong")) + " Earlier reports of damage are lost from this list.");
   }
@@ -72,7 +76,10 @@ std::vector<std::string> DamageReports::acknowledge() {
 
 void DamageReports::save() try {
   const std::scoped_lock lock(mutex_);
-  if (!is_saved_) write_checked(path_, fmt::to_string(fmt::join(reports_, "\n")), Flush::yes);
+  if (is_saved_) return;
+  // An empty file fits on a full disk, and tells the next daemon that there was something to report.
+  File::open(path_, O_WRONLY | O_CREAT, Code::store_fault);
+  write_checked(path_, fmt::to_string(fmt::join(reports_, "\n")), Flush::yes);
   is_saved_ = true;
 } catch (const std::exception& error) {
   spdlog::warn("the reports of damage are not on disk yet: {}", error.what());

@@ -35,7 +35,7 @@ class DamageReports {
   DamageReports& operator=(const DamageReports&) = delete;
   ~DamageReports() { save(); }
 
-  /// Also logs it. On a full disk it waits in memory for `save`.
+  /// Also logs it. On a full disk it waits in memory for `save`, and the file shows only that there is damage.
   void add(const std::string& report);
   [[nodiscard]] ReportDamage reporter();
   /// Each starts with its time.

@@ -23,7 +23,7 @@ rocksdb::Options rocks_options() {
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   options.write_buffer_size = 8 << 20;
-  // A table whose index is damaged is lost whole.
+  // Salvage may read a table into memory.
   options.target_file_size_base = 8 << 20;
   options.max_open_files = 64;
   options.max_file_opening_threads = 1;
@@ -33,6 +33,8 @@ rocksdb::Options rocks_options() {
   // Pinned, so that the RocksDB of an older distribution still reads what a newer one wrote.
   rocksdb::BlockBasedTableOptions table;
   table.format_version = 5;
+  // table_blocks.cc finds the blocks' ends by it.
+  table.checksum = rocksdb::kXXH3;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   return options;
 }

@@ -13,6 +13,7 @@
 
 #include "store/tunings/record_copies.h"
 #include "store/tunings/rocks.h"
+#include "store/tunings/table_blocks.h"
 
 namespace fkq {
 namespace {
@@ -39,14 +40,12 @@ bool is_readable(const rocksdb::Status& status) {
 /// One table file, read past its damaged blocks.
 class TableReader {
  public:
-  using Take = std::function<void(const rocksdb::Slice& key, const rocksdb::Slice& value)>;
-
   explicit TableReader(const fs::path& path) : file_(rocks_options()), is_open_(is_readable(file_.Open(path))) {}
 
   [[nodiscard]] bool is_whole() { return is_open_ && is_readable(file_.VerifyChecksum()); }
 
   /// Returns how many records could not be read, or nothing if not even their number could.
-  std::optional<std::int64_t> read(const Take& take) {
+  std::optional<std::int64_t> read(const TakeRecord& take) {
     if (!is_open_) return std::nullopt;
     const auto properties = file_.GetTableProperties();
     if (!properties) return std::nullopt;
@@ -55,7 +54,7 @@ class TableReader {
       std::string reached = *start;
       const auto cursor = seek(reached);
       for (; cursor->Valid(); cursor->Next()) {
-        take(cursor->key(), cursor->value());
+        take(cursor->key().ToStringView(), cursor->value().ToStringView());
         reached = cursor->key().ToStringView();
         --unread;
       }
@@ -120,18 +119,21 @@ rocksdb::WriteOptions without_log() {
 /// Returns a sentence for each file that has lost something.
 std::string copy_tables(const fs::path& damaged, const fs::path& scratch, rocksdb::DB& fresh) {
   const auto versions = open_for_versions(damaged, scratch);
-  const auto save = [&](const rocksdb::Slice& key, const rocksdb::Slice& found) {
+  const auto save = [&](std::string_view key, std::string_view found) {
     std::string last;
     const rocksdb::Status status = versions ? versions->Get({}, key, &last) : rocksdb::Status::Corruption();
     if (status.IsNotFound()) return;
-    require_ok(fresh.Put(without_log(), key, is_readable(status) ? rocksdb::Slice(last) : found), "write to");
+    require_ok(fresh.Put(without_log(), key, is_readable(status) ? std::string_view(last) : found), "write to");
   };
   std::string losses;
   for (const fs::path& table : files_in(damaged, ".sst")) {
-    const auto unread = TableReader(table).read(save);
-    if (unread == 0) continue;
-    losses +=
-        fmt::format("{} records of {} are lost. ", unread ? std::to_string(*unread) : "All", table.filename().string());
+    const std::string name = table.filename();
+    if (const auto unread = TableReader(table).read(save)) {
+      if (*unread > 0) losses += fmt::format("{} records of {} are lost. ", *unread, name);
+      continue;
+    }
+    const std::int64_t kept = read_leading_records(File::open(table, O_RDONLY, Code::store_fault).read_rest(), save);
+    losses += fmt::format("Any records after the first {} of {} are lost. ", kept, name);
   }
   return losses;
 }

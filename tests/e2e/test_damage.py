@@ -104,6 +104,29 @@ def test_a_flipped_byte_costs_one_block_of_a_table_or_one_change_of_the_log(fres
     assert_reported(fresh, f"of {path.name} are lost")
 
 
+TABLE_ENDS = {
+    "footer": (lambda path: flip(path, path.stat().st_size - 3), 0),
+    "last byte": (lambda path: os.truncate(path, path.stat().st_size - 1), 0),
+    # The choices come before their evidence.
+    "nineteen twentieths": (lambda path: os.truncate(path, path.stat().st_size // 20), 290),
+}
+
+
+@pytest.mark.parametrize("damage", TABLE_ENDS)
+def test_a_table_without_its_end_keeps_the_records_before_the_damage(fresh, damage):
+    harm, most_lost = TABLE_ENDS[damage]
+    with Wire(fresh) as wire:
+        add_choices(wire, 300)
+        before = choices_of(wire), count_choices(wire)
+    fresh.stop()
+    [path] = fresh.state.glob("tunings/*.sst")
+    harm(path)
+    with Wire(fresh.start()) as wire:
+        assert before[1] - most_lost <= count_choices(wire) <= before[1]
+        assert most_lost or choices_of(wire) == before[0]
+    assert_reported(fresh, f"of {path.name} are lost")
+
+
 @pytest.mark.parametrize(
     "harm", [scribble, Path.unlink, lambda path: os.truncate(path, 0)], ids=["bytes", "gone", "empty"]
 )

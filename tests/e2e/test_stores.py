@@ -119,6 +119,20 @@ def test_a_daemon_restarts_serves_and_frees_results_on_a_full_disk(small_disk):
     assert daemon.status()["troubles"] == []
 
 
+def test_damage_that_is_found_on_a_full_disk_is_still_reported_after_a_crash(small_disk):
+    daemon, full = small_disk
+    [kept] = daemon.start().submit(gemm([2, 2], [2, 2]), flags=["--detach"])
+    daemon.ask("wait", kept["id"])
+    daemon.stop()
+    [result] = daemon.state.glob("spool/*")
+    result.write_bytes(b"x" * result.stat().st_size)
+    with full():
+        daemon.start()
+        wait_for(lambda: "is damaged" in daemon.run("status").stdout)
+        daemon.kill()
+    assert "Damage was found earlier" in daemon.start().run("status").stdout
+
+
 def test_a_first_start_on_a_full_disk_serves_and_recovers(small_disk):
     daemon, full = small_disk
     with full():
