@@ -57,6 +57,11 @@ def test_grouped_and_scaled_products_are_taken(shim):
     assert [row["calls"] for row in run.rows if "offsets" in row.get("job", {})] == [2]
 
 
+def test_an_output_over_another_view_of_the_addend_raises_pytorchs_error():
+    run = agreeing_run("overlapping_addend")
+    assert (run.taken, run.reasons()) == (1, {"its output is another view of its addend"})
+
+
 def test_a_factor_too_small_for_fp32_stays_with_pytorch():
     assert agreeing_run("vanishing_factor").reasons() == {"a factor is outside the range of fp32"}
 

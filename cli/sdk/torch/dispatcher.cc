@@ -5,16 +5,25 @@
 namespace fkq::torch {
 namespace {
 
-bool can_write_to_out(const Statement& statement, const Call& call) {
-  if (!statement.out_fits) return false;
+bool out_overlaps(const Statement& statement, const Call& call, int role) {
   const Problem& problem = statement.job.work.problem;
+  if (statement.out < 0 || !problem.has(role)) return false;
   const auto start_of = [&](int place) { return reinterpret_cast<std::intptr_t>(call.addresses[place]); };
+  const std::intptr_t ahead = start_of(statement.out) - start_of(statement.inputs[role]);
+  return ahead < problem.inputs[role]->bytes() && -ahead < problem.out.bytes();
+}
+
+bool can_write_to_out(const Statement& statement, const Call& call) {
   for (int role = 0; role < kRoleCount; ++role) {
-    if (!problem.has(role)) continue;
-    const std::intptr_t ahead = start_of(statement.out) - start_of(statement.inputs[role]);
-    if (ahead < problem.inputs[role]->bytes() && -ahead < problem.out.bytes()) return false;
+    if (out_overlaps(statement, call, role)) return false;
   }
-  return true;
+  return statement.out_fits;
+}
+
+/// PyTorch refuses most such calls.
+bool out_is_other_view_of_addend(const Statement& statement, const Call& call) {
+  if (!out_overlaps(statement, call, kAddend)) return false;
+  return !statement.out_is_like_addend || call.addresses[statement.out] != call.addresses[statement.inputs[kAddend]];
 }
 
 }  // namespace
@@ -43,6 +52,10 @@ std::optional<Answer> Dispatcher::run_plan(const Signature& signature, Caller& c
   const Call& call = caller.call();
   const Kernel* const plan = decision.plan;
   if (plan == nullptr || (demand.races && decision.has_lost)) return std::nullopt;
+  if (out_is_other_view_of_addend(statement, call)) {
+    decision.note_reason("its output is another view of its addend");
+    return std::nullopt;
+  }
   const bool writes_to_out = can_write_to_out(statement, call);
   if (statement.out >= 0 && !writes_to_out && demand.races && decision.has_lost_with_copy) {
     decision.note_reason("PyTorch is faster where it writes in place, or to an output with gaps");

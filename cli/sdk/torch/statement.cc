@@ -223,6 +223,12 @@ bool examine_out(const CallArguments& arguments, const JobDraft& draft) {
   return !is_addend && has_no_gaps(*out) && reinterpret_cast<std::uintptr_t>(out->address) % kFullAlignment == 0;
 }
 
+bool is_out_like_addend(const CallArguments& arguments) {
+  const auto out = arguments.tensor("out");
+  const auto addend = arguments.tensor("c");
+  return out && addend && out->shape == addend->shape && out->strides == addend->strides;
+}
+
 Job job_of(const JobDraft& draft) try {
   json::object job = {{"op", name_of(draft.op)}};
   for (int role = 0; role < kRoleCount; ++role) {
@@ -265,7 +271,8 @@ Statement state(const Call& call, const RunOriginal& run_original) {
                       .clip = place_of_number("clip"),
                       .out = row.place_of("out"),
                       .result = {.dtype = static_cast<int>(draft.result_dtype), .rank = std::ssize(draft.result_shape)},
-                      .out_fits = examine_out(arguments, draft)};
+                      .out_fits = examine_out(arguments, draft),
+                      .out_is_like_addend = is_out_like_addend(arguments)};
   require_valid(product(statement.job.shape) == product(draft.result_shape));
   for (int role = 0; role < kRoleCount; ++role) {
     const std::optional<TensorArgument>& tensor = draft.tensors[role];

@@ -29,6 +29,8 @@ struct Statement {
   Form result{};
   /// Whether `out` is laid out as the result is, and is not the addend. A call may still make it overlap an input.
   bool out_fits = false;
+  /// Whether `out` has the addend's shape and strides, so that the two may be one tensor.
+  bool out_is_like_addend = false;
 };
 
 /// Gives what PyTorch's own kernel returns for the call.

@@ -120,6 +120,20 @@ def training():
     return results
 
 
+def overlapping_addend():
+    """PyTorch refuses to write the result over another view of the addend."""
+    a, b, c = random(6, 6), random(6, 6), random(7, 6)
+    messages = []
+    for addend, out in [(c[:6].T, c[:6]), (c[1:], c[:6])]:
+        try:
+            torch.addmm(addend, a, b, out=out)
+        except RuntimeError as error:
+            messages.append(str(error))
+    assert len(messages) == 2
+    assert all("single memory location" in message for message in messages)
+    return [torch.addmm(c[:6], a, b, out=c[:6])]
+
+
 def masks():
     """Each subset of a layer's three gradients."""
     results = []
