@@ -21,6 +21,9 @@ SIZES = {
     "gpt2": range(22, 257, 6),
     "llama": range(1, 17),
 }
+# Those whose training step is timed: in fp32 under bf16 autocast, with SGD.
+TRAINED = ("resnet50", "mobilenetv2_100", "convnext_tiny", "efficientnet_b0")
+TRAINING_BATCH = 128
 
 
 def build(name: str) -> tuple[Any, Callable[[int], Any]]:

@@ -12,16 +12,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from architectures import SIZES
+from architectures import SIZES, TRAINED
 from harness import HERE, Json, output_of, say
 
-PARTS = ("untuned", "run", "compiled", "live", "optimize", "first", "host")
+PARTS = ("untuned", "run", "compiled", "live", "optimize", "first", "host", "training")
 WITHOUT_CONVOLUTIONS = ("bert", "gpt2", "llama")
 ROUNDS = 9
 GOALS = {"graph": 1.27, "fixed": 1.17, "changing": 1.15, "compiled": 1.2}
+TRAINING_GOALS = {"contiguous": 1.17, "channels_last": 1.04}
+MOST_PEAK_MEMORY = 1.05
 LEAST_GAIN = 0.98
 MOST_FIRST_RUN = 1.05
 MOST_EXTRA_HOST_US = 2
@@ -63,6 +66,12 @@ def ask_all(sides: dict[str, list[Side]], *questions: str) -> None:
             side.ask(question)
 
 
+def ask_together(sides: list[Side], question: str) -> None:
+    """For sides whose own timings do not count."""
+    with ThreadPoolExecutor(len(sides)) as pool:
+        list(pool.map(lambda side: side.ask(question), sides))
+
+
 class Bench:
     def __init__(self, programs: Path, state: Path, models: list[str]) -> None:
         self.fkq, self.state, self.models = str(programs / "fkq"), state, models
@@ -71,12 +80,20 @@ class Bench:
         self.environment |= {"XDG_STATE_HOME": str(state), "XDG_RUNTIME_DIR": str(state)}
         self.environment |= {"TORCHINDUCTOR_CACHE_DIR": str(state / "inductor"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
         self.environment |= {"PYTHONPATH": str(HERE.parents[1] / "cli/python"), "OMP_NUM_THREADS": "1"}
+        self.environment |= NO_DAEMON
+
+    def summary(self, model: str) -> Path:
+        return self.state / f"{model}.summary.jsonl"
 
     def command(self, model: str, kind: str, *flags: str) -> list[str]:
         """The kind "run" is the eager program under `fkq run`."""
         program = [sys.executable, str(HERE / "models_side.py"), model, "eager" if kind == "run" else kind, *flags]
-        summary = str(self.state / f"{model}.summary.jsonl")
-        return [self.fkq, "run", "--summary", summary, "--", *program] if kind == "run" else program
+        return [self.fkq, "run", "--summary", str(self.summary(model)), "--", *program] if kind == "run" else program
+
+    def run_fkq(self, *words: str, lines: str = "") -> None:
+        subprocess.run(
+            [self.fkq, *words], input=lines, text=True, env=self.environment, stdout=subprocess.DEVNULL, check=False
+        )
 
     @contextlib.contextmanager
     def sides(self, commands: dict[str, list[list[str]]]) -> Iterator[dict[str, list[Side]]]:
@@ -93,22 +110,34 @@ class Bench:
             for side in everyone:
                 side.process.wait()
 
-    def with_peers(self, ours: str, peer: str) -> dict[str, list[list[str]]]:
+    def with_peers(self, ours: str, peer: str, *flags: str) -> dict[str, list[list[str]]]:
         """Our kind comes first. Then comes the peer, with each setting of cudnn.benchmark that can matter."""
         return {
-            model: [self.command(model, ours), self.command(model, peer)]
-            + [self.command(model, peer, "--search")] * (model not in WITHOUT_CONVOLUTIONS)
+            model: [self.command(model, ours, *flags), self.command(model, peer, *flags)]
+            + [self.command(model, peer, "--search", *flags)] * (model not in WITHOUT_CONVOLUTIONS)
             for model in self.models
         }
 
-    def tune(self, kind: str, *questions: str) -> None:
-        """Runs each program once, and then searches the problems that it has reported."""
-        with self.sides({model: [self.command(model, kind)] for model in self.models}) as sides:
-            ask_all(sides, *questions)
+    def visit(self, kind: str, question: str, *flags: str) -> None:
+        """Runs each program once, so that it reports its problems."""
+        with self.sides({model: [self.command(model, kind, *flags)] for model in self.models}) as sides:
+            ask_together([own[0] for own in sides.values()], question)
+
+    def search_reported(self) -> None:
         say("searching")
-        for words in (("tune", "--pending"), ("stop",)):
-            subprocess.run([self.fkq, *words], env=self.environment, stdout=subprocess.DEVNULL, check=False)
+        self.run_fkq("tune", "--pending")
+        self.run_fkq("stop")
         say("searched")
+
+    def check_other_sizes(self) -> None:
+        """They borrow the plans of the largest. The daemon would also search each bucket, which takes minutes."""
+        self.visit("run", "visit_all")
+        rows = [json.loads(line) for model in self.models for line in self.summary(model).read_text().splitlines()]
+        jobs = [row["job"] | {"tune": "off"} for row in rows if "job" in row]
+        say(f"checking {len(jobs)} problems")
+        self.run_fkq("submit", "-", lines="".join(json.dumps(job) + "\n" for job in jobs))
+        self.run_fkq("stop")
+        say("checked")
 
     def capture(self, sides: dict[str, list[Side]]) -> None:
         for model, own in sides.items():
@@ -133,30 +162,39 @@ class Bench:
         if mean < goal:
             self.misses.append(f"{title}: {mean:.3f}x")
 
-    def compare_with_eager(self, title: str, goals: dict[str, float]) -> None:
-        with self.sides(self.with_peers("run", "eager")) as sides:
-            self.capture(sides)
-            self.compare(f"{title}, fixed size, under graphs", sides, "graph", goals["graph"])
-            self.compare(f"{title}, fixed size, no graph", sides, "fixed", goals["fixed"])
-            ask_all(sides, "visit_all")
-            self.compare(f"{title}, changing sizes", sides, "changing", goals["changing"])
+    def compare_with_eager(self, title: str, sides: dict[str, list[Side]], goals: dict[str, float]) -> None:
+        self.capture(sides)
+        self.compare(f"{title}, fixed size, under graphs", sides, "graph", goals["graph"])
+        self.compare(f"{title}, fixed size, no graph", sides, "fixed", goals["fixed"])
+        ask_together([own[1] for own in sides.values()], "visit_all")
+        ask_all({model: [own[0], *own[2:]] for model, own in sides.items()}, "visit_all")
+        self.compare(f"{title}, changing sizes", sides, "changing", goals["changing"])
 
-    def untuned(self) -> None:
+    @contextlib.contextmanager
+    def on_empty_store(self, models: Iterable[str]) -> Iterator["Bench"]:
         with tempfile.TemporaryDirectory() as empty:
-            fresh = Bench(Path(self.fkq).parent, Path(empty), self.models)
-            fresh.environment |= NO_DAEMON
-            fresh.compare_with_eager("fkq run on an empty store", dict.fromkeys(GOALS, 1.0))
+            fresh = Bench(Path(self.fkq).parent, Path(empty), list(models))
+            yield fresh
         self.misses += fresh.misses
 
+    def untuned(self) -> None:
+        with self.on_empty_store(self.models) as fresh, fresh.sides(fresh.with_peers("run", "eager")) as sides:
+            fresh.compare_with_eager("fkq run on an empty store", sides, dict.fromkeys(GOALS, 1.0))
+
     def run(self) -> None:
-        self.tune("run", "visit_largest", "visit_all")
-        self.compare_with_eager("fkq run", GOALS)
+        self.visit("run", "visit_largest")
+        self.search_reported()
+        # A side reads the choices at its first call, so it may start meanwhile.
+        with ThreadPoolExecutor() as pool:
+            checking = pool.submit(self.check_other_sizes)
+            with self.sides(self.with_peers("run", "eager")) as sides:
+                checking.result()
+                self.compare_with_eager("fkq run", sides, GOALS)
 
     def backend(self, kind: str, title: str, goal: float) -> None:
-        self.tune(kind, "visit_largest")
-        with self.sides(self.with_peers(kind, "inductor")) as sides:
-            self.capture(sides)
-            self.compare(title, sides, "graph", goal)
+        with self.on_empty_store(self.models) as fresh, fresh.sides(fresh.with_peers(kind, "inductor")) as sides:
+            fresh.capture(sides)
+            fresh.compare(title, sides, "graph", goal)
 
     def compiled(self) -> None:
         self.backend("fkq", "the backend over Inductor, both with freezing", GOALS["compiled"])
@@ -176,7 +214,7 @@ class Bench:
             seconds = []
             for kind in ("run", "eager"):
                 with tempfile.TemporaryDirectory() as empty:
-                    places = {"XDG_STATE_HOME": empty, "XDG_RUNTIME_DIR": empty} | NO_DAEMON
+                    places = {"XDG_STATE_HOME": empty, "XDG_RUNTIME_DIR": empty}
                     started = time.perf_counter()
                     command, environment = self.command(model, kind), self.environment | places
                     subprocess.run(command, input=b"first\n", stdout=subprocess.DEVNULL, env=environment, check=True)
@@ -194,13 +232,29 @@ class Bench:
             if row["fkq_us"] > row["pytorch_us"] + allowed:
                 self.misses.append("{call}, {way}, costs the host {fkq_us:.1f} us".format(**row))
 
+    def train(self, layout: str, goal: float) -> None:
+        self.visit("run", "warm_up", "--train", layout)
+        self.search_reported()
+        with self.sides(self.with_peers("run", "eager", "--train", layout)) as sides:
+            for model, own in sides.items():
+                ours, theirs, *_ = (side.ask("warm_up")["peak_bytes"] for side in own)
+                print(f"{model}'s peak memory is {ours / theirs:.3f} times the peer's", flush=True)
+                if ours > MOST_PEAK_MEMORY * theirs:
+                    self.misses.append(f"{model} needs {ours / theirs:.3f} times the memory")
+            self.compare(f"a training step, {layout}", sides, "steps", goal)
+
+    def training(self) -> None:
+        with self.on_empty_store(TRAINED) as fresh:
+            for layout, goal in TRAINING_GOALS.items():
+                fresh.train(layout, goal)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds fkq and fkqd")
     parser.add_argument("--models", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--state", type=Path, help="keep the choices, summaries and compiled code in this folder")
+    parser.add_argument("--state", type=Path, help="keep the choices and summaries of `run` in this folder")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

@@ -1,4 +1,4 @@
-"""One side of models.py: a program that holds one model. Each line of its input names a method of `Side` to call.
+"""One side of models.py: a program that holds one model. Each line of its input names a method to call.
 
 Unless it is asked to use fkq's backend or `optimize`, it knows nothing of fkq.
 """
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from architectures import SIZES, build
+from architectures import SIZES, TRAINED, TRAINING_BATCH, build
 from harness import Json
 
 DEVICE = "cuda"
@@ -25,6 +25,10 @@ TIMED_CALLS = 10
 CHANGING_CALLS = 24
 FIRST_RUN_CALLS = 2000
 SAMPLED_OUTPUTS = 4096
+TIMED_STEPS = 3
+CLASSES = 1000
+LEARNING_RATE = 1e-3
+LAYOUTS = {"contiguous": torch.contiguous_format, "channels_last": torch.channels_last}
 
 
 @contextlib.contextmanager
@@ -52,13 +56,16 @@ def compiled(model: Any, backend: str, freezes: bool) -> Any:
 
 def each_us(run: Callable[[], object], calls: int) -> float:
     # A host's cores differ in speed, so every side is timed on the same one.
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
     torch.cuda.synchronize()
     started = time.perf_counter()
     for _ in range(calls):
         run()
     torch.cuda.synchronize()
-    return (time.perf_counter() - started) * 1e6 / calls
+    seconds = time.perf_counter() - started
+    os.sched_setaffinity(0, cores)
+    return seconds * 1e6 / calls
 
 
 class Side:
@@ -130,15 +137,51 @@ class Side:
         return {"us": each_us(self._at_any_size, FIRST_RUN_CALLS)}
 
 
+class Trainer:
+    def __init__(self, name: str, layout: torch.memory_format) -> None:
+        torch.manual_seed(0)
+        with torch.device(DEVICE):
+            model, make_input = build(name)
+            self.images = make_input(TRAINING_BATCH).contiguous(memory_format=layout)
+            self.labels = torch.randint(CLASSES, (TRAINING_BATCH,))
+        self.model = model.to(memory_format=layout).train()
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE)
+
+    @torch.enable_grad()  # type: ignore[misc]
+    def _step(self) -> None:
+        self.optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = torch.nn.functional.cross_entropy(self.model(self.images), self.labels)
+        loss.backward()
+        self.optimizer.step()
+
+    def warm_up(self) -> Json:
+        """The peak includes fkq's checks, which come in the first step."""
+        for _ in range(WARM_UP_CALLS):
+            self._step()
+        peak = torch.cuda.max_memory_allocated()
+        # The other sides need the room.
+        torch.cuda.empty_cache()
+        return {"peak_bytes": peak}
+
+    def steps(self) -> Json:
+        self._step()
+        timed = each_us(self._step, TIMED_STEPS)
+        torch.cuda.empty_cache()
+        return {"us": timed}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=SIZES)
+    parser.add_argument("model", choices={*SIZES, *TRAINED})
     parser.add_argument("kind", choices=("eager", "inductor", "fkq", "fkq-live", "optimize"))
     parser.add_argument("--search", action="store_true", help="turn cudnn.benchmark on")
+    parser.add_argument("--train", choices=LAYOUTS, help="train it in that layout")
     arguments = parser.parse_args()
     torch.backends.cudnn.benchmark = arguments.search
     torch.set_grad_enabled(False)
-    side = Side(arguments.model, arguments.kind)
+    name = arguments.model
+    side = Trainer(name, LAYOUTS[arguments.train]) if arguments.train else Side(name, arguments.kind)
     print("{}", flush=True)
     for line in sys.stdin:
         print(json.dumps(getattr(side, line.strip())()), flush=True)
