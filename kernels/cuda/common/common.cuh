@@ -134,15 +134,20 @@ struct FilterValues {
 using Bias = FilterValues<kBias, 0>;
 using Scale = FilterValues<kScaleB, 1>;
 
-/// Whether factors and output share one type, and the epilogue is one that `Epilogue`, `Bias` and `Scale` cover, with
-/// an addend that lies as the output does.
-inline bool has_plain_epilogue(const Problem& problem) {
-  const DType dtype = problem.out.dtype;
+/// Whether `Epilogue`, `Bias` and `Scale` cover all that follows the product, with an addend that lies as the output
+/// does.
+inline bool has_plain_finish(const Problem& problem) {
+  const Operand& out = problem.out;
   const auto& addend = problem.inputs[kAddend];
   if (!Epilogue::covers(problem.activation) || !Bias::covers(problem) || !Scale::covers(problem)) return false;
-  return problem.a().dtype == dtype && problem.b().dtype == dtype && !problem.has(kScaleA) &&
-         (!addend || (addend->dtype == dtype && addend->strides == problem.out.strides &&
-                      addend->alignment >= problem.out.alignment));
+  if (problem.has(kScaleA) || problem.gate) return false;
+  return !addend ||
+         (addend->dtype == out.dtype && addend->strides == out.strides && addend->alignment >= out.alignment);
+}
+
+/// The same, and factors and output share one type.
+inline bool has_plain_epilogue(const Problem& problem) {
+  return problem.a().dtype == problem.out.dtype && problem.b().dtype == problem.out.dtype && has_plain_finish(problem);
 }
 
 /// Asks for the start of each input while the kernel ahead is still running. A small problem then waits for device

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cuda/experts/multipliers.cuh"
-#include "kernels/cuda/experts/schedule.cuh"
 
 namespace fkq::cuda::experts {
 
@@ -18,9 +17,9 @@ inline __device__ __noinline__ Floats load_floats(const Strided& values, std::in
 class ColumnFinisher {
  public:
   /// There are `count` columns from `column` on. Rows without a group have no scales and no bias.
-  FKQ_DEVICE ColumnFinisher(const Parameters& p, const Tile& tile, int column, int count)
+  FKQ_DEVICE ColumnFinisher(const Parameters& p, const GroupTile& tile, int column, int count)
       : p_(p), column_(column), count_(count) {
-    const int used = tile.group < p.groups ? count : 0;
+    const int used = tile.group < p.groups.count ? count : 0;
     scales_ = load_floats(p.column_scales, p.column_scales.offset(tile.group, 0, column), used, 1);
     biases_ = load_floats(p.bias, p.bias.offset(tile.group, 0, column), used, 0);
   }
@@ -46,7 +45,7 @@ class ColumnFinisher {
 };
 
 /// Every tile shape calls the same code. The sums' rows lie `pitch` apart, and give `width` columns of the output.
-inline __device__ __noinline__ void finish_rows(const Parameters& p, const Tile tile, int pitch, int width) {
+inline __device__ __noinline__ void finish_rows(const Parameters& p, const GroupTile tile, int pitch, int width) {
   const int row_threads = width / kChunk;
   const int first = thread_number() % row_threads * kChunk;
   const int column = tile.first_column + first;
@@ -54,7 +53,7 @@ inline __device__ __noinline__ void finish_rows(const Parameters& p, const Tile 
   if (count <= 0) return;
   const ColumnFinisher first_half(p, tile, column, count);
   const ColumnFinisher second_half(p, tile, p.columns + column, p.has_gate ? count : 0);
-  const bool scales_rows = p.row_scales.data != nullptr && tile.group < p.groups;
+  const bool scales_rows = p.row_scales.data != nullptr && tile.group < p.groups.count;
 #pragma unroll 1
   for (int line = thread_number() / row_threads; line < tile.rows; line += static_cast<int>(blockDim.x) / row_threads) {
     const int row = tile.first_row + line;
@@ -74,7 +73,7 @@ inline __device__ __noinline__ void finish_rows(const Parameters& p, const Tile 
 
 /// All threads call it, once no copy is under way.
 template <TileShape kTile, int kSums>
-FKQ_DEVICE void finish_tile(const Parameters& p, const Tile& tile, int warp, const float (&sums)[kSums]) {
+FKQ_DEVICE void finish_tile(const Parameters& p, const GroupTile& tile, int warp, const float (&sums)[kSums]) {
   auto* const shared = reinterpret_cast<float*>(shared_memory());
   __syncthreads();
   FKQ_UNROLL

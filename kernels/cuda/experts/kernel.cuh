@@ -19,7 +19,7 @@ FKQ_DEVICE void add_scaled(const float* scales, int warp, const float (&partial)
 }
 
 template <class T, TileShape kTile, int kSums>
-FKQ_DEVICE void sum_tile(const Parameters& p, const Tile& tile, int warp, float (&sums)[kSums]) {
+FKQ_DEVICE void sum_tile(const Parameters& p, const GroupTile& tile, int warp, float (&sums)[kSums]) {
   constexpr bool kIsFp8 = sizeof(T) == 1;
   const int k_tiles = ceil_div(p.depth_bytes, kRowBytes);
   FactorLoader<kTile> factors(p, tile);
@@ -60,14 +60,15 @@ __global__ void __launch_bounds__(kTileShapes[kTileNumber].threads(), kTileShape
     multiply_groups(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   // `find_tile` reads a warp's worth of offsets at a time.
-  if (const int group = thread_number() * kWarpLanes; p.offsets != nullptr && group < p.groups)
-    prefetch_line(p.offsets + group);
+  if (const int group = thread_number() * kWarpLanes; p.groups.offsets != nullptr && group < p.groups.count)
+    prefetch_line(p.groups.offsets + group);
   await_inputs();
-  const Tile tile = find_tile<kTile>(p);
+  const GroupTile tile =
+      p.groups.find_tile(static_cast<int>(blockIdx.x), kTile.rows, p.width_of(kTile), p.column_tiles);
   if (tile.rows == 0) return;
   const int warp = warp_number();
   float sums[kTile.blocks * kTile.sums()] = {};
-  if (tile.group < p.groups) sum_tile<T, kTile>(p, tile, warp, sums);
+  if (tile.group < p.groups.count) sum_tile<T, kTile>(p, tile, warp, sums);
   admit_next_kernel();
   finish_tile<kTile>(p, tile, warp, sums);
 }

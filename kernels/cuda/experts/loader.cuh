@@ -1,7 +1,7 @@
 // Fills the stages with `cp.async`. A line that lies outside the problem repeats the last inside, and is never stored.
 #pragma once
 
-#include "kernels/cuda/experts/schedule.cuh"
+#include "kernels/cuda/experts/parameters.cuh"
 
 namespace fkq::cuda::experts {
 
@@ -18,7 +18,7 @@ FKQ_DEVICE float* scales_at(const Parameters& p, int stage) {
 
 /// The product's column that a line of the tile's weights holds.
 template <TileShape kTile>
-FKQ_DEVICE int column_of(const Parameters& p, const Tile& tile, int line) {
+FKQ_DEVICE int column_of(const Parameters& p, const GroupTile& tile, int line) {
   const int width = p.width_of(kTile);
   const int half = line >= width ? 1 : 0;
   return half * p.columns + min(tile.first_column + line - half * width, p.columns - 1);
@@ -27,7 +27,7 @@ FKQ_DEVICE int column_of(const Parameters& p, const Tile& tile, int line) {
 template <TileShape kTile>
 class FactorLoader {
  public:
-  FKQ_DEVICE FactorLoader(const Parameters& p, const Tile& tile)
+  FKQ_DEVICE FactorLoader(const Parameters& p, const GroupTile& tile)
       : weights_(p.weights + tile.group * p.group_pitch + first_byte()),
         tokens_(p.tokens + std::int64_t{tile.first_row} * p.token_pitch + first_byte()),
         bytes_left_(p.depth_bytes - first_byte()) {
@@ -78,7 +78,7 @@ class ScaleLoader {
  public:
   static_assert(kTile.lines() <= kTile.threads());
 
-  FKQ_DEVICE ScaleLoader(const Parameters& p, const Tile& tile) : p_(p) {
+  FKQ_DEVICE ScaleLoader(const Parameters& p, const GroupTile& tile) : p_(p) {
     const int line = thread_number();
     if (line >= kTile.lines()) return;
     const bool is_weight = line < kTile.columns();
@@ -111,7 +111,7 @@ class ScaleLoader {
 
 /// For 16-bit factors.
 struct NoScales {
-  FKQ_DEVICE NoScales(const Parameters& /*p*/, const Tile& /*tile*/) {}
+  FKQ_DEVICE NoScales(const Parameters& /*p*/, const GroupTile& /*tile*/) {}
   FKQ_DEVICE void start(int /*stage*/, int /*k_tile*/) const {}
 };
 

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/common/chunk.cuh"
 #include "kernels/cuda/common/pipeline.cuh"
+#include "kernels/cuda/common/row_groups.cuh"
 
 namespace fkq::cuda::experts {
 
@@ -54,10 +55,7 @@ struct Parameters {
   std::int64_t group_pitch;
   int depth_bytes;
 
-  /// Null for one group of all the rows.
-  const int* offsets;
-  int groups;
-  int rows;
+  RowGroups groups;
   /// Of the output. With a gate, the product has twice as many.
   int columns;
   bool has_gate;

@@ -97,16 +97,13 @@ inline Strided strided(const Problem& problem, Role role, const void* data) {
 
 inline Parameters parameters_for(const Problem& problem, const Options& options, const Arguments& arguments) {
   const int width = size_of(problem.a().dtype);
-  const bool has_groups = problem.has(kOffsets);
   Parameters p{.tokens = static_cast<const std::byte*>(arguments.inputs[kA]),
                .weights = static_cast<const std::byte*>(arguments.inputs[kB]),
                .token_pitch = static_cast<unsigned>(problem.a().stride(-2) * width),
                .weight_pitch = static_cast<unsigned>(problem.b().stride(-1) * width),
-               .group_pitch = has_groups ? problem.b().stride(0) * width : 0,
+               .group_pitch = problem.has(kOffsets) ? problem.b().stride(0) * width : 0,
                .depth_bytes = static_cast<int>(problem.depth() * width),
-               .offsets = has_groups ? static_cast<const int*>(arguments.inputs[kOffsets]) : nullptr,
-               .groups = has_groups ? static_cast<int>(problem.b().size(0)) : 1,
-               .rows = static_cast<int>(problem.out.size(-2)),
+               .groups = RowGroups(problem, arguments),
                .columns = static_cast<int>(problem.out.size(-1)),
                .has_gate = problem.gate,
                .stages = options.stages,
@@ -126,11 +123,9 @@ inline Parameters parameters_for(const Problem& problem, const Options& options,
   return p;
 }
 
-/// Enough blocks for any offsets: each group, and the rows after the last, may end in a tile that is not full.
 inline Grid grid_for(const Problem& problem, const Options& options, const Parameters& p) {
   const TileShape& tile = options.tile();
-  const int row_tiles = ceil_div(p.rows, tile.rows) + (p.offsets != nullptr ? std::min(p.groups, p.rows) : 0);
-  return {dim3(std::min(row_tiles, p.rows) * p.column_tiles), tile.threads(), options.shared_bytes(problem)};
+  return {dim3(most_tiles_down(problem, tile.rows) * p.column_tiles), tile.threads(), options.shared_bytes(problem)};
 }
 
 /// From the hardware's limits, and not fitted to measurements.
@@ -144,13 +139,8 @@ inline double model_us(const Problem& problem, const Options& options, const Har
   constexpr double kFinishedSumsPerUs = 16e3;
 
   const TileShape& tile = options.tile();
-  const auto rows = static_cast<double>(problem.out.size(-2));
-  double row_tiles = std::ceil(rows / tile.rows);
-  if (problem.has(kOffsets)) {
-    const double groups = std::min(rows, static_cast<double>(problem.b().size(0)));
-    row_tiles = std::max(groups, rows / tile.rows + groups / 2);
-  }
-  const double blocks = row_tiles * std::ceil(static_cast<double>(problem.b().size(-1)) / tile.columns());
+  const double tiles_across = std::ceil(static_cast<double>(problem.b().size(-1)) / tile.columns());
+  const double blocks = usual_tiles_down(problem, tile.rows) * tiles_across;
   const double turns = std::ceil(blocks / hardware.multiprocessors);
   const int width = size_of(problem.a().dtype);
   const int fitting = std::min(hardware.shared_bytes / options.shared_bytes(problem), tile.most_resident(width));

@@ -65,7 +65,7 @@ class Mma final : public KernelFamily {
     constexpr double kPortableShare = 0.6;
     const double least_us = hardware_.is_hopper ? 0 : arithmetic_us(problem, rates) / kPortableShare;
     return std::hypot(std::max(tilings.front().estimate_us, least_us), memory_us(problem, rates)) +
-           0.9 * rates.launch_us;
+           throttling_us(problem, rates) + 0.9 * rates.launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {

@@ -1,6 +1,7 @@
 // Guesses how long a tiling of the mma kernel takes. The costs are fitted to an H200's times for the suites' jobs.
 #pragma once
 
+#include "kernels/cuda/common/throttling.h"
 #include "kernels/cuda/mma/mma_tiling.cuh"
 
 namespace fkq::cuda {

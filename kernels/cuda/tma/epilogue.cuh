@@ -11,8 +11,7 @@ template <class T, TileShape kTile>
 class Finisher {
  public:
   /// `affine` is in shared memory, and is this consumer's own for this tile.
-  FKQ_DEVICE Finisher(const Parameters& p, const Schedule::Tile& tile, float2* affine)
-      : p_(p), tile_(tile), affine_(affine) {}
+  FKQ_DEVICE Finisher(const Parameters& p, const Tile& tile, float2* affine) : p_(p), tile_(tile), affine_(affine) {}
 
   /// Starts reading what `finish` needs. A barrier of the consumer must come between the two.
   FKQ_DEVICE void prepare() const {
@@ -22,8 +21,9 @@ class Finisher {
     FKQ_UNROLL
     for (int place = thread; place < kTile.affines(); place += kWarpgroupThreads) {
       const int index = std::min(first + place, last);
-      affine_[place] = p_.destination.affine<T>(tile_.batch * p_.scale_batch_stride + index,
-                                                tile_.batch * p_.bias_batch_stride + index);
+      affine_[place] = p_.is_past_groups(tile_) ? float2{0, 0}
+                                                : p_.destination.affine<T>(tile_.batch * p_.scale_batch_stride + index,
+                                                                           tile_.batch * p_.bias_batch_stride + index);
     }
     const Spot spot = spot_of(thread, 0);
     if (p_.destination.addend == nullptr || !p_.has_runs || thread >= kTile.rows() || !spot.exists) return;
@@ -39,8 +39,6 @@ class Finisher {
  private:
   static constexpr int kCount = kPatchRows * kPatchColumns / kWarpLanes;
   static constexpr int kPanels = kTile.columns / kPatchColumns;
-  /// A warp has two groups of 8 rows in each block.
-  static constexpr int kHalves = 2;
 
   static FKQ_DEVICE int lane() { return thread_number() % kWarpLanes; }
 
@@ -61,7 +59,7 @@ class Finisher {
 
   [[nodiscard]] FKQ_DEVICE Spot spot_of(int row, int column) const {
     const int start = tile_.batch * p_.batch_stride + tile_.row * p_.row_stride + tile_.column;
-    const bool has_row = row < p_.rows - tile_.row;
+    const bool has_row = row < tile_.end_row - tile_.row;
     const bool has_column = column < p_.columns - tile_.column;
     return {start + row * p_.row_stride + column, has_row && has_column};
   }
@@ -129,7 +127,7 @@ class Finisher {
   }
 
   const Parameters& p_;
-  Schedule::Tile tile_;
+  Tile tile_;
   float2* affine_;
 };
 

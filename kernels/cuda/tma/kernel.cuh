@@ -1,8 +1,9 @@
-// The tma kernel: one producing thread and two consuming warpgroups, in a block that takes tile after tile.
+// The tma kernel: a producer and two consuming warpgroups, in a block that takes tile after tile.
 #pragma once
 
 #include <utility>
 
+#include "kernels/cuda/tma/block_scales.cuh"
 #include "kernels/cuda/tma/epilogue.cuh"
 #include "kernels/cuda/tma/producer.cuh"
 
@@ -36,6 +37,46 @@ FKQ_DEVICE void start_stage(unsigned left, unsigned right, bool adds, float (&su
   commit_products();
 }
 
+/// Sums a tile's k-tiles. It calls `let_other_start` once all their products are under way.
+template <class T, TileShape kTile, bool kRunsAlongColumns, class Signal>
+FKQ_DEVICE void sum_tile(const Parameters& p, Ring& ring, int first_row, float (&sums)[kTile.sums()],
+                         Signal let_other_start) {
+  Barrier last_empty{};
+#pragma unroll 1
+  for (int k_tile = 0; k_tile < p.k_tiles; ++k_tile) {
+    const unsigned stage = stage_address(p, ring.stage());
+    ring.await_full();
+    start_stage<T, kTile, kRunsAlongColumns>(stage + first_row * kRowBytes, stage + p.left_bytes, k_tile > 0, sums);
+    await_earlier_products();
+    if (k_tile > 0) last_empty.arrive_throughout(p.schedule.cluster);
+    last_empty = ring.empty();
+    ring.advance(p.stages);
+  }
+  let_other_start();
+  await_products(sums);
+  last_empty.arrive_throughout(p.schedule.cluster);
+}
+
+/// fp8 sums lose bits within the matrix units, so each stage's join the total in fp32, times their scales.
+template <class T, TileShape kTile>
+FKQ_DEVICE void sum_scaled_tile(const Parameters& p, Ring& ring, int first_row, float (&sums)[kTile.sums()]) {
+  float partial[kTile.sums()];
+  FKQ_UNROLL
+  for (float& sum : sums) sum = 0;
+#pragma unroll 1
+  for (int k_tile = 0; k_tile < p.k_tiles; ++k_tile) {
+    const unsigned stage = stage_address(p, ring.stage());
+    ring.await_full();
+    start_stage<T, kTile, false>(stage + first_row * kRowBytes, stage + p.left_bytes, false, partial);
+    const StageScales<kTile> scales(p, ring.stage(), first_row);
+    await_products(partial);
+    __syncwarp();
+    ring.empty().arrive_throughout(p.schedule.cluster);
+    scales.add(partial, sums);
+    ring.advance(p.stages);
+  }
+}
+
 template <class T, TileShape kTile, bool kRunsAlongColumns>
 FKQ_DEVICE void consume(const Parameters& p, int warp) {
   const int consumer = warp / kWarpgroupWarps;
@@ -47,35 +88,31 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
   ring.skip(turn * p.k_tiles, p.stages);
   float sums[kTile.sums()];
   await_inputs();
+  const int tiles = p.schedule.count();
 #pragma unroll 1
-  for (int number = static_cast<int>(blockIdx.x) + turn * blocks, parity = 0; number < p.schedule.tiles;
+  for (int number = static_cast<int>(blockIdx.x) + turn * blocks, parity = 0; number < tiles;
        number += step, parity ^= 1) {
-    Schedule::Tile tile = p.schedule.tile(number);
+    Tile tile = p.schedule.tile(number);
     tile.row += first_row;
     // Slower warps may still be reading the last tile's.
     auto* const affine = reinterpret_cast<float2*>(shared_memory() + p.affine_at);
-    const Finisher<T, kTile> finisher(p, tile, affine + (parity * kConsumers + consumer) * kTile.affines());
+    const Finisher<OutputOf<T>, kTile> finisher(p, tile, affine + (parity * kConsumers + consumer) * kTile.affines());
     finisher.prepare();
     if (p.takes_turns && number >= blocks) meet(kTurnMeeting + consumer, kConsumers * kWarpgroupThreads);
 
-    Barrier last_empty{};
-#pragma unroll 1
-    for (int k_tile = 0; k_tile < p.k_tiles; ++k_tile) {
-      const unsigned stage = stage_address(p, ring.stage());
-      ring.await_full();
-      start_stage<T, kTile, kRunsAlongColumns>(stage + first_row * kRowBytes, stage + p.left_bytes, k_tile > 0, sums);
-      await_earlier_products();
-      if (k_tile > 0) last_empty.arrive_throughout(p.schedule.cluster);
-      last_empty = ring.empty();
-      ring.advance(p.stages);
+    const auto let_other_start = [&] {
+      if (p.takes_turns && number + blocks < tiles)
+        pass_by(kTurnMeeting + 1 - consumer, kConsumers * kWarpgroupThreads);
+    };
+    if constexpr (kIsFp8<T>) {
+      sum_scaled_tile<T, kTile>(p, ring, first_row, sums);
+      let_other_start();
+    } else {
+      sum_tile<T, kTile, kRunsAlongColumns>(p, ring, first_row, sums, let_other_start);
     }
-    if (p.takes_turns && number + blocks < p.schedule.tiles)
-      pass_by(kTurnMeeting + 1 - consumer, kConsumers * kWarpgroupThreads);
-    await_products(sums);
-    last_empty.arrive_throughout(p.schedule.cluster);
     if (p.takes_turns) ring.skip(p.k_tiles, p.stages);
 
-    if (number + step >= p.schedule.tiles) admit_next_kernel();
+    if (number + step >= tiles) admit_next_kernel();
     meet(kOwnMeeting + consumer, kWarpgroupThreads);
     finisher.finish(sums, warp);
   }
@@ -92,13 +129,17 @@ template <class T, std::size_t kTileNumber, bool kRunsAlongColumns>
 __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   p.prefetch.start();
-  Ring::initialise(1, (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
+  Ring::initialise(kIsFp8<T> ? 1 + kWarpLanes : 1,
+                   (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
   meet_cluster(p);
   const int warp = warp_number();
   // No block ends while another may still arrive at its barriers.
   if (warp < kWarpgroupWarps) {
     shrink_registers_to<kProducerRegisters>();
     if (thread_number() == 0) produce<T, kTile.columns, kRunsAlongColumns>(p);
+    if constexpr (kIsFp8<T>) {
+      if (warp == 1) produce_scales<kTile.columns>(p);
+    }
     admit_next_kernel();
     meet_cluster(p);
   } else {
@@ -110,10 +151,18 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
 
 using Entry = void (*)(Parameters);
 
+/// Null for a tile that the type does not have.
 template <class T, bool kRunsAlongColumns>
 Entry entry_for(std::size_t tile_number) {
-  return []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array<Entry, kTileShapes.size()>{multiply_tiles<T, kNumbers, kRunsAlongColumns>...};
+  const auto entry = []<std::size_t kNumber>(std::integral_constant<std::size_t, kNumber>) -> Entry {
+    if constexpr (!kIsFp8<T> || suits_fp8(kTileShapes[kNumber])) {
+      return multiply_tiles<T, kNumber, kRunsAlongColumns>;
+    } else {
+      return nullptr;
+    }
+  };
+  return [&]<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
+    return std::array{entry(std::integral_constant<std::size_t, kNumbers>())...};
   }(std::make_index_sequence<kTileShapes.size()>())
              .at(tile_number);
 }

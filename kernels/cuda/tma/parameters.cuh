@@ -2,10 +2,12 @@
 //
 // The output's rows are contiguous. The left factor is a matrix whose rows run along k, or the windows of an image with
 // its channels last. The right factor runs along k or along the output's columns. A k-tile is 128 bytes of k.
+// A GEMM may have groups of rows. fp8 factors have scales by block, and give bf16.
 #pragma once
 
 #include "kernels/cuda/common/finishing.cuh"
 #include "kernels/cuda/common/pipeline.cuh"
+#include "kernels/cuda/tma/schedule.cuh"
 #include "kernels/cuda/tma/tensor_map.h"
 
 namespace fkq::cuda::tma {
@@ -18,6 +20,8 @@ inline constexpr int kPanelBytes = kPanelColumns * kRowBytes;
 inline constexpr int kPatchRows = 8;
 inline constexpr int kPatchColumns = 64;
 inline constexpr int kPatchPitch = 72;
+/// A warp has two groups of a patch's rows in each block.
+inline constexpr int kHalves = 2;
 /// Neighbouring outputs that a thread stores together, where they are aligned.
 inline constexpr int kRun = 8;
 
@@ -36,36 +40,27 @@ struct TileShape {
 inline constexpr std::array<TileShape, 7> kTileShapes = {
     {{1, 64}, {2, 64}, {1, 128}, {2, 128}, {1, 192}, {2, 192}, {1, 256}}};
 
-/// Numbers the tiles of all batches so that those in work at one time share their factors in the cache.
-struct Schedule {
-  struct Tile {
-    int batch;
-    int row;
-    int column;
-  };
+/// fp8 needs registers for a stage's own sums as well.
+constexpr bool suits_fp8(const TileShape& tile) {
+  constexpr int kMostSums = 96;
+  return tile.sums() <= kMostSums;
+}
 
-  /// The blocks of a cluster get the same number, and tiles one below the other.
-  [[nodiscard]] FKQ_DEVICE Tile tile(int number) const {
-    int place = per_batch.take(number);
-    int band = place;
-    place = per_band.take(band);
-    const int height = std::min(band_height, tiles_down - band * band_height);
-    const int down = (band * band_height + place % height) * cluster + static_cast<int>(blockIdx.z);
-    return {number, down * rows, place / height * columns};
+template <class T>
+inline constexpr bool kIsFp8 = sizeof(T) == 1;
+template <class T>
+using OutputOf = std::conditional_t<kIsFp8<T>, __nv_bfloat16, T>;
+
+/// One factor's. A line is a row of the left factor, or a block of the right one's columns.
+struct BlockScales {
+  [[nodiscard]] FKQ_DEVICE const float* at(int batch, int line, int k_block) const {
+    return advanced(data, batch * batch_stride + line * line_stride + k_block * k_stride);
   }
 
-  /// These count a cluster's tiles as one.
-  int tiles;
-  int tiles_down;
-  Divisor per_batch;
-  /// Within a band, tiles are numbered downwards first.
-  Divisor per_band;
-  int band_height;
-  /// Its blocks each load a part of the right factor's tile for all of them.
-  int cluster;
-  /// Of a block's tile.
-  int rows;
-  int columns;
+  const float* data;
+  int batch_stride;
+  int line_stride;
+  int k_stride;
 };
 
 /// Along x, y and z.
@@ -78,6 +73,9 @@ struct WindowAxis {
 };
 
 struct Parameters {
+  /// Such rows get no product and no bias.
+  [[nodiscard]] FKQ_DEVICE bool is_past_groups(const Tile& tile) const { return tile.batch == batches; }
+
   /// The axes are k, rows and batches, or those of `BoxedTensor::walk_windows`.
   CUtensorMap left;
   /// The axes are k, batches or taps, and columns; or else columns, k and batches.
@@ -96,6 +94,13 @@ struct Parameters {
   int inner_tiles;
   int k_tiles;
 
+  BlockScales left_scales;
+  BlockScales right_scales;
+  Divisor block_columns;
+  Divisor k_tiles_per_block;
+
+  /// Or groups of rows.
+  int batches;
   int rows;
   int columns;
   int row_stride;
@@ -114,6 +119,8 @@ struct Parameters {
   int stage_bytes;
   int affine_at;
   int patches_at;
+  int scales_at;
+  int scale_bytes;
   int stages_at;
 };
 

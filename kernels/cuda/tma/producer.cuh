@@ -65,8 +65,7 @@ class WindowLoader {
 };
 
 template <int kColumns, bool kRunsAlongColumns>
-FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Schedule::Tile& tile, int tap, int k,
-                                 Barrier full) {
+FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Tile& tile, int tap, int k, Barrier full) {
   const int cluster = p.schedule.cluster;
   const int rank = static_cast<int>(blockIdx.z);
   const int batch = tile.batch * p.right_batch_step;
@@ -88,18 +87,22 @@ FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Schedul
 template <class T, int kColumns, bool kRunsAlongColumns>
 FKQ_DEVICE void produce(const Parameters& p) {
   constexpr int kTileTerms = kRowBytes / sizeof(T);
+  const int depth = p.inner_tiles * kTileTerms;
   Ring ring;
   FKQ_HOPPER("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&p.left), "l"(&p.right) : "memory");
   await_inputs();
+  const int tiles = p.schedule.count();
 #pragma unroll 1
-  for (int number = static_cast<int>(blockIdx.x); number < p.schedule.tiles; number += static_cast<int>(gridDim.x)) {
-    const Schedule::Tile tile = p.schedule.tile(number);
+  for (int number = static_cast<int>(blockIdx.x); number < tiles; number += static_cast<int>(gridDim.x)) {
+    const Tile tile = p.schedule.tile(number);
     const int batch = tile.batch * p.left_batch_step;
+    // Beyond the last term the copy engine gives zeros, whatever those rows hold.
+    const int first_k = p.is_past_groups(tile) ? depth : 0;
     WindowLoader windows(p, tile.row);
 #pragma unroll 1
     for (int tap = 0; tap * p.inner_tiles < p.k_tiles; ++tap, windows.next_tap()) {
 #pragma unroll 1
-      for (int k = 0; k < p.inner_tiles * kTileTerms; k += kTileTerms) {
+      for (int k = first_k; k < first_k + depth; k += kTileTerms) {
         const unsigned stage = stage_address(p, ring.stage());
         ring.await_empty();
         ring.full().arrive_expecting(p.stage_bytes);

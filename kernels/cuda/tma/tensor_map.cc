@@ -16,6 +16,11 @@ const SharedLibrary& driver() {
   return library;
 }
 
+CUtensorMapDataType element_type(DType dtype) {
+  if (dtype == DType::fp32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  return is_half(dtype) ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+}
+
 }  // namespace
 
 bool BoxedTensor::add_axis(std::int64_t size, std::int64_t stride, int box_size) {
@@ -48,7 +53,7 @@ bool BoxedTensor::walk_windows(const Problem& conv, int pixels) {
 CUtensorMap BoxedTensor::at(const void* address, int device) const {
   // The driver wants a context, which a new thread lacks until it has called the runtime.
   check(cudaSetDevice(device), "choosing a device");
-  const auto type = dtype == DType::fp32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  const CUtensorMapDataType type = element_type(dtype);
   void* const start = const_cast<void*>(address);
   CUtensorMap map;
   CUresult status = CUDA_SUCCESS;

@@ -9,6 +9,7 @@ namespace tma {
 namespace {
 
 Entry entry_of(DType dtype, const Product& product, std::size_t tile) {
+  if (dtype == DType::fp8_e4m3) return entry_for<__nv_fp8_e4m3, false>(tile);
   if (dtype == DType::fp32) return entry_for<float, false>(tile);
   if (product.runs_along_columns)
     return dtype == DType::fp16 ? entry_for<__half, true>(tile) : entry_for<__nv_bfloat16, true>(tile);
@@ -19,10 +20,15 @@ class TmaKernel final : public Kernel {
  public:
   TmaKernel(CudaStream& stream, Problem problem, const Product& product, const Options& options)
       : problem_(std::move(problem)),
+        finish_(without_block_scales(problem_)),
         product_(product),
-        grid_(lay_out(product_, options, stream.hardware())),
-        entry_(entry_of(problem_.out.dtype, product_, options.tile_number)) {
+        grid_(lay_out(problem_, product_, options, stream.hardware())),
+        entry_(entry_of(problem_.a().dtype, product_, options.tile_number)) {
     stream.allow_all_shared_memory(entry_);
+  }
+
+  [[nodiscard]] std::int64_t workspace_bytes() const override {
+    return problem_.has(kOffsets) ? sizeof(TileList) + product_.parameters.schedule.most_tiles * sizeof(Tile) : 0;
   }
 
   void launch(Stream& stream, const Arguments& arguments) const override {
@@ -31,12 +37,22 @@ class TmaKernel final : public Kernel {
     p.left = product_.left.at(arguments.inputs[product_.left_role], own.hardware().index);
     p.right = product_.right.at(arguments.inputs[1 - product_.left_role], own.hardware().index);
     p.prefetch = {problem_, arguments};
-    p.destination = {problem_, arguments};
+    p.destination = {finish_, arguments};
+    p.left_scales.data = static_cast<const float*>(arguments.inputs[kScaleA]);
+    p.right_scales.data = static_cast<const float*>(arguments.inputs[kScaleB]);
+    if (problem_.has(kOffsets)) {
+      p.schedule.list = static_cast<TileList*>(arguments.workspace);
+      const Grid warp_for_each_tile{dim3(ceil_div(p.schedule.most_tiles, Listing::kWarps)),
+                                    Listing::kWarps * kWarpLanes};
+      own.launch(list_tiles, warp_for_each_tile, Listing{p.schedule, RowGroups(problem_, arguments)});
+    }
     own.launch(entry_, grid_, p);
   }
 
  private:
   Problem problem_;
+  /// The problem as the epilogue sees it.
+  Problem finish_;
   Product product_;
   Grid grid_;
   Entry entry_;
@@ -47,8 +63,11 @@ class Tma final : public RankedFamily<Options> {
   explicit Tma(const Hardware& hardware) : RankedFamily(hardware, kUsualProposals) {}
 
   [[nodiscard]] FamilyInfo info() const override {
-    return {"tma", 1, "fused 16-bit and TF32 GEMMs of aligned factors, and convolutions with channels last"};
+    return {
+        "tma", 1,
+        "fused GEMMs of aligned factors, also with offsets or scales by block, and convolutions with channels last"};
   }
+  [[nodiscard]] bool takes_compound() const override { return true; }
 
  private:
   static constexpr std::size_t kUsualProposals = 14;
@@ -57,6 +76,7 @@ class Tma final : public RankedFamily<Options> {
     const auto product = cast_problem(problem);
     std::vector<Modelled> all;
     for (std::size_t tile = 0; product && tile < kTileShapes.size(); ++tile) {
+      if (problem.block && !suits_fp8(kTileShapes[tile])) continue;
       for (const bool takes_turns : {true, false}) {
         for (const int cluster : {1, 2}) {
           const Options options{tile, takes_turns, cluster};
@@ -68,11 +88,8 @@ class Tma final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    // A long run of arithmetic brings the card to its power limit, which lowers its clock.
-    constexpr double kAtFullClockUs = 10;
-    constexpr double kSlowdownAtPowerLimit = 0.1;
-    const double throttling_us = kSlowdownAtPowerLimit * std::max(arithmetic_us(problem, rates) - kAtFullClockUs, 0.0);
-    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + throttling_us + 0.8 * rates.launch_us;
+    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + throttling_us(problem, rates) +
+           0.8 * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,

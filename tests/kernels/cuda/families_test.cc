@@ -73,7 +73,8 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'gemm','dtype':'bf16','a':[70,136],'b':[136,72],'bias':[72]", {"tma"}},
        {"'op':'gemm','dtype':'e4m3','a':[12,640],'b':[256,640],'trans_b':true,'block':[128,128],'scale_a':[12,5],"
         "'scale_b':[2,5]",
-        {"cublaslt", "align"}}});
+        {"cublaslt", "align", "tma"}},
+       {"'op':'gemm','dtype':'bf16','a':[50,72],'b':[3,72,48],'offsets':[3],'bias':[3,48]", {"tma"}}});
 }
 
 TEST_F(GpuTest, OwnKernelsStayInBoundsWhateverTheOffsetsHold) {
@@ -83,8 +84,14 @@ TEST_F(GpuTest, OwnKernelsStayInBoundsWhateverTheOffsetsHold) {
   const std::array<std::int32_t, 5> wild = {40, -7, 3, 2'000'000'000, 71};
   stream_->upload(operands.input(kOffsets), wild.data(), sizeof wild);
   for (const Route& route : routes_for(*device_, problem)) {
-    for (const Settings& settings : route.family->propose(*stream_, route.kernel_problem, Tune::exhaustive))
-      BuiltPlan(*device_, *stream_, problem, route.with(settings)).launch(*stream_, operands.arguments());
+    for (const Settings& settings : route.family->propose(*stream_, route.kernel_problem, Tune::exhaustive)) {
+      const BuiltPlan plan(*device_, *stream_, problem, route.with(settings));
+      const GuardedBuffer workspace(*stream_, plan.workspace_bytes());
+      Arguments arguments = operands.arguments();
+      arguments.workspace = workspace.data();
+      plan.launch(*stream_, arguments);
+      EXPECT_TRUE(workspace.guards_intact(*stream_));
+    }
   }
   EXPECT_TRUE(operands.outputs().front().guards_intact(*stream_));
 }

@@ -1,0 +1,169 @@
+// Casts a problem as the product of two tensors that the copy engine can walk.
+#pragma once
+
+#include "kernels/cuda/common/cuda_stream.h"
+#include "kernels/cuda/common/windows.cuh"
+#include "kernels/cuda/tma/parameters.cuh"
+
+namespace fkq::cuda::tma {
+
+/// What no tiling changes. The boxes' sizes along rows and columns are left open.
+struct Product {
+  Role left_role = kA;
+  BoxedTensor left;
+  BoxedTensor right;
+  bool runs_along_columns = false;
+  Parameters parameters{};
+};
+
+inline int tile_terms(DType dtype) { return kRowBytes / size_of(dtype); }
+
+inline int batch_stride(const Operand& operand) {
+  return operand.rank() == 3 && operand.size(0) > 1 ? static_cast<int>(operand.stride(0)) : 0;
+}
+
+/// Settles the axis along which bias and scale vary. False if they need two.
+inline bool place_affine(const Problem& gemm, int row_axis, int column_axis, Parameters& p) {
+  bool follows_columns = false;
+  for (const auto& [role, stride] :
+       {std::pair{kBias, &p.bias_batch_stride}, std::pair{kScaleB, &p.scale_batch_stride}}) {
+    const auto& values = gemm.inputs[role];
+    if (!values) continue;
+    const bool follows_rows = values->stride(row_axis) != 0;
+    if (!values->runs_along(follows_rows ? row_axis : column_axis)) return false;
+    p.affine_follows_rows |= follows_rows;
+    follows_columns |= !follows_rows || values->stride(column_axis) != 0;
+    *stride = batch_stride(*values);
+  }
+  return !(p.affine_follows_rows && follows_columns);
+}
+
+inline std::optional<Product> cast_gemm(const Problem& gemm) {
+  const Operand& out = gemm.out;
+  // With a column-major output, the kernel computes its transpose.
+  const int column_axis = out.stride(-2) == 1 ? -2 : -1;
+  const int row_axis = -3 - column_axis;
+  if (out.rank() > 3 || !out.runs_along(column_axis)) return std::nullopt;
+  const DType dtype = gemm.a().dtype;
+  Product product{.left_role = column_axis == -1 ? kA : kB, .left = {dtype}, .right = {dtype}};
+  Parameters& p = product.parameters;
+  const Operand& left = *gemm.inputs[product.left_role];
+  const Operand& right = *gemm.inputs[1 - product.left_role];
+  const auto add_batches = [&](BoxedTensor& tensor, const Operand& operand) {
+    return tensor.add_axis(batch_stride(operand) != 0 ? p.batches : 1, batch_stride(operand), 1);
+  };
+
+  p.batches = out.rank() == 3 ? static_cast<int>(right.size(0)) : 1;
+  product.runs_along_columns = !right.runs_along(row_axis);
+  p.left_batch_step = batch_stride(left) != 0 ? 1 : 0;
+  p.right_batch_step = batch_stride(right) != 0 ? 1 : 0;
+  p.k_tiles = p.inner_tiles = static_cast<int>(ceil_div<std::int64_t>(gemm.depth(), tile_terms(dtype)));
+  p.rows = static_cast<int>(out.size(row_axis));
+  p.columns = static_cast<int>(out.size(column_axis));
+  p.row_stride = static_cast<int>(out.stride(row_axis));
+  p.batch_stride = batch_stride(out);
+
+  const int terms = tile_terms(dtype);
+  bool fits = place_affine(gemm, row_axis, column_axis, p) &&
+              product.left.add_axis(gemm.depth(), left.stride(column_axis), terms) &&
+              product.left.add_axis(p.rows, left.stride(row_axis), 0) && add_batches(product.left, left);
+  if (product.runs_along_columns) {
+    fits = fits && is_half(dtype) && product.right.add_axis(p.columns, right.stride(column_axis), kPanelColumns) &&
+           product.right.add_axis(gemm.depth(), right.stride(row_axis), 0) && add_batches(product.right, right);
+  } else {
+    fits = fits && product.right.add_axis(gemm.depth(), 1, terms) && add_batches(product.right, right) &&
+           product.right.add_axis(p.columns, right.stride(column_axis), 0);
+  }
+  return fits ? std::optional(product) : std::nullopt;
+}
+
+inline std::optional<Product> cast_conv(const Problem& conv) {
+  const Operand& x = conv.a();
+  const auto w = merged(conv.b(), 2, kSpatialRank);
+  const auto out = merged(permuted(conv.out, {1, 0, 2, 3, 4}), 1, 1 + kSpatialRank);
+  const int terms = tile_terms(x.dtype);
+  const int channels = static_cast<int>(conv.b().size(1));
+  // A k-tile must not reach into the next group's channels, which may hold a NaN.
+  if (!w || !out || !out->runs_along(0) || (conv.groups > 1 && channels % terms != 0)) return std::nullopt;
+
+  Product product{.left = {x.dtype}, .right = {x.dtype}};
+  Parameters& p = product.parameters;
+  p.batches = static_cast<int>(conv.groups);
+  p.spatial_axes = has_depth_axis(conv) ? kSpatialRank : 2;
+  p.inner_tiles = ceil_div(channels, terms);
+  p.k_tiles = p.inner_tiles * static_cast<int>(w->size(2));
+  p.rows = static_cast<int>(out->size(1));
+  p.columns = static_cast<int>(out->size(0) / conv.groups);
+  p.row_stride = static_cast<int>(out->stride(1));
+  p.left_batch_step = channels;
+  p.right_batch_step = p.batch_stride = p.bias_batch_stride = p.scale_batch_stride = p.columns;
+
+  bool fits = product.left.add_axis(x.size(1), x.stride(1), terms);
+  for (int place = 0; place < kSpatialRank; ++place) {
+    const int axis = kSpatialRank - 1 - place;
+    p.windows[place] = {Divisor(conv.out.size(2 + axis)), static_cast<int>(conv.b().size(2 + axis)),
+                        static_cast<int>(conv.stride[axis]), static_cast<int>(conv.dilation[axis]),
+                        static_cast<int>(conv.padding[axis])};
+    if (place < p.spatial_axes) fits = fits && product.left.add_axis(x.size(2 + axis), x.stride(2 + axis), 1);
+  }
+  fits = fits && product.left.add_axis(x.size(0), x.stride(0), 1) && product.left.walk_windows(conv, 1) &&
+         product.right.add_axis(channels, w->stride(1), terms) && product.right.add_axis(w->size(2), w->stride(2), 1) &&
+         product.right.add_axis(w->size(0), w->stride(0), 0);
+  return fits ? std::optional(product) : std::nullopt;
+}
+
+/// Scales by block join the sums stage by stage. This is what is left for the epilogue.
+inline Problem without_block_scales(Problem problem) {
+  if (!problem.block) return problem;
+  for (const Role role : {kScaleA, kScaleB}) problem.inputs[role].reset();
+  return problem;
+}
+
+inline bool takes_block_scales(const Problem& gemm) {
+  const auto is_fp8_with_scales = [&](Role factor, Role scales) {
+    return gemm.inputs[factor]->dtype == DType::fp8_e4m3 && gemm.has(scales) &&
+           gemm.inputs[scales]->dtype == DType::fp32;
+  };
+  return is_fp8_with_scales(kA, kScaleA) && is_fp8_with_scales(kB, kScaleB) && gemm.out.dtype == DType::bf16 &&
+         gemm.block.terms % kRowBytes == 0 && gemm.block.columns % kPanelColumns == 0;
+}
+
+inline bool takes_types(const Problem& problem) {
+  if (problem.block) return takes_block_scales(problem) && has_plain_finish(without_block_scales(problem));
+  const DType dtype = problem.out.dtype;
+  return has_plain_epilogue(problem) && (is_half(dtype) || (dtype == DType::fp32 && problem.may_use_tf32()));
+}
+
+/// Groups and scales by block follow the problem's own rows, so the kernel must not compute its transpose.
+inline bool takes_compound(const Problem& gemm) {
+  if (gemm.out.stride(-2) == 1) return false;
+  return !gemm.has(kOffsets) || (gemm.out.rank() == 3 && gemm.inputs[kOffsets]->runs_along(0));
+}
+
+inline void place_block_scales(const Problem& gemm, Parameters& p) {
+  const auto strides = [&](Role role, int line_axis, int k_axis) {
+    const Operand& scales = *gemm.inputs[role];
+    return BlockScales{nullptr, batch_stride(scales), static_cast<int>(scales.stride(line_axis)),
+                       static_cast<int>(scales.stride(k_axis))};
+  };
+  p.left_scales = strides(kScaleA, -2, -1);
+  p.right_scales = strides(kScaleB, -1, -2);
+  p.block_columns = Divisor(std::min(gemm.block.columns, kMostIndexed));
+  p.k_tiles_per_block = Divisor(std::min(gemm.block.terms / kRowBytes, kMostIndexed));
+}
+
+/// Nothing if the kernel cannot take it.
+inline std::optional<Product> cast_problem(const Problem& problem) {
+  if ((problem.op != Op::gemm && problem.op != Op::conv) || !takes_types(problem)) return std::nullopt;
+  if (problem.is_compound() && !takes_compound(problem)) return std::nullopt;
+  if (problem.largest_span() > kMostIndexed || std::min(problem.a().alignment, problem.b().alignment) < kFullAlignment)
+    return std::nullopt;
+  auto product = problem.op == Op::gemm ? cast_gemm(without_block_scales(problem)) : cast_conv(problem);
+  if (!product) return std::nullopt;
+  Parameters& p = product->parameters;
+  if (problem.block) place_block_scales(problem, p);
+  p.has_runs = problem.out.alignment >= kFullAlignment && (p.columns | p.row_stride | p.batch_stride) % kRun == 0;
+  return product;
+}
+
+}  // namespace fkq::cuda::tma
