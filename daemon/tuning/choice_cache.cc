@@ -31,8 +31,8 @@ std::optional<Choice> ChoiceCache::choose(const Problem& problem, const std::str
   if (stored && (!stored->is_current(families_) || (has_failed && awaits_retry(bytes)))) return find_substitute(bytes);
   if (!has_failed) substitutes_.erase(bytes);
   if (!stored) return stored;
-  // A banned plan fails its check.
-  if (is_forbidden(store_.bans_elsewhere(environment_, bytes), stored->plan)) stored->is_checked = false;
+  // The ban may be from other libraries, or the choice an older one that damage has brought back. It fails its check.
+  if (is_banned(bytes, stored->plan)) stored->is_checked = false;
   if (stored->is_tuned()) return stored;
   const Loans present = loans(problem);
   stored->is_bucket_tuned = present.is_bucket_tuned;

@@ -14,6 +14,12 @@
 #include "store/durable/durable.h"
 
 namespace fkq {
+namespace {
+
+/// An empty file fits on a full disk, and tells the next daemon that there was more to report.
+std::filesystem::path unsaved_mark_of(const std::filesystem::path& reports) { return reports.string() + ".unsaved"; }
+
+}  // namespace
 
 std::string move_aside(const std::filesystem::path& path, const Damage& damage,
                        const std::vector<std::string>& suffixes) {
@@ -30,16 +36,20 @@ std::string move_aside(const std::filesystem::path& path, const Damage& damage,
 
 void log_damage(const std::string& report) { spdlog::error("{}", report); }
 
+bool DamageReports::exist_at(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  return std::filesystem::exists(path, unreadable) || std::filesystem::exists(unsaved_mark_of(path), unreadable);
+}
+
 DamageReports::DamageReports(std::filesystem::path path) : path_(std::move(path)) {
-  if (!std::filesystem::exists(path_)) return;
+  const bool has_unsaved = std::filesystem::exists(unsaved_mark_of(path_));
   if (const auto text = read_checked(path_)) {
     std::istringstream lines(*text);
     for (std::string line; std::getline(lines, line);) reports_.push_back(line);
-  } else if (std::filesystem::is_empty(path_)) {
-    add("Damage was found earlier, and its report could not be kept. The daemon's log has it.");
-  } else {
+  } else if (std::filesystem::exists(path_)) {
     add(move_aside(path_, Damage("its checksum is wrong")) + " Earlier reports of damage are lost from this list.");
   }
+  if (has_unsaved) add("Damage was found earlier, and its report could not be kept. The daemon's log has it.");
 }
 
 void DamageReports::add(const std::string& report) {
@@ -70,6 +80,7 @@ std::vector<std::string> DamageReports::list() const {
 std::vector<std::string> DamageReports::acknowledge() {
   const std::scoped_lock lock(mutex_);
   std::filesystem::remove(path_);
+  std::filesystem::remove(unsaved_mark_of(path_));
   is_saved_ = true;
   return std::exchange(reports_, {});
 }
@@ -77,9 +88,9 @@ std::vector<std::string> DamageReports::acknowledge() {
 void DamageReports::save() try {
   const std::scoped_lock lock(mutex_);
   if (is_saved_) return;
-  // An empty file fits on a full disk, and tells the next daemon that there was something to report.
-  File::open(path_, O_WRONLY | O_CREAT, Code::store_fault);
+  File::open(unsaved_mark_of(path_), O_WRONLY | O_CREAT, Code::store_fault);
   write_checked(path_, fmt::to_string(fmt::join(reports_, "\n")), Flush::yes);
+  std::filesystem::remove(unsaved_mark_of(path_));
   is_saved_ = true;
 } catch (const std::exception& error) {
   spdlog::warn("the reports of damage are not on disk yet: {}", error.what());

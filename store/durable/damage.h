@@ -30,12 +30,14 @@ void log_damage(const std::string& report);
 /// The reports that nobody has acknowledged yet, one a line in a file. Thread-safe.
 class DamageReports {
  public:
+  [[nodiscard]] static bool exist_at(const std::filesystem::path& path);
+
   explicit DamageReports(std::filesystem::path path);
   DamageReports(const DamageReports&) = delete;
   DamageReports& operator=(const DamageReports&) = delete;
   ~DamageReports() { save(); }
 
-  /// Also logs it. On a full disk it waits in memory for `save`, and the file shows only that there is damage.
+  /// Also logs it. On a full disk it waits in memory for `save`, and the disk shows only that there is one.
   void add(const std::string& report);
   [[nodiscard]] ReportDamage reporter();
   /// Each starts with its time.

@@ -97,12 +97,16 @@ void KeyValues::replace_damaged(const Damage& damage) {
 }
 
 void KeyValues::open() {
+  auto stand_in = std::exchange(is_stand_in_, false) ? database_ : nullptr;
   database_.reset();
+  bool is_damaged = false;
   try {
     try {
       open_for_writing();
     } catch (const Damage& damage) {
+      is_damaged = true;
       replace_damaged(damage);
+      is_damaged = false;
       open_for_writing();
     }
     if (!waiting_.empty()) write_now(waiting_, true);
@@ -110,6 +114,10 @@ void KeyValues::open() {
     trouble_.clear();
   } catch (const std::exception& error) {
     note_trouble(error);
+    if (is_damaged) {
+      database_ = stand_in ? std::move(stand_in) : salvage_in_memory(folder_);
+      is_stand_in_ = database_ != nullptr;
+    }
     if (!database_) database_ = open_rocks_leniently(folder_);
   }
 }
@@ -215,8 +223,9 @@ void KeyValues::scan(std::string_view prefix, std::string_view start, const Visi
   }
 }
 
+/// A record keeps its copy for good, or damage to its newest version would bring back an older one.
 void KeyValues::update_copy(const std::string& key, const std::optional<std::string>& value) {
-  copies_.set(key, value && needs_copy_(key, *value) ? value : std::nullopt);
+  if (copies_.has(key) || (value && needs_copy_(key, *value))) copies_.set(key, value);
 }
 
 void KeyValues::write_now(const Changes& changes, bool syncs) {

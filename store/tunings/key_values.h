@@ -77,6 +77,8 @@ class KeyValues {
   std::unique_ptr<RocksChecker> checker_;
   RecordCopies copies_;
   std::shared_ptr<rocksdb::DB> database_;
+  /// `database_` is in memory, since the disk has no room for the successor of a damaged one.
+  bool is_stand_in_ = false;
   /// The files have been read through since damage was last seen.
   bool is_checked_ = false;
   std::string trouble_;

@@ -18,25 +18,24 @@ RecordCopies::RecordCopies(std::filesystem::path folder) : folder_(std::move(fol
   }
 }
 
+bool RecordCopies::has(const std::string& key) const { return names_.contains(kCopyPrefix + key_of(key)); }
+
 void RecordCopies::set(const std::string& key, const std::optional<std::string>& value) {
   const std::string name = kCopyPrefix + key_of(key);
-  if (value) {
-    const std::string text = fmt::format("{} {}{}", key.size(), key, *value);
-    if (read_checked(folder_ / name) != text) write_checked(folder_ / name, text, Flush::no);
-    names_.insert(name);
-  } else if (names_.erase(name) > 0) {
-    std::filesystem::remove(folder_ / name);
-  }
+  const std::string text = fmt::format("{} {}{}", key.size(), key, value.value_or(""));
+  if (read_checked(folder_ / name) != text) write_checked(folder_ / name, text, Flush::no);
+  names_.insert(name);
 }
 
-std::map<std::string, std::string> RecordCopies::read_all() const {
-  std::map<std::string, std::string> records;
+std::map<std::string, std::optional<std::string>> RecordCopies::read_all() const {
+  std::map<std::string, std::optional<std::string>> records;
   for (const std::string& name : names_) {
     const auto text = read_checked(folder_ / name);
     if (!text) continue;
     const std::size_t key_start = text->find(' ') + 1;
     const std::size_t key_bytes = std::stoul(*text);
-    records[text->substr(key_start, key_bytes)] = text->substr(key_start + key_bytes);
+    const std::string value = text->substr(key_start + key_bytes);
+    records[text->substr(key_start, key_bytes)] = value.empty() ? std::nullopt : std::optional(value);
   }
   return records;
 }

@@ -8,16 +8,18 @@
 
 namespace fkq {
 
-/// Each is a file of its own, copy-HASH, with the key's length, a space, the key and the value. They are not flushed
-/// to the disk, since the originals are. Failures are `Code::store_fault`. Not thread-safe.
+/// Each is a file of its own, copy-HASH, with the key's length, a space, the key and the value. A deleted record's
+/// value is empty. They are not flushed to the disk, since the originals are. Failures are `Code::store_fault`. Not
+/// thread-safe.
 class RecordCopies {
  public:
   explicit RecordCopies(std::filesystem::path folder);
 
-  /// Without a value, removes the copy if there is one.
+  [[nodiscard]] bool has(const std::string& key) const;
+  /// Without a value, the copy says that the record is deleted.
   void set(const std::string& key, const std::optional<std::string>& value);
   /// Those that are whole.
-  [[nodiscard]] std::map<std::string, std::string> read_all() const;
+  [[nodiscard]] std::map<std::string, std::optional<std::string>> read_all() const;
 
  private:
   std::filesystem::path folder_;

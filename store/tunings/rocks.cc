@@ -51,9 +51,9 @@ void require_ok(const rocksdb::Status& status, std::string_view doing) {
   throw Error(Code::store_fault, message);
 }
 
-std::unique_ptr<rocksdb::DB> open_rocks(const std::filesystem::path& folder) {
+std::unique_ptr<rocksdb::DB> open_rocks(const std::filesystem::path& folder, const rocksdb::Options& options) {
   rocksdb::DB* opened = nullptr;
-  require_ok(rocksdb::DB::Open(rocks_options(), folder.string(), &opened), "open");
+  require_ok(rocksdb::DB::Open(options, folder.string(), &opened), "open");
   return std::unique_ptr<rocksdb::DB>(opened);
 }
 

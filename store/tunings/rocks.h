@@ -17,7 +17,8 @@ bool is_damage(const rocksdb::Status& status);
 /// Fails with `Damage` or `Code::store_fault`. `doing` completes "cannot ... the tuning store".
 void require_ok(const rocksdb::Status& status, std::string_view doing);
 
-std::unique_ptr<rocksdb::DB> open_rocks(const std::filesystem::path& folder);
+std::unique_ptr<rocksdb::DB> open_rocks(const std::filesystem::path& folder,
+                                        const rocksdb::Options& options = rocks_options());
 /// For reading only, and past whatever damage RocksDB can pass. Null if it cannot be opened even so.
 std::unique_ptr<rocksdb::DB> open_rocks_leniently(const std::filesystem::path& folder);
 
@@ -45,5 +46,7 @@ class RocksChecker {
 /// Makes a database in `fresh` of the readable records and the `RecordCopies` in `damaged`, which stays as it is.
 /// Returns a sentence about what is lost. RocksDB's own repair will not do: it drops a whole table for one bad block.
 std::string salvage_rocks(const std::filesystem::path& damaged, const std::filesystem::path& fresh);
+/// The same without writing to the disk. Null if it fails.
+std::shared_ptr<rocksdb::DB> salvage_in_memory(const std::filesystem::path& damaged);
 
 }  // namespace fkq

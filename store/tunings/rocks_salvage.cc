@@ -10,6 +10,7 @@
 #include <boost/endian/conversion.hpp>
 #include <rocksdb/sst_file_reader.h>
 #include <rocksdb/write_batch.h>
+#include <spdlog/spdlog.h>
 
 #include "store/tunings/record_copies.h"
 #include "store/tunings/rocks.h"
@@ -96,14 +97,15 @@ class TableReader {
 };
 
 /// A database that knows which version of a record is the last, and which records are deleted: the damaged one if its
-/// manifest is whole, or else one in `scratch` with the same tables and a new manifest. Null if there is neither.
+/// manifest is whole, or else one in `scratch`, if given, with the same tables and a new manifest. Null if there is
+/// neither.
 std::unique_ptr<rocksdb::DB> open_for_versions(const fs::path& damaged, const fs::path& scratch) {
   if (RocksChecker(damaged).is_manifest_whole()) {
     if (auto database = open_rocks_leniently(damaged)) return database;
   }
   const std::vector<fs::path> tables = files_in(damaged, ".sst");
   const auto is_whole = [](const fs::path& table) { return TableReader(table).is_whole(); };
-  if (tables.empty() || !std::ranges::all_of(tables, is_whole)) return nullptr;
+  if (scratch.empty() || tables.empty() || !std::ranges::all_of(tables, is_whole)) return nullptr;
   fs::create_directories(scratch);
   for (const fs::path& table : tables) fs::create_symlink(table, scratch / table.filename());
   return is_readable(rocksdb::RepairDB(scratch.string(), rocks_options())) ? open_rocks_leniently(scratch) : nullptr;
@@ -116,24 +118,26 @@ rocksdb::WriteOptions without_log() {
   return options;
 }
 
+void restore(rocksdb::DB& fresh, std::string_view key, std::optional<std::string_view> value) {
+  require_ok(value ? fresh.Put(without_log(), key, *value) : fresh.Delete(without_log(), key), "write to");
+}
+
 /// Returns a sentence for each file that has lost something.
 std::string copy_tables(const fs::path& damaged, const fs::path& scratch, rocksdb::DB& fresh) {
   const auto versions = open_for_versions(damaged, scratch);
-  const auto save = [&](std::string_view key, std::string_view found) {
+  const auto save = [&](std::string_view key, std::optional<std::string_view> found) {
     std::string last;
     const rocksdb::Status status = versions ? versions->Get({}, key, &last) : rocksdb::Status::Corruption();
-    if (status.IsNotFound()) return;
-    require_ok(fresh.Put(without_log(), key, is_readable(status) ? std::string_view(last) : found), "write to");
+    if (!status.IsNotFound()) restore(fresh, key, is_readable(status) ? std::string_view(last) : found);
   };
   std::string losses;
   for (const fs::path& table : files_in(damaged, ".sst")) {
     const std::string name = table.filename();
-    if (const auto unread = TableReader(table).read(save)) {
-      if (*unread > 0) losses += fmt::format("{} records of {} are lost. ", *unread, name);
-      continue;
-    }
+    // RocksDB's reader shows no deletions, and needs the table's end. Ours cannot pass a damaged block.
     const std::int64_t kept = read_leading_records(File::open(table, O_RDONLY, Code::store_fault).read_rest(), save);
-    losses += fmt::format("Any records after the first {} of {} are lost. ", kept, name);
+    const auto unread = TableReader(table).read(save);
+    if (!unread) losses += fmt::format("Any records after the first {} of {} are lost. ", kept, name);
+    if (unread > 0) losses += fmt::format("{} records of {} are lost. ", *unread, name);
   }
   return losses;
 }
@@ -214,22 +218,41 @@ std::string replay_logs(const fs::path& damaged, rocksdb::DB& fresh) {
   return losses;
 }
 
+/// Returns a sentence for each file that has lost something.
+std::string salvage_into(rocksdb::DB& fresh, const fs::path& damaged, const fs::path& scratch) {
+  std::string losses = copy_tables(damaged, scratch, fresh);
+  losses += replay_logs(damaged, fresh);
+  for (const auto& [key, value] : RecordCopies(damaged).read_all()) restore(fresh, key, value);
+  return losses;
+}
+
 }  // namespace
 
 std::string salvage_rocks(const fs::path& damaged, const fs::path& fresh) {
   const auto database = open_rocks(fresh);
   const fs::path scratch = fresh / "scratch";
-  std::string losses = copy_tables(damaged, scratch, *database);
+  const std::string losses = salvage_into(*database, damaged, scratch);
   fs::remove_all(scratch);
-  losses += replay_logs(damaged, *database);
-
   RecordCopies copies(fresh);
-  for (const auto& [key, value] : RecordCopies(damaged).read_all()) {
-    require_ok(database->Put(without_log(), key, value), "write to");
-    copies.set(key, value);
-  }
+  for (const auto& [key, value] : RecordCopies(damaged).read_all()) copies.set(key, value);
   require_ok(database->Flush({}), "write to");
   return losses + "All that could be read was kept, and pins and bans were restored from their copies.";
+}
+
+std::shared_ptr<rocksdb::DB> salvage_in_memory(const fs::path& damaged) try {
+  struct InMemory {
+    std::unique_ptr<rocksdb::Env> files{rocksdb::NewMemEnv(rocksdb::Env::Default())};
+    std::unique_ptr<rocksdb::DB> database;
+  };
+  const auto whole = std::make_shared<InMemory>();
+  rocksdb::Options options = rocks_options();
+  options.env = whole->files.get();
+  whole->database = open_rocks("/tunings", options);
+  salvage_into(*whole->database, damaged, {});
+  return {whole, whole->database.get()};
+} catch (const std::exception& error) {
+  spdlog::error("the damaged tuning store cannot be read: {}", error.what());
+  return nullptr;
 }
 
 }  // namespace fkq

@@ -103,8 +103,8 @@ std::int64_t read_leading_records(std::string_view table, const TakeRecord& take
     if (entries.empty() || entries.front().key < last_key) break;
     for (const TableEntry& entry : entries) {
       // A record's last version comes first.
-      if (std::exchange(last_key, entry.key) == entry.key || entry.type == EntryType::deletion) continue;
-      take(entry.key, entry.value);
+      if (std::exchange(last_key, entry.key) == entry.key) continue;
+      take(entry.key, entry.type == EntryType::value ? std::optional(entry.value) : std::nullopt);
       ++count;
     }
   }

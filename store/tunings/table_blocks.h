@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 
 namespace fkq {
 
-using TakeRecord = std::function<void(std::string_view key, std::string_view value)>;
+/// Without a value, the record is deleted.
+using TakeRecord = std::function<void(std::string_view key, std::optional<std::string_view> value)>;
 
 /// Calls back with the last version of each record in `table`, a file's contents, up to the first block that is
 /// damaged or holds no records. Returns how many there were.

@@ -127,6 +127,58 @@ def test_a_table_without_its_end_keeps_the_records_before_the_damage(fresh, dama
     assert_reported(fresh, f"of {path.name} are lost")
 
 
+NEWEST_TABLE_HARMS = {
+    "last byte": lambda path: os.truncate(path, path.stat().st_size - 1),
+    "first block": lambda path: flip(path, 30),
+    "everything": lambda path: os.truncate(path, 0),
+}
+
+
+def harm_newest_table(daemon, harm):
+    daemon.stop()
+    tables = sorted(daemon.state.glob("tunings/*.sst"))
+    assert len(tables) > 1
+    NEWEST_TABLE_HARMS[harm](tables[-1])
+    daemon.start()
+    assert "is damaged" in daemon.run("status").stdout
+
+
+@pytest.mark.parametrize("harm", NEWEST_TABLE_HARMS)
+def test_a_banned_plan_does_not_come_back_with_an_older_table(fresh, harm):
+    winner = fresh.done(NOW)
+    fresh.restart()
+    with Wire(fresh) as wire:
+        wire.ask("ban", key=winner["key"], plan=winner["choice"])
+    harm_newest_table(fresh, harm)
+    for tune in ("off", "now"):
+        assert fresh.done(NOW | {"tune": tune})["choice"] != winner["choice"]
+
+
+@pytest.mark.parametrize("harm", NEWEST_TABLE_HARMS)
+def test_undone_pins_and_bans_do_not_come_back_with_an_older_table(fresh, harm):
+    with Wire(fresh) as wire:
+        forgotten, unpinned = pin(wire, 1), pin(wire, 2)
+        [winner] = wire.done(NOW)
+        wire.ask("ban", key=winner["key"], plan=winner["choice"])
+    fresh.restart()
+    for command, key in (("forget", forgotten), ("unpin", unpinned), ("unban", winner["key"])):
+        fresh.ask("tunings", command, key)
+    harm_newest_table(fresh, harm)
+    with Wire(fresh) as wire:
+        choices = choices_of(wire)
+    assert forgotten not in choices
+    assert not choices[unpinned].get("pinned")
+    assert "bans" not in choices[winner["key"]]
+
+
+def test_a_forgotten_choice_stays_so_if_its_table_only_lacks_its_end(fresh):
+    key = fresh.done(NOW)["key"]
+    fresh.restart()
+    fresh.ask("tunings", "forget", key)
+    harm_newest_table(fresh, "last byte")
+    assert fresh.ask("tunings", "list") == []
+
+
 @pytest.mark.parametrize(
     "harm", [scribble, Path.unlink, lambda path: os.truncate(path, 0)], ids=["bytes", "gone", "empty"]
 )

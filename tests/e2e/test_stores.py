@@ -119,18 +119,48 @@ def test_a_daemon_restarts_serves_and_frees_results_on_a_full_disk(small_disk):
     assert daemon.status()["troubles"] == []
 
 
-def test_damage_that_is_found_on_a_full_disk_is_still_reported_after_a_crash(small_disk):
-    daemon, full = small_disk
+def damage_a_result(daemon):
+    """Leaves the daemon stopped."""
     [kept] = daemon.start().submit(gemm([2, 2], [2, 2]), flags=["--detach"])
     daemon.ask("wait", kept["id"])
     daemon.stop()
-    [result] = daemon.state.glob("spool/*")
+    result = max(daemon.state.glob("spool/*"), key=lambda path: path.stat().st_mtime_ns)
     result.write_bytes(b"x" * result.stat().st_size)
+
+
+@pytest.mark.parametrize("earlier_reports", [0, 1])
+def test_damage_that_is_found_on_a_full_disk_is_still_reported_after_a_crash(small_disk, earlier_reports):
+    daemon, full = small_disk
+    for _ in range(1 + earlier_reports):
+        damage_a_result(daemon)
     with full():
         daemon.start()
-        wait_for(lambda: "is damaged" in daemon.run("status").stdout)
+        wait_for(lambda: daemon.run("status").stdout.count("is damaged") > earlier_reports)
         daemon.kill()
     assert "Damage was found earlier" in daemon.start().run("status").stdout
+
+
+def test_a_damaged_tuning_store_serves_its_pins_and_bans_on_a_full_disk(small_disk):
+    daemon, full = small_disk
+    plain = gemm([3, 8], [8, 7])
+    with Wire(daemon.start()) as wire:
+        pinned, banned = wire.done(plain, NOW)
+        wire.ask("pin", key=pinned["key"], plan=pinned["choice"])
+        wire.ask("ban", key=banned["key"], plan=banned["choice"])
+    daemon.stop()
+    [table] = daemon.state.glob("tunings/*.sst")
+    os.truncate(table, table.stat().st_size - 1)
+
+    def assert_honoured():
+        assert daemon.done(plain)["source"] == "pinned"
+        assert daemon.done(NOW)["choice"] != banned["choice"]
+        assert {record["key"] for record in daemon.ask("tunings", "list")} == {pinned["key"], banned["key"]}
+
+    with full():
+        daemon.start()
+        assert_honoured()
+    wait_for(lambda: "was moved to" in daemon.run("status").stdout)
+    assert_honoured()
 
 
 def test_a_first_start_on_a_full_disk_serves_and_recovers(small_disk):

@@ -13,6 +13,7 @@
 #include "daemon/protocol/worker_start.h"
 #include "daemon/system/device_name.h"
 #include "daemon/system/places.h"
+#include "store/durable/damage.h"
 
 namespace fkq {
 namespace {
@@ -45,8 +46,7 @@ void try_worker(GpuFacts& facts) {
 }
 
 std::optional<Client> reach_private_daemon() {
-  std::error_code unreadable;
-  if (fs::exists(private_places().state / kDamageFile, unreadable)) return Client::connect({}, Timeout::on);
+  if (DamageReports::exist_at(private_places().state / kDamageFile)) return Client::connect({}, Timeout::on);
   return Client::connect_if_running({}, Timeout::on);
 }
 
