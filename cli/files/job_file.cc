@@ -17,6 +17,13 @@ constexpr int kDeepestNesting = 32;
 constexpr std::size_t kMostEntriesBeforeJob = 1000;
 constexpr std::size_t kMostBytesBeforeJob = 2 * kLongestLine;
 
+/// Parsing a list takes some ten times its text's memory, which only written-out tensors are worth.
+void require_few_items(std::string_view text, int line) {
+  constexpr std::ptrdiff_t kMostItems = 1 << 18;
+  if (std::ranges::count(text, ',') > kMostItems && !contains(text, R"("values")"))
+    fail(Code::invalid_job, "line {}: a job without `values` may have {} items, and this has more", line, kMostItems);
+}
+
 /// Whether JSON allows an object after `text`.
 bool expects_value(std::string_view text) {
   const std::size_t last = text.find_last_not_of(" \t\n");
@@ -122,6 +129,7 @@ std::optional<std::size_t> JobReader::end_of_nested_object(std::size_t at) {
 
 void JobReader::parse(JobEntry& entry, std::size_t start) {
   try {
+    require_few_items(text_.slice(start, at_), entry.line);
     entry.job = parse_json(text_.slice(start, at_), entry.line);
     return;
   } catch (const Error& error) {

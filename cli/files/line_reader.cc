@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <cstring>
 #include <utility>
@@ -21,14 +22,6 @@ namespace io = boost::iostreams;
 
 constexpr const char* kDamagedPacking = "cannot unpack it: it is damaged or cut off";
 
-/// Empty for plain text.
-std::string_view packer_of(std::string_view opening) {
-  if (opening.starts_with("\3757zXZ")) return "xz";
-  if (opening.starts_with("\x1f\x8b")) return "gzip";
-  if (opening.starts_with("\x28\xb5\x2f\xfd")) return "zstd";
-  return opening.starts_with("BZh") ? "bzip2" : "";
-}
-
 /// Boost's own filter takes a zstd file that is cut off for a whole one.
 class ZstdSource : public io::source {
  public:
@@ -41,6 +34,8 @@ class ZstdSource : public io::source {
       if (filled_ == 0 && !is_in_frame_) return -1;
       ZSTD_inBuffer input = {buffer_.data(), filled_, used_};
       const std::size_t wanted = ZSTD_decompressStream(context_.get(), &output, &input);
+      if (ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge)
+        fail(Code::bad_file, "unpacking it would take too much memory: pipe it through `zstd -dc --long=31`");
       if (ZSTD_isError(wanted) != 0 || (filled_ == 0 && output.pos == 0)) throw std::ios_base::failure(kDamagedPacking);
       used_ = input.pos;
       is_in_frame_ = wanted > 0;
@@ -76,6 +71,14 @@ std::unique_ptr<std::streambuf> unpacked(const File& file) {
 }
 
 }  // namespace
+
+std::string_view packer_of(std::string_view opening) {
+  if (opening.starts_with("\3757zXZ")) return "xz";
+  if (opening.starts_with("\x1f\x8b")) return "gzip";
+  // pzstd starts with a frame that readers skip.
+  if (opening.starts_with("\x28\xb5\x2f\xfd") || opening.starts_with("\x50\x2a\x4d\x18")) return "zstd";
+  return opening.starts_with("BZh") ? "bzip2" : "";
+}
 
 LineReader::LineReader(File file, std::size_t longest_line)
     : file_(std::move(file)),

@@ -12,6 +12,9 @@
 
 namespace fkq {
 
+/// The program that packed a file which starts so. Empty for plain text.
+std::string_view packer_of(std::string_view opening);
+
 struct Line {
   /// It is `tidied`, and has no line end. It lasts until the next line is read.
   std::string_view text;

@@ -80,8 +80,13 @@ TensorPath TensorPath::parse(const std::string& text, const fs::path& folder) {
 }
 
 fs::path resolved(const fs::path& file) {
+  constexpr int kMostLinks = 40;
   std::error_code unreadable;
-  const fs::path canonical = fs::weakly_canonical(fs::absolute(file), unreadable);
+  fs::path target = fs::absolute(file);
+  // `weakly_canonical` does not follow a link to a file that is yet to be written.
+  for (int links = 0; links < kMostLinks && fs::is_symlink(target, unreadable); ++links)
+    target = target.parent_path() / fs::read_symlink(target, unreadable);
+  const fs::path canonical = fs::weakly_canonical(target, unreadable);
   return unreadable ? fs::absolute(file) : canonical;
 }
 

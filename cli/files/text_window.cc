@@ -6,6 +6,8 @@
 #include <cstring>
 #include <utility>
 
+#include "cli/files/line_reader.h"
+
 namespace fkq {
 namespace {
 
@@ -88,6 +90,8 @@ bool TextWindow::read_more() {
     start_ = kept_;
   }
   const std::string_view piece = read_();
+  if (const std::string_view packer = packer_of(piece); end() == 0 && !packer.empty())
+    fail(Code::bad_file, "it is packed: pipe it through `{} -dc`", packer);
   if (piece.find('\0') != std::string_view::npos) {
     if (end() == 0 && piece.starts_with("\x93NUMPY")) fail(Code::bad_file, "this is a tensor, not a job file");
     fail(Code::bad_file, "it holds zero bytes, so it is UTF-16 or not text at all: save it as UTF-8");

@@ -1,5 +1,6 @@
 """Job files of any length, and more jobs with files than there are descriptors."""
 
+import gzip
 import json
 import os
 import resource
@@ -46,6 +47,18 @@ def test_an_overlong_line_fails_alone_and_is_not_held(daemon):
         assert "line 1 is longer than 16777216 bytes" in first["error"]["message"]
         peaks.append(peak)
     assert peaks[1] < peaks[0] + 8
+
+
+def test_a_shape_of_millions_of_axes_is_refused_in_little_memory(daemon):
+    Path("jobs.jsonl").write_text('{"op": "gemm", "b": [2, 2], "a": [' + "1," * (7 * MIB) + "1]}\n" + LINE * 2000)
+    first, peak = run_measured(daemon, "submit", "jobs.jsonl")
+    assert "line 1: a job without `values` may have 262144 items" in first["error"]["message"]
+    assert peak < 300
+
+
+def test_a_packed_job_file_is_named_as_such(daemon):
+    Path("jobs.gz").write_bytes(gzip.compress(LINE.encode()))
+    assert "pipe it through `gzip -dc`" in daemon.run("submit", "jobs.gz").stderr
 
 
 def test_the_rest_of_an_overlong_line_is_not_parsed(daemon):

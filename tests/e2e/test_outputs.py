@@ -124,6 +124,14 @@ def test_a_file_of_another_format_is_not_overwritten(daemon, name, contents):
     assert Path(name).read_bytes() == contents
 
 
+def test_a_link_to_a_file_that_is_yet_to_be_written_is_followed(daemon):
+    Path("scratch").mkdir()
+    os.symlink("scratch/y.npy", "y.npy")
+    daemon.done({"op": "gemm", "a": {"values": [[2]]}, "b": {"values": [[3]]}, "out": "y.npy"})
+    assert Path("y.npy").is_symlink()
+    assert np.load("scratch/y.npy").tolist() == [[6]]
+
+
 def test_a_command_does_not_overwrite_its_own_input(daemon):
     write_jobs("jobs", [scaled("jobs")])
     assert daemon.run("submit", "jobs").returncode == 1

@@ -253,6 +253,7 @@ PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd_frame]
         lambda text: text.rstrip(),
         lambda text: b"x" * 3_000_000 + b"\n" + text,
         *PACKERS,
+        lambda text: b"\x50\x2a\x4d\x18\4\0\0\0skip" + zstd_frame(text),
         *(lambda text, pack=pack: pack(text[:50]) + pack(text[50:]) for pack in PACKERS),
     ],
 )
@@ -285,8 +286,9 @@ def test_a_cut_off_last_line_is_no_problem_of_its_own(line, end):
         (b"Dear diary\n42\n", "neither a job file nor a log"),
         (CUBLASLT.encode("utf-16"), "save it as UTF-8"),
         *((pack(CUBLASLT.encode())[:-40], "cannot unpack it") for pack in PACKERS),
+        (zstd_frame(b"text").replace(b"\x58", b"\xa8"), "zstd -dc --long=31"),
     ],
-    ids=["prose", "utf-16", "gzip", "bzip2", "xz", "zstd"],
+    ids=["prose", "utf-16", "gzip", "bzip2", "xz", "zstd", "zstd of a long window"],
 )
 def test_other_files_are_refused(content, message):
     Path("file").write_bytes(content)

@@ -142,5 +142,20 @@ TEST_F(Libraries, AConstantSparseFactorIsCompressedOnce) {
   }
 }
 
+TEST(CudaErrors, ThoseThatRuinTheProcessAreFaults) {
+  const auto code_of = [](int status) {
+    try {
+      cuda::check(static_cast<cudaError_t>(status), "testing");
+    } catch (const Error& error) {
+      return std::optional(error.code());
+    }
+    return std::optional<Code>();
+  };
+  for (const int status : {226, 700, 721, 810, 911}) EXPECT_EQ(code_of(status), Code::device_fault) << status;
+  EXPECT_EQ(code_of(cudaErrorMemoryAllocation), Code::out_of_memory);
+  EXPECT_EQ(code_of(cudaErrorInvalidValue), Code::unsupported);
+  EXPECT_EQ(code_of(cudaSuccess), std::nullopt);
+}
+
 }  // namespace
 }  // namespace fkq::test
