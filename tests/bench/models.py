@@ -61,9 +61,10 @@ class Side:
 
 def ask_all(sides: dict[str, list[Side]], *questions: str) -> None:
     """One side at a time, since each may time kernels to choose among them."""
-    for own in sides.values():
+    for model, own in sides.items():
         for side, question in itertools.product(own, questions):
             side.ask(question)
+        say(f"{model} is warm")
 
 
 def ask_together(sides: list[Side], question: str) -> None:
@@ -167,7 +168,8 @@ class Bench:
         self.compare(f"{title}, fixed size, under graphs", sides, "graph", goals["graph"])
         self.compare(f"{title}, fixed size, no graph", sides, "fixed", goals["fixed"])
         ask_together([own[1] for own in sides.values()], "visit_all")
-        ask_all({model: [own[0], *own[2:]] for model, own in sides.items()}, "visit_all")
+        # fkq decides a problem at its second call.
+        ask_all({model: [own[0], *own[2:]] for model, own in sides.items()}, "visit_all", "visit_all")
         self.compare(f"{title}, changing sizes", sides, "changing", goals["changing"])
 
     @contextlib.contextmanager
@@ -188,6 +190,8 @@ class Bench:
         with ThreadPoolExecutor() as pool:
             checking = pool.submit(self.check_other_sizes)
             with self.sides(self.with_peers("run", "eager")) as sides:
+                # These peers time nothing, so they can build their plans meanwhile.
+                ask_together([own[1] for own in sides.values()], "visit_all")
                 checking.result()
                 self.compare_with_eager("fkq run", sides, GOALS)
 
