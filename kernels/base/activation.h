@@ -17,6 +17,24 @@ inline constexpr auto kActivationSpellings =
     std::to_array<std::string_view>({"identity none linear", "relu", "relu6", "relux clipped_relu", "sigmoid", "tanh",
                                      "silu swish", "gelu gelu_erf", "gelu_tanh gelu_new gelu_pytorch_tanh"});
 
+/// Whether it multiplies a value by a gate, so that a sum that has overflowed to minus infinity would give NaN.
+constexpr bool is_gated(Activation activation) {
+  switch (activation) {
+    case Activation::identity:
+    case Activation::relu:
+    case Activation::relu6:
+    case Activation::relux:
+    case Activation::sigmoid:
+    case Activation::tanh:
+      return false;
+    case Activation::silu:
+    case Activation::gelu:
+    case Activation::gelu_tanh:
+      return true;
+  }
+  unreachable();
+}
+
 /// A NaN stays a NaN under every activation.
 template <class Real>
 FKQ_PORTABLE Real activate(Activation activation, Real value, Real clip) {

@@ -47,11 +47,6 @@ void append_parts(const Step& step, Problem whole, std::vector<Step>& steps) {
   }
 }
 
-/// Whether it multiplies a value by a gate, so that a sum that has overflowed to minus infinity would give NaN.
-bool is_gated(Activation activation) {
-  return activation == Activation::silu || activation == Activation::gelu || activation == Activation::gelu_tanh;
-}
-
 /// `product_dtype`, were there no addends.
 DType bare_product_dtype(const Problem& problem) {
   const DType a = problem.a().dtype;

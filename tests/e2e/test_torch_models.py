@@ -256,6 +256,19 @@ def test_what_needs_a_gradient_gets_it():
     torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_tangent_is_carried_forward():
+    from torch.autograd import forward_ad
+
+    model, x = normed(), images()
+    fast = optimized(model, x)
+    with torch.no_grad(), forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.ones_like(x))
+        got, expected = (forward_ad.unpack_dual(one(dual)).tangent for one in (fast, model))
+    assert expected is not None
+    torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE)
+
+
 @pytest.mark.parametrize(
     ("make", "shape", "layers"),
     [

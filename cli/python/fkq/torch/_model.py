@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._errors import Error
@@ -93,6 +94,9 @@ class Optimized(nn.Module):
 
             with RouteProducts():
                 return self._copy(*arguments, **keywords)
+        # A traced graph would drop the tangents of forward-mode differentiation.
+        if forward_ad._current_level >= 0:
+            return self._copy(*arguments, **keywords)
         # Where gradients make no difference, one graph serves with them on and off.
         needs_gradients = torch.is_grad_enabled() and any(
             isinstance(one, Tensor) and one.requires_grad
