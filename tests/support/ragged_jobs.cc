@@ -118,6 +118,14 @@ constexpr std::array kJobs = {
     "'op':'conv_transpose','dtype':'bf16','x':[2,7,5,6],'w':[7,3,6,3],'stride':3,'padding':1,'output_padding':[2,0],"
         "'bias':[3],'split':[1,2]",
     "'op':'conv_transpose','dtype':'fp16','x':[2,5,7,19],'w':[5,1,4,4],'groups':5,'stride':2,'padding':'same','bias':[5]",
+    "'op':'conv_transpose','dtype':'fp16','x':[3,72,10,20],'w':[72,38,2,2],'stride':2,'bias':[38],'residual':[3,38,20,40]",
+    "'op':'conv_transpose','dtype':'bf16','x':[2,20,3,4,6],'w':[20,5,2,3,4],'stride':[2,3,4],'bias':[5],'activation':'gelu'",
+    "'op':'conv_backward_data','dtype':'fp16','layout':'nhwc','dy':[2,3,5,7,136],'w':[136,2,1,3,40],"
+    "'x_shape':[2,6,5,21,40],'stride':[2,1,3],'residual':[2,6,5,21,40]",
+    "'op':'conv_transpose','dtype':'fp16','x':[2,5,7,19],'w':[5,1,4,4],'groups':5,'stride':2,'padding':[1,3],'scale':[5],"
+    "'activation':'silu'",
+    "'op':'conv_backward_data','dtype':'fp32','layout':'nhwc','dy':[2,5,6,10],'w':[10,3,3,1],'x_shape':[2,12,13,10],"
+    "'groups':10,'stride':2",
     "'op':'conv_transpose','dtype':'fp32','x':[2,3,9],'w':[3,4,3],'dilation':3,'output_padding':2",
     "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'dy':[2,13,11,40],'w_shape':[40,3,3,24],"
         "'padding':1,'residual':[40,3,3,24]",

@@ -1,7 +1,8 @@
 // The depthwise family: picks a kernel for the filter and layout, and lays out its work.
 #include "kernels/cuda/common/families.h"
 #include "kernels/cuda/common/with_arguments.cuh"
-#include "kernels/cuda/depthwise/depthwise.cuh"
+#include "kernels/cuda/depthwise/transposed.cuh"
+#include "kernels/operations/conv_relation.h"
 
 namespace fkq::cuda {
 namespace {
@@ -36,6 +37,24 @@ int unrolled_taps(const Problem& problem) {
                                                                                                 : 0;
 }
 
+/// The place in `kTransposedAxes` that has a data pass's geometry.
+std::optional<std::size_t> transposed_axis_number(const Problem& pass) {
+  const auto describes = [&](const TransposedAxis& known, int axis) {
+    return pass.b().size(2 + axis) == known.taps && pass.stride[axis] == kTransposedStride &&
+           pass.dilation[axis] == 1 && pass.padding[axis] % kTransposedStride == known.parity;
+  };
+  for (std::size_t number = 0; number < kTransposedAxes.size() && !has_depth_axis(pass); ++number) {
+    if (describes(kTransposedAxes[number], 1) && describes(kTransposedAxes[number], 2)) return number;
+  }
+  return std::nullopt;
+}
+
+/// A depthwise data pass has the operands of a convolution, so `Windows` can describe them.
+Problem as_conv(Problem problem) {
+  problem.op = Op::conv;
+  return problem;
+}
+
 template <class T>
 using Entry = void (*)(Depthwise<T>);
 
@@ -48,8 +67,17 @@ Entry<T> unrolled_entry(int taps, bool is_strided) {
   return convolve_patches<T, 7, 1, kRows, kChannels, kHasDepth>;
 }
 
+template <class T, int kChannels, std::size_t... kNumbers>
+Entry<T> transposed_entry(std::size_t number, std::index_sequence<kNumbers...> /*all*/) {
+  return std::array<Entry<T>, sizeof...(kNumbers)>{convolve_transposed<T, kNumbers, kChannels>...}.at(number);
+}
+
 template <class T, int kChannels>
 Entry<T> patch_entry(const Problem& problem, std::int64_t rows) {
+  if (is_data_pass(problem.op)) {
+    return transposed_entry<T, kChannels>(transposed_axis_number(problem).value(),
+                                          std::make_index_sequence<kTransposedAxes.size()>());
+  }
   const int taps = unrolled_taps(problem);
   const bool is_strided = problem.stride[2] == 2;
   if (has_depth_axis(problem)) {
@@ -63,6 +91,7 @@ Entry<T> patch_entry(const Problem& problem, std::int64_t rows) {
 
 /// The patch heights that have kernels, the one with the least work first. 0 stands for the kernel for lines.
 std::vector<int> heights_for(const Problem& problem) {
+  if (is_data_pass(problem.op)) return {kTransposedRows};
   if (has_depth_axis(problem)) return {kVolumeRows};
   std::vector<int> heights = unrolled_taps(problem) != 0 ? std::vector{7, 4} : std::vector{4, 1};
   std::ranges::stable_sort(heights, {},
@@ -101,7 +130,7 @@ class DepthwiseKernel final : public Kernel {
   DepthwiseKernel(Problem problem, std::int64_t rows) : problem_(std::move(problem)) {
     const Operand& out = problem_.out;
     Depthwise<T>& p = parameters_;
-    p.windows = Windows(problem_);
+    p.windows = Windows(as_conv(problem_));
     p.depth = depth_axis_of(problem_);
     p.images = static_cast<int>(out.size(0));
     p.channels = Divisor(out.size(1));
@@ -122,7 +151,7 @@ class DepthwiseKernel final : public Kernel {
       entry_ = patch_entry<T, 1>(problem_, rows);
       grid_ = {dim3(ceil_div(patches * p.channels.value, kDepthwiseThreads)), kDepthwiseThreads};
     } else {
-      p.lanes = Divisor(lanes_for(problem_));
+      p.lanes = Divisor(lanes_for(as_conv(problem_)));
       p.slabs = Divisor(p.channels.value / 2 / p.lanes.value);
       entry_ = patch_entry<T, 2>(problem_, rows);
       grid_ = {dim3(ceil_div(patches, kDepthwiseThreads / p.lanes.value) * p.slabs.value), kDepthwiseThreads,
@@ -144,17 +173,19 @@ class DepthwiseKernel final : public Kernel {
 class DepthwiseFamily final : public KernelFamily {
  public:
   [[nodiscard]] FamilyInfo info() const override {
-    return {"depthwise", 1, "depthwise convolutions in either layout, fused"};
+    return {"depthwise", 1, "depthwise convolutions in either layout, and transposed ones of stride 2, fused"};
   }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     const DType dtype = problem.out.dtype;
-    if (!is_indexable_conv(problem) || (!is_half(dtype) && dtype != DType::fp32) || !has_plain_epilogue(problem))
+    const bool is_transposed = is_data_pass(problem.op) && transposed_axis_number(problem);
+    if (!is_indexable_conv(is_transposed ? as_conv(problem) : problem) || (!is_half(dtype) && dtype != DType::fp32) ||
+        !has_plain_epilogue(problem))
       return std::nullopt;
     if (problem.groups != problem.a().size(1) || problem.groups != problem.out.size(1) || problem.depth() > kMostTaps)
       return std::nullopt;
     if (!has_channels_first(problem) && !has_channel_pairs(problem)) return std::nullopt;
-    const double slowdown = unrolled_taps(problem) != 0 || is_line(problem) ? 1.7 : 8;
+    const double slowdown = is_transposed || unrolled_taps(problem) != 0 || is_line(problem) ? 1.7 : 8;
     return std::max(1.3 * memory_us(problem, rates), slowdown * flops(problem) / rates.fp32_flops) + rates.launch_us;
   }
 

@@ -265,27 +265,35 @@ FKQ_DEVICE void sum_volume(const Depthwise<T>& p, Patch<T, kRows, kChannels>& pa
   }
 }
 
-/// `kTaps` = 0 takes any geometry.
-template <class T, int kTaps, int kStride, int kRows, int kChannels, bool kHasDepth = false>
-__global__ void __launch_bounds__(kDepthwiseThreads) convolve_patches(const __grid_constant__ Depthwise<T> p) {
+/// All of a kernel but `sum`, which adds the terms to this thread's patch.
+template <int kRows, int kChannels, class T, class Sum>
+FKQ_DEVICE void run_patch(const Depthwise<T>& p, bool has_depth, Sum sum) {
   p.prefetch.start();
-  Patch<T, kRows, kChannels> patch(p, kHasDepth);
+  Patch<T, kRows, kChannels> patch(p, has_depth);
   await_inputs();
   admit_next_kernel();
   float bias[kChannels];
   FKQ_UNROLL
   for (int i = 0; i < kChannels; ++i) bias[i] = p.bias.template at<T>(patch.channel + i);
-  if constexpr (kHasDepth) {
-    sum_volume<kTaps, kStride>(p, patch);
-  } else {
-    sum_plane<kTaps, kStride>(p, patch);
-  }
+  sum(patch);
   if (!patch.exists) return;
   if (p.addend == nullptr && p.epilogue.only_clamps()) {
     patch.template finish<true>(p, bias);
   } else {
     patch.template finish<false>(p, bias);
   }
+}
+
+/// `kTaps` = 0 takes any geometry.
+template <class T, int kTaps, int kStride, int kRows, int kChannels, bool kHasDepth = false>
+__global__ void __launch_bounds__(kDepthwiseThreads) convolve_patches(const __grid_constant__ Depthwise<T> p) {
+  run_patch<kRows, kChannels>(p, kHasDepth, [&](auto& patch) {
+    if constexpr (kHasDepth) {
+      sum_volume<kTaps, kStride>(p, patch);
+    } else {
+      sum_plane<kTaps, kStride>(p, patch);
+    }
+  });
 }
 
 /// Where cell `index` of a segment lies in shared memory: threads a chunk apart then read different banks.

@@ -4,6 +4,7 @@
 #include "kernels/cuda/common/cuda_stream.h"
 #include "kernels/cuda/common/windows.cuh"
 #include "kernels/cuda/tma/parameters.cuh"
+#include "kernels/operations/conv_relation.h"
 
 namespace fkq::cuda::tma {
 
@@ -12,7 +13,7 @@ struct Product {
   Role left_role = kA;
   BoxedTensor left;
   BoxedTensor right;
-  bool runs_along_columns = false;
+  Form form = Form::along_k;
   Parameters parameters{};
 };
 
@@ -54,7 +55,7 @@ inline std::optional<Product> cast_gemm(const Problem& gemm) {
   };
 
   p.batches = out.rank() == 3 ? static_cast<int>(right.size(0)) : 1;
-  product.runs_along_columns = !right.runs_along(row_axis);
+  if (!right.runs_along(row_axis)) product.form = Form::along_columns;
   p.left_batch_step = batch_stride(left) != 0 ? 1 : 0;
   p.right_batch_step = batch_stride(right) != 0 ? 1 : 0;
   p.k_tiles = p.inner_tiles = static_cast<int>(ceil_div<std::int64_t>(gemm.depth(), tile_terms(dtype)));
@@ -67,7 +68,7 @@ inline std::optional<Product> cast_gemm(const Problem& gemm) {
   bool fits = place_affine(gemm, row_axis, column_axis, p) &&
               product.left.add_axis(gemm.depth(), left.stride(column_axis), terms) &&
               product.left.add_axis(p.rows, left.stride(row_axis), 0) && add_batches(product.left, left);
-  if (product.runs_along_columns) {
+  if (product.form == Form::along_columns) {
     fits = fits && is_half(dtype) && product.right.add_axis(p.columns, right.stride(column_axis), kPanelColumns) &&
            product.right.add_axis(gemm.depth(), right.stride(row_axis), 0) && add_batches(product.right, right);
   } else {
@@ -112,6 +113,66 @@ inline std::optional<Product> cast_conv(const Problem& conv) {
   return fits ? std::optional(product) : std::nullopt;
 }
 
+/// Whether every cell of a data pass's output has the terms of one pixel and one tap.
+inline bool has_filter_of_its_stride(const Problem& pass) {
+  for (int axis = 0; axis < kSpatialRank; ++axis) {
+    const std::int64_t taps = pass.b().size(2 + axis);
+    const bool steps_by_filter = pass.stride[axis] == taps && (taps == 1 || pass.dilation[axis] == 1);
+    if (!steps_by_filter || pass.padding[axis] != 0 || pass.out.size(2 + axis) != pass.a().size(2 + axis) * taps)
+      return false;
+  }
+  return pass.groups == 1 && product(pass.b().shape) > pass.b().size(0) * pass.b().size(1);
+}
+
+/// `axes` are those of w's filters and taps, from the slowest.
+inline Spreading spreading_of(const Problem& pass, const Axes& axes) {
+  const Operand& w = pass.b();
+  const Operand& out = pass.out;
+  Spreading spreading{.columns_per_filter = Divisor(std::max<std::int64_t>(w.stride(1), 1)),
+                      .filters = Divisor(w.size(1))};
+  for (int place = 0; place < Places::kAxes; ++place) {
+    const int of_columns = axes.end()[-1 - place];
+    spreading.columns.sizes[place] = Divisor(w.size(of_columns));
+    spreading.columns.strides[place] = static_cast<int>(out.stride(of_columns));
+    const int of_rows = place < kSpatialRank ? kConvRank - 1 - place : 0;
+    spreading.rows.sizes[place] = Divisor(pass.a().size(of_rows));
+    spreading.rows.strides[place] = static_cast<int>(out.stride(of_rows) * (of_rows > 0 ? w.size(of_rows) : 1));
+  }
+  return spreading;
+}
+
+inline std::optional<Product> cast_data_pass(const Problem& pass) {
+  const DType dtype = pass.out.dtype;
+  const bool is_last = pass.out.stride(1) == 1;
+  const Axes axes = layout_axes(is_last ? Layout::channels_last : Layout::channels_first, kConvRank);
+  const Operand& x = pass.a();
+  const Operand& w = pass.b();
+  if (!is_half(dtype) || !has_filter_of_its_stride(pass) || pass.out.alignment < kFullAlignment) return std::nullopt;
+  if (!is_dense(x, axes) || !is_dense(w, axes) || !is_dense(pass.out, axes)) return std::nullopt;
+  if (w.size(axes.back()) % (is_last ? kRun : kPair) != 0) return std::nullopt;
+
+  Product cast{
+      .left = {dtype}, .right = {dtype}, .form = is_last ? Form::spread_channels_last : Form::spread_channels_first};
+  Parameters& p = cast.parameters;
+  const std::int64_t depth = x.size(1);
+  p.batches = is_last ? 1 : static_cast<int>(x.size(0));
+  p.left_batch_step = 1;
+  p.k_tiles = p.inner_tiles = static_cast<int>(ceil_div<std::int64_t>(depth, tile_terms(dtype)));
+  p.rows = static_cast<int>(product(x.shape) / depth / p.batches);
+  p.columns = static_cast<int>(product(w.shape) / depth);
+  p.batch_stride = static_cast<int>(pass.out.stride(0));
+  p.spreading = spreading_of(pass, axes);
+
+  const int terms = tile_terms(dtype);
+  const bool left_fits = is_last
+                             ? cast.left.add_axis(depth, 1, terms) && cast.left.add_axis(p.rows, depth, 0)
+                             : cast.left.add_axis(p.rows, 1, kPanelColumns) && cast.left.add_axis(depth, p.rows, terms);
+  const bool fits = left_fits && cast.left.add_axis(p.batches, x.stride(0), 1) &&
+                    cast.right.add_axis(p.columns, 1, kPanelColumns) && cast.right.add_axis(depth, p.columns, 0) &&
+                    cast.right.add_axis(1, 0, 1);
+  return fits ? std::optional(cast) : std::nullopt;
+}
+
 /// Scales by block join the sums stage by stage. This is what is left for the epilogue.
 inline Problem without_block_scales(Problem problem) {
   if (!problem.block) return problem;
@@ -154,10 +215,12 @@ inline void place_block_scales(const Problem& gemm, Parameters& p) {
 
 /// Nothing if the kernel cannot take it.
 inline std::optional<Product> cast_problem(const Problem& problem) {
-  if ((problem.op != Op::gemm && problem.op != Op::conv) || !takes_types(problem)) return std::nullopt;
+  const bool is_product = problem.op == Op::gemm || problem.op == Op::conv || is_data_pass(problem.op);
+  if (!is_product || !takes_types(problem)) return std::nullopt;
   if (problem.is_compound() && !takes_compound(problem)) return std::nullopt;
   if (problem.largest_span() > kMostIndexed || std::min(problem.a().alignment, problem.b().alignment) < kFullAlignment)
     return std::nullopt;
+  if (is_data_pass(problem.op)) return cast_data_pass(problem);
   auto product = problem.op == Op::gemm ? cast_gemm(without_block_scales(problem)) : cast_conv(problem);
   if (!product) return std::nullopt;
   Parameters& p = product->parameters;

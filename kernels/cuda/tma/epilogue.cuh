@@ -7,11 +7,15 @@
 namespace fkq::cuda::tma {
 
 /// Stores one consumer's tile.
-template <class T, TileShape kTile>
+template <class T, TileShape kTile, Form kForm>
 class Finisher {
  public:
-  /// `affine` is in shared memory, and is this consumer's own for this tile.
-  FKQ_DEVICE Finisher(const Parameters& p, const Tile& tile, float2* affine) : p_(p), tile_(tile), affine_(affine) {}
+  /// Its tables in shared memory have that number, which no other consumer is using.
+  FKQ_DEVICE Finisher(const Parameters& p, const Tile& tile, int tables)
+      : p_(p),
+        tile_(tile),
+        affine_(reinterpret_cast<float2*>(shared_memory() + p.affine_at) + tables * kTile.affines()),
+        places_(reinterpret_cast<int*>(shared_memory() + p.places_at) + tables * kTile.affines()) {}
 
   /// Starts reading what `finish` needs. A barrier of the consumer must come between the two.
   FKQ_DEVICE void prepare() const {
@@ -20,20 +24,24 @@ class Finisher {
     const int last = (p_.affine_follows_rows ? p_.rows : p_.columns) - 1;
     FKQ_UNROLL
     for (int place = thread; place < kTile.affines(); place += kWarpgroupThreads) {
-      const int index = std::min(first + place, last);
+      int index = std::min(first + place, last);
+      if constexpr (spreads(kForm)) {
+        places_[place] = p_.spreading.columns.offset(index);
+        index = p_.spreading.filter_of(index);
+      }
       affine_[place] = p_.is_past_groups(tile_) ? float2{0, 0}
                                                 : p_.destination.affine<T>(tile_.batch * p_.scale_batch_stride + index,
                                                                            tile_.batch * p_.bias_batch_stride + index);
     }
-    const Spot spot = spot_of(thread, 0);
-    if (p_.destination.addend == nullptr || !p_.has_runs || thread >= kTile.rows() || !spot.exists) return;
-    prefetch(advanced(static_cast<const T*>(p_.destination.addend), spot.offset),
-             std::min(int{kTile.columns}, p_.columns - tile_.column) * int{sizeof(T)});
+    if constexpr (!spreads(kForm)) prefetch_addend(thread);
   }
 
   FKQ_DEVICE void finish(const float* sums, int warp) const {
-    if (!p_.has_runs) return store<1, false>(sums, warp);
-    p_.destination.epilogue.only_clamps() ? store<kRun, true>(sums, warp) : store<kRun, false>(sums, warp);
+    constexpr int kWidth = kForm == Form::spread_channels_first ? kPair : kRun;
+    if constexpr (!spreads(kForm)) {
+      if (!p_.has_runs) return store<1, false>(sums, warp);
+    }
+    p_.destination.epilogue.only_clamps() ? store<kWidth, true>(sums, warp) : store<kWidth, false>(sums, warp);
   }
 
  private:
@@ -42,26 +50,40 @@ class Finisher {
 
   static FKQ_DEVICE int lane() { return thread_number() % kWarpLanes; }
 
+  FKQ_DEVICE void prefetch_addend(int row) const {
+    const Spot spot = spot_of(row, 0);
+    if (p_.destination.addend == nullptr || !p_.has_runs || row >= kTile.rows() || !spot.exists) return;
+    prefetch(advanced(static_cast<const T*>(p_.destination.addend), spot.offset),
+             std::min(int{kTile.columns}, p_.columns - tile_.column) * int{sizeof(T)});
+  }
+
   /// Where a patch's row holds that column. The halves of each run lie apart, which avoids conflicts of banks.
   static FKQ_DEVICE int place_of(int column) {
     return column / 4 % 2 * (kPatchPitch / 2) + column / kRun * 4 + column % 4;
   }
 
-  /// Within a patch, of a lane's value `i`.
+  /// Within a patch, of a lane's value `i`. Pairs stay as the matrix units leave them.
   template <int kWidth>
   static FKQ_DEVICE int row_of(int i) {
+    if (kWidth == kPair) return lane() / 4;
     return kWidth == 1 ? i / 2 : lane() / kRun + i / kRun * (kPatchRows / 2);
   }
   template <int kWidth>
   static FKQ_DEVICE int column_of(int i) {
+    if (kWidth == kPair) return i / kPair * kRun + lane() % 4 * kPair + i % kPair;
     return kWidth == 1 ? lane() + i % 2 * kWarpLanes : lane() % kRun * kRun + i % kRun;
   }
 
   [[nodiscard]] FKQ_DEVICE Spot spot_of(int row, int column) const {
-    const int start = tile_.batch * p_.batch_stride + tile_.row * p_.row_stride + tile_.column;
     const bool has_row = row < tile_.end_row - tile_.row;
     const bool has_column = column < p_.columns - tile_.column;
-    return {start + row * p_.row_stride + column, has_row && has_column};
+    const int batch_start = tile_.batch * p_.batch_stride;
+    if constexpr (spreads(kForm)) {
+      return {batch_start + p_.spreading.rows.offset(tile_.row + row) + places_[column], has_row && has_column};
+    } else {
+      const int start = batch_start + tile_.row * p_.row_stride + tile_.column;
+      return {start + row * p_.row_stride + column, has_row && has_column};
+    }
   }
 
   /// From the order of the matrix units to that of `row_of` and `column_of`.
@@ -92,7 +114,7 @@ class Finisher {
       }
       return;
     }
-    constexpr int kOwnColumns = kWidth == 1 ? 2 : kRun;
+    constexpr int kOwnColumns = kWidth == kPair ? kCount : std::max(kWidth, kPatchColumns / kWarpLanes);
     FKQ_UNROLL
     for (int i = 0; i < kOwnColumns; ++i) {
       const float2 affine = affine_[first_column + column_of<kWidth>(i)];
@@ -118,7 +140,7 @@ class Finisher {
       if (!spot_of(row, column).exists) continue;
       Vector<float, kCount> values;
       take_batch<kCount, kPatches>(values, sums, number, sum_index);
-      turn_round<kWidth>(values, patch);
+      if constexpr (kWidth != kPair) turn_round<kWidth>(values, patch);
       scale_and_shift<kWidth>(values, row, column);
       p_.destination.write<T, kWidth, kOnlyClamps>(values, [&](int run) {
         return spot_of(row + row_of<kWidth>(run * kWidth), column + column_of<kWidth>(run * kWidth));
@@ -129,6 +151,8 @@ class Finisher {
   const Parameters& p_;
   Tile tile_;
   float2* affine_;
+  /// With a spreading: the offset of each column in the output.
+  int* places_;
 };
 
 }  // namespace fkq::cuda::tma

@@ -17,28 +17,30 @@ inline constexpr int kProducerRegisters = 40;
 inline constexpr int kOwnMeeting = 1;
 inline constexpr int kTurnMeeting = kOwnMeeting + kConsumers;
 
-template <class T, TileShape kTile, bool kRunsAlongColumns>
+template <class T, TileShape kTile, Form kForm>
 FKQ_DEVICE void start_stage(unsigned left, unsigned right, bool adds, float (&sums)[kTile.sums()]) {
-  constexpr int kStepTerms = kStepBytes / sizeof(T);
+  constexpr bool kLeftIsTurned = kForm == Form::spread_channels_first;
+  constexpr bool kRightIsTurned = kForm != Form::along_k;
+  constexpr int kTurnedStepBytes = kStepBytes / sizeof(T) * kRowBytes;
   const std::uint64_t rows = tile_at(left);
   const std::uint64_t columns = tile_at(right, kPanelBytes);
   begin_products();
   FKQ_UNROLL
   for (int step = 0; step < kRowBytes / kStepBytes; ++step) {
-    const int right_bytes = step * (kRunsAlongColumns ? kStepTerms * kRowBytes : kStepBytes);
+    const int right_bytes = step * (kRightIsTurned ? kTurnedStepBytes : kStepBytes);
     FKQ_UNROLL
     for (int block = 0; block < kTile.blocks; ++block) {
-      const int left_bytes = block * kStepRows * kRowBytes + step * kStepBytes;
-      start_product<T, kTile.columns, false, kRunsAlongColumns>(sums + block * kTile.columns / 2,
-                                                                rows + left_bytes / kChunkBytes,
-                                                                columns + right_bytes / kChunkBytes, adds || step > 0);
+      const int left_bytes = block * kStepRows * kRowBytes + step * (kLeftIsTurned ? kTurnedStepBytes : kStepBytes);
+      start_product<T, kTile.columns, kLeftIsTurned, kRightIsTurned>(
+          sums + block * kTile.columns / 2, rows + left_bytes / kChunkBytes, columns + right_bytes / kChunkBytes,
+          adds || step > 0);
     }
   }
   commit_products();
 }
 
 /// Sums a tile's k-tiles. It calls `let_other_start` once all their products are under way.
-template <class T, TileShape kTile, bool kRunsAlongColumns, class Signal>
+template <class T, TileShape kTile, Form kForm, class Signal>
 FKQ_DEVICE void sum_tile(const Parameters& p, Ring& ring, int first_row, float (&sums)[kTile.sums()],
                          Signal let_other_start) {
   Barrier last_empty{};
@@ -46,7 +48,7 @@ FKQ_DEVICE void sum_tile(const Parameters& p, Ring& ring, int first_row, float (
   for (int k_tile = 0; k_tile < p.k_tiles; ++k_tile) {
     const unsigned stage = stage_address(p, ring.stage());
     ring.await_full();
-    start_stage<T, kTile, kRunsAlongColumns>(stage + first_row * kRowBytes, stage + p.left_bytes, k_tile > 0, sums);
+    start_stage<T, kTile, kForm>(stage + first_row * kRowBytes, stage + p.left_bytes, k_tile > 0, sums);
     await_earlier_products();
     if (k_tile > 0) last_empty.arrive_throughout(p.schedule.cluster);
     last_empty = ring.empty();
@@ -67,7 +69,7 @@ FKQ_DEVICE void sum_scaled_tile(const Parameters& p, Ring& ring, int first_row, 
   for (int k_tile = 0; k_tile < p.k_tiles; ++k_tile) {
     const unsigned stage = stage_address(p, ring.stage());
     ring.await_full();
-    start_stage<T, kTile, false>(stage + first_row * kRowBytes, stage + p.left_bytes, false, partial);
+    start_stage<T, kTile, Form::along_k>(stage + first_row * kRowBytes, stage + p.left_bytes, false, partial);
     const StageScales<kTile> scales(p, ring.stage(), first_row);
     await_products(partial);
     __syncwarp();
@@ -77,7 +79,7 @@ FKQ_DEVICE void sum_scaled_tile(const Parameters& p, Ring& ring, int first_row, 
   }
 }
 
-template <class T, TileShape kTile, bool kRunsAlongColumns>
+template <class T, TileShape kTile, Form kForm>
 FKQ_DEVICE void consume(const Parameters& p, int warp) {
   const int consumer = warp / kWarpgroupWarps;
   const int first_row = p.takes_turns ? 0 : consumer * kTile.rows();
@@ -94,9 +96,8 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
        number += step, parity ^= 1) {
     Tile tile = p.schedule.tile(number);
     tile.row += first_row;
-    // Slower warps may still be reading the last tile's.
-    auto* const affine = reinterpret_cast<float2*>(shared_memory() + p.affine_at);
-    const Finisher<OutputOf<T>, kTile> finisher(p, tile, affine + (parity * kConsumers + consumer) * kTile.affines());
+    // Slower warps may still be reading the last tile's tables.
+    const Finisher<OutputOf<T>, kTile, kForm> finisher(p, tile, parity * kConsumers + consumer);
     finisher.prepare();
     if (p.takes_turns && number >= blocks) meet(kTurnMeeting + consumer, kConsumers * kWarpgroupThreads);
 
@@ -108,7 +109,7 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
       sum_scaled_tile<T, kTile>(p, ring, first_row, sums);
       let_other_start();
     } else {
-      sum_tile<T, kTile, kRunsAlongColumns>(p, ring, first_row, sums, let_other_start);
+      sum_tile<T, kTile, kForm>(p, ring, first_row, sums, let_other_start);
     }
     if (p.takes_turns) ring.skip(p.k_tiles, p.stages);
 
@@ -125,7 +126,7 @@ FKQ_DEVICE void meet_cluster(const Parameters& p) {
   await_cluster();
 }
 
-template <class T, std::size_t kTileNumber, bool kRunsAlongColumns>
+template <class T, std::size_t kTileNumber, Form kForm>
 __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   p.prefetch.start();
@@ -136,7 +137,7 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
   // No block ends while another may still arrive at its barriers.
   if (warp < kWarpgroupWarps) {
     shrink_registers_to<kProducerRegisters>();
-    if (thread_number() == 0) produce<T, kTile.columns, kRunsAlongColumns>(p);
+    if (thread_number() == 0) produce<T, kTile.columns, kForm>(p);
     if constexpr (kIsFp8<T>) {
       if (warp == 1) produce_scales<kTile.columns>(p);
     }
@@ -144,19 +145,19 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
     meet_cluster(p);
   } else {
     grow_registers_to<kConsumerRegisters>();
-    consume<T, kTile, kRunsAlongColumns>(p, warp - kWarpgroupWarps);
+    consume<T, kTile, kForm>(p, warp - kWarpgroupWarps);
     meet_cluster(p);
   }
 }
 
 using Entry = void (*)(Parameters);
 
-/// Null for a tile that the type does not have.
-template <class T, bool kRunsAlongColumns>
+/// Null unless `has_kernel`.
+template <class T, Form kForm>
 Entry entry_for(std::size_t tile_number) {
   const auto entry = []<std::size_t kNumber>(std::integral_constant<std::size_t, kNumber>) -> Entry {
-    if constexpr (!kIsFp8<T> || suits_fp8(kTileShapes[kNumber])) {
-      return multiply_tiles<T, kNumber, kRunsAlongColumns>;
+    if constexpr (has_kernel(kTileShapes[kNumber], sizeof(T), kForm)) {
+      return multiply_tiles<T, kNumber, kForm>;
     } else {
       return nullptr;
     }

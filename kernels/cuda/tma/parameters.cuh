@@ -1,18 +1,32 @@
 // The tma kernel multiplies matrices on Hopper's matrix units, and the copy engine loads their tiles.
 //
-// The output's rows are contiguous. The left factor is a matrix whose rows run along k, or the windows of an image with
-// its channels last. The right factor runs along k or along the output's columns. A k-tile is 128 bytes of k.
+// The left factor is a matrix, or the windows of an image with its channels last. A k-tile is 128 bytes of k.
 // A GEMM may have groups of rows. fp8 factors have scales by block, and give bf16.
 #pragma once
 
 #include "kernels/cuda/common/finishing.cuh"
 #include "kernels/cuda/common/pipeline.cuh"
 #include "kernels/cuda/tma/schedule.cuh"
+#include "kernels/cuda/tma/spreading.cuh"
 #include "kernels/cuda/tma/tensor_map.h"
 
 namespace fkq::cuda::tma {
 
-/// A right factor that runs along the columns lies in a stage as panels of this many, each with a row for each term.
+/// How the operands lie in memory. Each has kernels of its own.
+enum class Form : std::uint8_t {
+  /// Both factors run along k, and the output's rows are contiguous.
+  along_k,
+  /// The same, but the right factor runs along the columns, as it does in the later forms.
+  along_columns,
+  /// The output is a `Spreading` in which runs of columns are contiguous.
+  spread_channels_last,
+  /// The output is a `Spreading` in which pairs of columns are contiguous, and the left factor runs along the rows.
+  spread_channels_first,
+};
+
+constexpr bool spreads(Form form) { return form == Form::spread_channels_last || form == Form::spread_channels_first; }
+
+/// A factor that does not run along k lies in a stage as panels this wide, each with a row for each term.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelBytes = kPanelColumns * kRowBytes;
 
@@ -24,6 +38,7 @@ inline constexpr int kPatchPitch = 72;
 inline constexpr int kHalves = 2;
 /// Neighbouring outputs that a thread stores together, where they are aligned.
 inline constexpr int kRun = 8;
+inline constexpr int kPair = 2;
 
 /// One consumer's.
 struct TileShape {
@@ -40,10 +55,14 @@ struct TileShape {
 inline constexpr std::array<TileShape, 7> kTileShapes = {
     {{1, 64}, {2, 64}, {1, 128}, {2, 128}, {1, 192}, {2, 192}, {1, 256}}};
 
-/// fp8 needs registers for a stage's own sums as well.
-constexpr bool suits_fp8(const TileShape& tile) {
-  constexpr int kMostSums = 96;
-  return tile.sums() <= kMostSums;
+/// Whether that kernel is compiled.
+constexpr bool has_kernel(const TileShape& tile, int value_bytes, Form form) {
+  // fp8 needs registers for a stage's own sums as well.
+  constexpr int kMostFp8Sums = 96;
+  if (value_bytes == 1) return tile.sums() <= kMostFp8Sums;
+  // Such products mostly wait for their stores, so a few tiles serve as well as all.
+  constexpr int kSpreadColumns = 128;
+  return !spreads(form) || tile.columns % kSpreadColumns == 0;
 }
 
 template <class T>
@@ -76,7 +95,7 @@ struct Parameters {
   /// Such rows get no product and no bias.
   [[nodiscard]] FKQ_DEVICE bool is_past_groups(const Tile& tile) const { return tile.batch == batches; }
 
-  /// The axes are k, rows and batches, or those of `BoxedTensor::walk_windows`.
+  /// The axes are k, rows and batches; rows, k and batches; or those of `BoxedTensor::walk_windows`.
   CUtensorMap left;
   /// The axes are k, batches or taps, and columns; or else columns, k and batches.
   CUtensorMap right;
@@ -105,6 +124,8 @@ struct Parameters {
   int columns;
   int row_stride;
   int batch_stride;
+  /// In the forms that have one, it takes the place of `row_stride`.
+  Spreading spreading;
   /// Rows are aligned, and hold whole runs of 8 values.
   bool has_runs;
   bool affine_follows_rows;
@@ -118,6 +139,7 @@ struct Parameters {
   int left_bytes;
   int stage_bytes;
   int affine_at;
+  int places_at;
   int patches_at;
   int scales_at;
   int scale_bytes;

@@ -64,12 +64,12 @@ class WindowLoader {
   int tap_[kSpatialRank] = {};
 };
 
-template <int kColumns, bool kRunsAlongColumns>
+template <int kColumns, Form kForm>
 FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Tile& tile, int tap, int k, Barrier full) {
   const int cluster = p.schedule.cluster;
   const int rank = static_cast<int>(blockIdx.z);
   const int batch = tile.batch * p.right_batch_step;
-  if constexpr (kRunsAlongColumns) {
+  if constexpr (kForm != Form::along_k) {
     const int first_term = rank * kPanelColumns / 2;
     FKQ_UNROLL
     for (int panel = 0; panel < kColumns / kPanelColumns; ++panel) {
@@ -84,7 +84,7 @@ FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Tile& t
   }
 }
 
-template <class T, int kColumns, bool kRunsAlongColumns>
+template <class T, int kColumns, Form kForm>
 FKQ_DEVICE void produce(const Parameters& p) {
   constexpr int kTileTerms = kRowBytes / sizeof(T);
   const int depth = p.inner_tiles * kTileTerms;
@@ -106,12 +106,15 @@ FKQ_DEVICE void produce(const Parameters& p) {
         const unsigned stage = stage_address(p, ring.stage());
         ring.await_empty();
         ring.full().arrive_expecting(p.stage_bytes);
-        if (p.spatial_axes > 0) {
+        if constexpr (kForm == Form::spread_channels_first) {
+          for (int row = 0; row < p.schedule.rows; row += kPanelColumns)
+            start_box_copy(stage + row * kRowBytes, p.left, {tile.row + row, k, batch}, ring.full());
+        } else if (p.spatial_axes > 0) {
           windows.start_copy(stage, batch + k, ring.full());
         } else {
           start_box_copy(stage, p.left, {k, tile.row, batch}, ring.full());
         }
-        start_right_copy<kColumns, kRunsAlongColumns>(p, stage + p.left_bytes, tile, tap, k, ring.full());
+        start_right_copy<kColumns, kForm>(p, stage + p.left_bytes, tile, tap, k, ring.full());
         ring.advance(p.stages);
       }
     }

@@ -52,10 +52,10 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   const TileShape& tile = options.tile();
   if (p.spatial_axes > 0) {
     product.left.window_pixels = options.rows();
-  } else {
+  } else if (product.form != Form::spread_channels_first) {
     product.left.box[1] = options.rows();
   }
-  if (product.runs_along_columns) {
+  if (product.form != Form::along_k) {
     product.right.box[1] = kPanelColumns / options.cluster;
   } else {
     product.right.box[2] = tile.columns / options.cluster;
@@ -66,7 +66,9 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   p.left_bytes = options.rows() * kRowBytes;
   p.stage_bytes = options.stage_bytes();
   p.affine_at = Ring::kBytes;
-  p.patches_at = p.affine_at + 2 * kConsumers * tile.affines() * int{sizeof(float2)};
+  const int table_entries = 2 * kConsumers * tile.affines();
+  p.places_at = p.affine_at + table_entries * int{sizeof(float2)};
+  p.patches_at = p.places_at + (spreads(product.form) ? table_entries * int{sizeof(int)} : 0);
   p.scales_at = p.patches_at + kConsumerWarps * kPatchRows * kPatchPitch * int{sizeof(float)};
   p.scale_bytes = problem.block ? (options.rows() + tile.columns / kPanelColumns) * int{sizeof(float)} : 0;
   p.stages_at = round_up(p.scales_at + Ring::kMostStages * p.scale_bytes, kSwizzleBytes);

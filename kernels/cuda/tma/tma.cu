@@ -8,12 +8,25 @@ namespace fkq::cuda {
 namespace tma {
 namespace {
 
-Entry entry_of(DType dtype, const Product& product, std::size_t tile) {
-  if (dtype == DType::fp8_e4m3) return entry_for<__nv_fp8_e4m3, false>(tile);
-  if (dtype == DType::fp32) return entry_for<float, false>(tile);
-  if (product.runs_along_columns)
-    return dtype == DType::fp16 ? entry_for<__half, true>(tile) : entry_for<__nv_bfloat16, true>(tile);
-  return dtype == DType::fp16 ? entry_for<__half, false>(tile) : entry_for<__nv_bfloat16, false>(tile);
+template <class T>
+Entry half_entry(Form form, std::size_t tile) {
+  switch (form) {
+    case Form::along_k:
+      return entry_for<T, Form::along_k>(tile);
+    case Form::along_columns:
+      return entry_for<T, Form::along_columns>(tile);
+    case Form::spread_channels_last:
+      return entry_for<T, Form::spread_channels_last>(tile);
+    case Form::spread_channels_first:
+      return entry_for<T, Form::spread_channels_first>(tile);
+  }
+  unreachable();
+}
+
+Entry entry_of(DType dtype, Form form, std::size_t tile) {
+  if (dtype == DType::fp8_e4m3) return entry_for<__nv_fp8_e4m3, Form::along_k>(tile);
+  if (dtype == DType::fp32) return entry_for<float, Form::along_k>(tile);
+  return dtype == DType::fp16 ? half_entry<__half>(form, tile) : half_entry<__nv_bfloat16>(form, tile);
 }
 
 class TmaKernel final : public Kernel {
@@ -23,7 +36,7 @@ class TmaKernel final : public Kernel {
         finish_(without_block_scales(problem_)),
         product_(product),
         grid_(lay_out(problem_, product_, options, stream.hardware())),
-        entry_(entry_of(problem_.a().dtype, product_, options.tile_number)) {
+        entry_(entry_of(problem_.a().dtype, product_.form, options.tile_number)) {
     stream.allow_all_shared_memory(entry_);
   }
 
@@ -63,9 +76,9 @@ class Tma final : public RankedFamily<Options> {
   explicit Tma(const Hardware& hardware) : RankedFamily(hardware, kUsualProposals) {}
 
   [[nodiscard]] FamilyInfo info() const override {
-    return {
-        "tma", 1,
-        "fused GEMMs of aligned factors, also with offsets or scales by block, and convolutions with channels last"};
+    return {"tma", 1,
+            "fused GEMMs of aligned factors, convolutions with channels last, and transposed ones whose filter is "
+            "their stride"};
   }
   [[nodiscard]] bool takes_compound() const override { return true; }
 
@@ -76,7 +89,7 @@ class Tma final : public RankedFamily<Options> {
     const auto product = cast_problem(problem);
     std::vector<Modelled> all;
     for (std::size_t tile = 0; product && tile < kTileShapes.size(); ++tile) {
-      if (problem.block && !suits_fp8(kTileShapes[tile])) continue;
+      if (!has_kernel(kTileShapes[tile], size_of(problem.a().dtype), product->form)) continue;
       for (const bool takes_turns : {true, false}) {
         for (const int cluster : {1, 2}) {
           const Options options{tile, takes_turns, cluster};

@@ -50,6 +50,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'wgrad','dtype':'bf16','x':[3,24,8,8],'dy':[3,40,8,8],'w_shape':[40,24,1,1]", {"cublaslt_by_image"}},
        {"'op':'deconv','x':[2,8,9],'w':[8,4,4],'stride':2,'bias':[4]", {"cudnn", "flip", "unfuse"}},
        {"'op':'conv','dtype':'fp32','x':[2,5,6,13,11],'w':[5,1,3,3,3],'groups':5", {"depthwise"}},
+       {"'op':'deconv','x':[2,5,7,9],'w':[5,1,4,4],'groups':5,'stride':2,'padding':1", {"depthwise"}},
        {"'op':'gemm','dtype':'fp32','a':[5,1,3,3],'b':[5,701,3,1]", {"tiny"}},
        {"'op':'conv','dtype':'fp32','x':[3,4,25,31],'w':[6,2,9,11],'groups':2", {"fft"}},
        {"'op':'gemm','dtype':'bf16','a':[5,1096],'b':[72,1096],'trans_b':true,'c':[5,72]", {"mma"}},

@@ -1,0 +1,37 @@
+// A transposed convolution whose filter is as large as its stride is one product. Its rows are the input's pixels, its
+// columns are the filters' taps, and each of its values has a cell of the output to itself.
+#pragma once
+
+#include "kernels/cuda/common/common.cuh"
+
+namespace fkq::cuda::tma {
+
+/// Takes an index apart into axes, from the fastest, and gives its offset in the output.
+struct Places {
+  static constexpr int kAxes = 1 + kSpatialRank;
+
+  [[nodiscard]] FKQ_DEVICE int offset(int index) const {
+    int total = 0;
+    FKQ_UNROLL
+    for (int axis = 0; axis < kAxes - 1; ++axis) total += sizes[axis].take(index) * strides[axis];
+    return total + index * strides[kAxes - 1];
+  }
+
+  std::array<Divisor, kAxes> sizes;
+  std::array<int, kAxes> strides;
+};
+
+struct Spreading {
+  [[nodiscard]] FKQ_DEVICE int filter_of(int column) const {
+    int rest = columns_per_filter.divide(column);
+    return filters.take(rest);
+  }
+
+  Places rows;
+  Places columns;
+  /// How far apart the columns of neighbouring filters are.
+  Divisor columns_per_filter;
+  Divisor filters;
+};
+
+}  // namespace fkq::cuda::tma
