@@ -104,6 +104,7 @@ class CudaDevice final : public Device {
     registry_.add(make_depthwise());
     registry_.add(make_thin());
     registry_.add(make_wgrad(hardware_));
+    registry_.add(make_stem(hardware_));
     registry_.add(make_cublaslt_by_image(hardware_));
     registry_.add(make_tiny());
     registry_.add(make_direct());

@@ -143,6 +143,11 @@ constexpr std::array kJobs = {
     "'op':'conv_backward_weight','dtype':'fp32','x':[2,4,4,7,9],'dy':[2,6,4,7,9],'w_shape':[6,2,3,3,3],'groups':2,'padding':1",
     "'op':'conv_backward_weight','dtype':'fp16','x':[9,24,4,10],'dy':[9,40,4,10],'w_shape':[40,24,1,1],'alpha':2,"
         "'residual':[40,24,1,1]",
+    "'op':'conv_backward_weight','dtype':'bf16','x':[3,3,37,48],'dy':[3,70,19,24],'w_shape':[70,3,7,7],'stride':2,'padding':3",
+    "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','x':[2,5,12,40,4],'dy':[2,3,3,19,48],'w_shape':[48,2,4,3,2],"
+    "'groups':2,'stride':[2,4,2],'padding':[1,0,0],'residual':[48,2,4,3,2]",
+    "'op':'conv_backward_weight','dtype':'fp16','x':[2,18,1053],'dy':[2,18,264],'w_shape':[18,9,41],'groups':2,'stride':4,"
+    "'padding':40,'dilation':2,'out_dtype':'fp32'",
     "'op':'conv_backward_weight','dtype':'fp64','x':[2,3,2,2],'dy':[2,4,1,1],'w_shape':[4,3,5,5],'padding':2,'stride':2",
     "'op':'conv_backward_weight','dtype':'fp16','x':[0,3,5],'dy':[0,4,4],'w_shape':[4,3,2],'residual':[4,3,2]",
     "'op':'gemm','dtype':'bf16','a':[150,200],'b':[5,140,200],'trans_b':true,'offsets':[5],'bias':[5,140],'gate':true,"

@@ -17,6 +17,7 @@ std::unique_ptr<KernelFamily> make_experts(const Hardware& hardware, const Rates
 std::unique_ptr<KernelFamily> make_depthwise();
 std::unique_ptr<KernelFamily> make_thin();
 std::unique_ptr<KernelFamily> make_wgrad(const Hardware& hardware);
+std::unique_ptr<KernelFamily> make_stem(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_cublaslt_by_image(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_tiny();
 std::unique_ptr<KernelFamily> make_direct();

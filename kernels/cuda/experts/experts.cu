@@ -51,7 +51,7 @@ class Experts final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    constexpr double kMemorySlowdown = 1.1;
+    constexpr double kMemorySlowdown = 1.2;
     return std::max(model_us, kMemorySlowdown * memory_us(problem, rates)) + rates.launch_us;
   }
 

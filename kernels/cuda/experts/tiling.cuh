@@ -128,15 +128,18 @@ inline Grid grid_for(const Problem& problem, const Options& options, const Param
   return {dim3(most_tiles_down(problem, tile.rows) * p.column_tiles), tile.threads(), options.shared_bytes(problem)};
 }
 
-/// From the hardware's limits, and not fitted to measurements.
+/// The costs are fitted to an H200's times for the suites' jobs.
 inline double model_us(const Problem& problem, const Options& options, const Hardware& hardware, const Rates& rates) {
   // What one multiprocessor draws from L2, and how long a load from memory takes.
-  constexpr double kCacheBytesPerUs = 55e3;
-  constexpr double kLatencyUs = 0.8;
-  // The shares of the matrix units' rate that a block with a barrier in each round reaches.
-  constexpr double kWgmmaShare = 0.7;
-  constexpr double kPortableShare = 0.5;
-  constexpr double kFinishedSumsPerUs = 16e3;
+  constexpr double kCacheBytesPerUs = 76e3;
+  constexpr double kLatencyUs = 1.2;
+  // The share of the matrix units' rate that `mma.sync` reaches.
+  constexpr double kPortableShare = 0.39;
+  // What a block loses in each round to its barrier, and to applying fp8's scales.
+  constexpr double kRoundUs = 0.061;
+  constexpr double kScalingUs = 0.13;
+  constexpr double kTileUs = 4.7;
+  constexpr double kFinishedSumsPerUs = 8.7e3;
 
   const TileShape& tile = options.tile();
   const double tiles_across = std::ceil(static_cast<double>(problem.b().size(-1)) / tile.columns());
@@ -147,13 +150,14 @@ inline double model_us(const Problem& problem, const Options& options, const Har
   const double resident = std::min<double>(turns, fitting);
 
   const double sums = tile.rows * tile.columns();
-  const double rate = tile.is_portable ? kPortableShare : kWgmmaShare * 2 / width;
+  const double rate = tile.is_portable ? kPortableShare : 2.0 / width;
   const double multiplying = 2 * sums * kRowBytes / width / (rate * rates.half_flops / hardware.multiprocessors);
   const double loading = options.stage_bytes(problem) / kCacheBytesPerUs;
   const double waiting = kLatencyUs / (resident * (options.stages - 1));
   const double k_tiles = std::ceil(static_cast<double>(problem.depth() * width) / kRowBytes);
-  const double between_tiles = (kLatencyUs + sums / kFinishedSumsPerUs) / resident;
-  return turns * (k_tiles * std::max({multiplying, loading, waiting}) + between_tiles);
+  const double round =
+      std::max({multiplying, loading, waiting}) + (kRoundUs + (width == 1 ? kScalingUs : 0)) / resident;
+  return turns * (k_tiles * round + (kTileUs + sums / kFinishedSumsPerUs) / resident);
 }
 
 }  // namespace fkq::cuda::experts

@@ -20,15 +20,16 @@ inline double multiplying_cycles(const Problem& problem, const Parameters& p, co
   return p.k_tiles * (std::max(arithmetic, loading) + kStageCycles);
 }
 
-inline double storing_cycles(const Problem& problem, const Parameters& p, const TileShape& tile) {
+inline double storing_cycles(const Problem& problem, const Product& product, const TileShape& tile) {
   constexpr double kPatchCycles = 800;
   constexpr double kAddendCycles = 850;
   constexpr double kRaggedCycles = 800;
   constexpr double kActivationCycles = 630;
   constexpr double kTileCycles = 1300;
+  const Parameters& p = product.parameters;
   double patch = kPatchCycles;
   if (problem.has(kAddend)) patch += kAddendCycles;
-  if (!p.has_runs) patch += kRaggedCycles;
+  if (!p.has_runs && !spreads(product.form)) patch += kRaggedCycles;
   if (problem.activation > Activation::relux) patch += kActivationCycles;
   const int patches_down = tile.rows() / kWarpgroupWarps / kPatchRows;
   return patches_down * ceil_div(std::min(tile.columns, p.columns), kPatchColumns) * patch + kTileCycles;
@@ -46,7 +47,7 @@ inline double model_us(const Problem& problem, const Product& product, const Opt
   const double clusters = std::min<double>(tiles, most_clusters);
   const double rounds = std::ceil(tiles / clusters);
   const double multiplying = multiplying_cycles(problem, product.parameters, options, clusters);
-  const double first_round = multiplying + storing_cycles(problem, product.parameters, options.tile());
+  const double first_round = multiplying + storing_cycles(problem, product, options.tile());
   const double later_round = options.takes_turns ? std::max(multiplying, first_round / 2) : first_round;
   return (first_round + (rounds - 1) * later_round) / kCyclesPerUs + (options.cluster > 1 ? kClusterUs : 0);
 }

@@ -48,19 +48,6 @@ bool has_few_channels(const Problem& problem) {
   return std::min(problem.out.size(1), problem.out.size(0) / problem.groups) <= kMostGroupSize && is_narrow(problem);
 }
 
-WgradAxis axis_of(const Problem& problem, int axis) {
-  const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
-  return {.cells = narrow(problem.a().size(2 + axis)),
-          .outputs = narrow(problem.b().size(2 + axis)),
-          .taps = narrow(problem.out.size(2 + axis)),
-          .stride = narrow(problem.stride[axis]),
-          .dilation = narrow(problem.dilation[axis]),
-          .padding = narrow(problem.padding[axis]),
-          .x_stride = narrow(problem.a().stride(2 + axis)),
-          .dy_stride = narrow(problem.b().stride(2 + axis)),
-          .w_stride = narrow(problem.out.stride(2 + axis))};
-}
-
 /// How one tile covers a problem.
 struct Covering {
   Covering(const Problem& problem, std::size_t tile_number) : number(tile_number), tile(kTapTiles[tile_number]) {

@@ -4,7 +4,7 @@
 // them to its own slice of the workspace.
 #pragma once
 
-#include "kernels/cuda/common/common.cuh"
+#include "kernels/cuda/wgrad/axis.cuh"
 
 namespace fkq::cuda {
 
@@ -26,25 +26,6 @@ struct TapTile {
   /// Between the windows of a run, in those rows.
   int stride;
   int filters;
-};
-
-/// One spatial axis.
-struct WgradAxis {
-  /// The place in x where that tap meets that output.
-  [[nodiscard]] FKQ_DEVICE int cell(int output, int tap) const { return output * stride - padding + tap * dilation; }
-  [[nodiscard]] FKQ_DEVICE bool lacks(int cell) const {
-    return static_cast<unsigned>(cell) >= static_cast<unsigned>(cells);
-  }
-
-  int cells;
-  int outputs;
-  int taps;
-  int stride;
-  int dilation;
-  int padding;
-  int x_stride;
-  int dy_stride;
-  int w_stride;
 };
 
 struct Wgrad {

@@ -48,6 +48,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'wgrad','dtype':'fp16','x':[3,5,9,9],'dy':[3,5,7,7],'w_shape':[5,1,3,3],'groups':5,'deterministic':true",
         {"wgrad"}},
        {"'op':'wgrad','dtype':'bf16','x':[3,24,8,8],'dy':[3,40,8,8],'w_shape':[40,24,1,1]", {"cublaslt_by_image"}},
+       {"'op':'wgrad','dtype':'bf16','x':[3,3,18,18],'dy':[3,40,16,16],'w_shape':[40,3,3,3]", {"stem"}},
        {"'op':'deconv','x':[2,8,9],'w':[8,4,4],'stride':2,'bias':[4]", {"cudnn", "flip", "unfuse"}},
        {"'op':'conv','dtype':'fp32','x':[2,5,6,13,11],'w':[5,1,3,3,3],'groups':5", {"depthwise"}},
        {"'op':'deconv','x':[2,5,7,9],'w':[5,1,4,4],'groups':5,'stride':2,'padding':1", {"depthwise"}},
@@ -75,6 +76,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'gemm','dtype':'e4m3','a':[12,640],'b':[256,640],'trans_b':true,'block':[128,128],'scale_a':[12,5],"
         "'scale_b':[2,5]",
         {"cublaslt", "align", "tma"}},
+       {"'op':'deconv','dtype':'fp16','x':[2,24,4,6],'w':[24,10,2,2],'stride':2,'bias':[10]", {"tma"}},
        {"'op':'gemm','dtype':'bf16','a':[50,72],'b':[3,72,48],'offsets':[3],'bias':[3,48]", {"tma"}}});
 }
 
