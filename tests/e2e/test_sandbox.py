@@ -1,5 +1,6 @@
 """Traces the daemon and its workers through a search and a fault, and holds what they use against the unit."""
 
+import json
 import os
 import re
 import shutil
@@ -11,6 +12,8 @@ from conftest import PROGRAMS, ROOT, Daemon, faulty_programs, wait_for
 from wire import Wire, gemm
 
 UNIT = ROOT / "systemd/system/fkqd.service.in"
+# `usage_in` a trace of the same steps as root on an H200, with CUDA 13.0 and cuDNN 9.19.
+RECORDED = Path(__file__).with_name("fixtures") / "usage-on-h200.json"
 # Those that DevicePolicy=closed leaves open, and those that DeviceAllow adds.
 DEVICES = re.compile(r"/dev/(null|zero|full|u?random|shm/.*|nvidia.*)")
 # What ProtectHome hides.
@@ -43,10 +46,30 @@ def allowed_calls():
     return allowed
 
 
-@pytest.fixture(scope="module")
-def traced(tmp_path_factory):
-    """The daemon's folder, and each system call that succeeded, with its arguments."""
-    folder = tmp_path_factory.mktemp("traced")
+def paths_in(calls):
+    return {path for _, arguments in calls for path in re.findall(r'"(/[^"]*)"', arguments)}
+
+
+def usage_in(trace, own_folders):
+    """What the system calls in the text of a trace used. Paths in the daemon's own folders are left out."""
+    calls = [found.groups() for found in map(CALL.match, trace.splitlines()) if found]
+    opens = [(name, arguments) for name, arguments in calls if name in ("open", "openat", "creat")]
+    writes = [(name, arguments) for name, arguments in opens if re.search("O_WRONLY|O_RDWR|O_CREAT", arguments)]
+    changed = paths_in(writes + [(name, arguments) for name, arguments in calls if CHANGES.fullmatch(name)])
+    assert any(path.endswith("state/history.db") for path in changed)
+
+    def outside(paths):
+        return sorted(path for path in paths if not any(map(Path(path).is_relative_to, (*own_folders, "/proc/self"))))
+
+    return {
+        "system_calls": sorted({name for name, _ in calls}),
+        "socket_families": sorted({text.split(",")[0] for name, text in calls if name in ("socket", "socketpair")}),
+        "changed": outside(changed),
+        "devices_and_homes": [path for path in outside(paths_in(opens)) if path.startswith(("/dev/", *HOMES))],
+    }
+
+
+def trace_in(folder):
     log, daemon = folder / "trace", Daemon(folder, programs=faulty_programs(folder))
     daemon.environment |= {"HOME": "/", "CUDA_CACHE_PATH": str(folder / "cuda")}
     daemon.command[:0] = ["strace", "--daemonize", "--follow-forks", "--successful-only", "--output", log]
@@ -59,33 +82,24 @@ def traced(tmp_path_factory):
         wire.done(gemm([4, 8], [8, 8]))
     daemon.stop()
     wait_for(lambda: re.search(rf"^{daemon.process.pid} +\+\+\+ exited", log.read_text(), re.MULTILINE))
-    return folder, [found.groups() for found in map(CALL.match, log.read_text().splitlines()) if found]
+    return log.read_text()
 
 
-def paths_in(calls):
-    return {path for _, arguments in calls for path in re.findall(r'"(/[^"]*)"', arguments)}
+@pytest.fixture(scope="module", params=["here", "recorded"])
+def usage(request, tmp_path_factory):
+    if request.param == "recorded":
+        return json.loads(RECORDED.read_text()) | {"is_root": True}
+    folder = tmp_path_factory.mktemp("traced")
+    return usage_in(trace_in(folder), [folder, PROGRAMS.parent]) | {"is_root": os.geteuid() == 0}
 
 
-def test_the_unit_allows_every_system_call_and_socket(traced):
-    _, calls = traced
-    names = {name for name, _ in calls}
+def test_the_unit_allows_every_system_call_and_socket(usage):
+    names = set(usage["system_calls"])
     assert {"execve", "memfd_create", "recvmsg"} <= names
     # SQLite sets the owner of its journal only as root, which the service is not.
-    assert names - allowed_calls() == ({"fchown"} if os.geteuid() == 0 else set())
-    families = {arguments.split(",")[0] for name, arguments in calls if name in ("socket", "socketpair")}
-    assert families == set(setting("RestrictAddressFamilies"))
+    assert names - allowed_calls() == ({"fchown"} if usage["is_root"] else set())
+    assert usage["socket_families"] == setting("RestrictAddressFamilies")
 
 
-def test_the_unit_allows_every_device_and_path(traced):
-    folder, calls = traced
-    opens = [(name, arguments) for name, arguments in calls if name in ("open", "openat", "creat")]
-    writes = [(name, arguments) for name, arguments in opens if re.search("O_WRONLY|O_RDWR|O_CREAT", arguments)]
-    changed = paths_in(writes + [(name, arguments) for name, arguments in calls if CHANGES.fullmatch(name)])
-    assert str(folder / "state/history.db") in changed
-
-    def outside(paths):
-        own = (folder, PROGRAMS.parent, "/proc/self")
-        return {path for path in paths if not DEVICES.fullmatch(path) and not any(map(Path(path).is_relative_to, own))}
-
-    assert outside(changed) == set()
-    assert {path for path in outside(paths_in(opens)) if path.startswith(("/dev/", *HOMES))} == set()
+def test_the_unit_allows_every_device_and_path(usage):
+    assert [path for path in usage["changed"] + usage["devices_and_homes"] if not DEVICES.fullmatch(path)] == []
