@@ -31,8 +31,8 @@ std::optional<Choice> ChoiceCache::choose(const Problem& problem, const std::str
   if (stored && (!stored->is_current(families_) || (has_failed && awaits_retry(bytes)))) return find_substitute(bytes);
   if (!has_failed) substitutes_.erase(bytes);
   if (!stored) return stored;
-  // The ban may be from other libraries, or the choice an older one that damage has brought back. It fails its check.
-  if (is_banned(bytes, stored->plan)) stored->is_checked = false;
+  // A stored choice can be banned: under other libraries, or if damage has restored an older one. It fails its check.
+  if (is_forbidden(stored_bans(bytes), stored->plan)) stored->is_checked = false;
   if (stored->is_tuned()) return stored;
   const Loans present = loans(problem);
   stored->is_bucket_tuned = present.is_bucket_tuned;
@@ -209,10 +209,14 @@ std::vector<Plan> ChoiceCache::earlier_winners(const std::string& bytes) const t
   return {};
 }
 
-std::vector<Candidate> ChoiceCache::bans(const std::string& bytes) const try {
+std::vector<Candidate> ChoiceCache::stored_bans(const std::string& bytes) const {
   std::vector<Candidate> all = store_.bans(environment_, bytes);
   std::ranges::move(store_.bans_elsewhere(environment_, bytes), std::back_inserter(all));
   return all;
+}
+
+std::vector<Candidate> ChoiceCache::bans(const std::string& bytes) const try {
+  return stored_bans(bytes);
 } catch (const std::exception& error) {
   spdlog::error("the bans for {} are unreadable: {}", key_of(bytes), error.what());
   return {};

@@ -65,6 +65,8 @@ class ChoiceCache {
     int count = 0;
   };
 
+  /// Unlike `bans`, it fails if they cannot be read.
+  [[nodiscard]] std::vector<Candidate> stored_bans(const std::string& bytes) const;
   [[nodiscard]] std::optional<Choice> find_substitute(const std::string& bytes) const;
   [[nodiscard]] std::optional<Choice> choose(const Problem& problem, const std::string& bytes);
   ChoicePtr remember(const std::string& bytes, Choice choice);

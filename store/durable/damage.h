@@ -37,7 +37,7 @@ class DamageReports {
   DamageReports& operator=(const DamageReports&) = delete;
   ~DamageReports() { save(); }
 
-  /// Also logs it. On a full disk it waits in memory for `save`, and the disk shows only that there is one.
+  /// Also logs it. On a full disk it waits in memory for `save`, and an empty file marks that a report is missing.
   void add(const std::string& report);
   [[nodiscard]] ReportDamage reporter();
   /// Each starts with its time.

@@ -54,8 +54,6 @@ KeyValues::KeyValues(fs::path folder, int format, NeedsCopy needs_copy, ReportDa
       checker_(std::make_unique<RocksChecker>(folder_)),
       copies_(folder_) {
   require_readable(folder_, format_);
-  // A crash came between the two renames of `replace_damaged`.
-  if (!fs::exists(folder_) && fs::exists(successor_of(folder_) / "FORMAT")) fs::rename(successor_of(folder_), folder_);
   open();
 }
 
@@ -67,6 +65,8 @@ KeyValues::~KeyValues() {
 }
 
 void KeyValues::open_for_writing() {
+  // `replace_damaged` stopped between its two renames.
+  if (!fs::exists(folder_) && fs::exists(successor_of(folder_) / "FORMAT")) fs::rename(successor_of(folder_), folder_);
   const std::string format = read_format_text(folder_);
   if (!format_text(format_).starts_with(format)) throw Damage("FORMAT does not hold its format");
   if (!is_checked_) checker_->require_whole();
@@ -97,7 +97,9 @@ void KeyValues::replace_damaged(const Damage& damage) {
 }
 
 void KeyValues::open() {
-  auto stand_in = std::exchange(is_stand_in_, false) ? database_ : nullptr;
+  // It is kept in case the disk is still full.
+  std::shared_ptr<rocksdb::DB> stand_in = is_stand_in_ ? database_ : nullptr;
+  is_stand_in_ = false;
   database_.reset();
   bool is_damaged = false;
   try {
@@ -106,7 +108,6 @@ void KeyValues::open() {
     } catch (const Damage& damage) {
       is_damaged = true;
       replace_damaged(damage);
-      is_damaged = false;
       open_for_writing();
     }
     if (!waiting_.empty()) write_now(waiting_, true);
@@ -114,11 +115,10 @@ void KeyValues::open() {
     trouble_.clear();
   } catch (const std::exception& error) {
     note_trouble(error);
-    if (is_damaged) {
-      database_ = stand_in ? std::move(stand_in) : salvage_in_memory(folder_);
-      is_stand_in_ = database_ != nullptr;
-    }
-    if (!database_) database_ = open_rocks_leniently(folder_);
+    if (database_) return;
+    if (is_damaged && !stand_in) stand_in = salvage_in_memory(folder_);
+    is_stand_in_ = stand_in != nullptr;
+    database_ = is_stand_in_ ? std::move(stand_in) : open_rocks_leniently(folder_);
   }
 }
 
@@ -141,7 +141,7 @@ bool KeyValues::recover_from(const Damage& damage) {
   const std::scoped_lock lock(mutex_);
   note_trouble(damage);
   recover();
-  return trouble_.empty();
+  return trouble_.empty() || is_stand_in_;
 }
 
 void KeyValues::on_trouble(std::function<void()> callback) {
@@ -223,7 +223,7 @@ void KeyValues::scan(std::string_view prefix, std::string_view start, const Visi
   }
 }
 
-/// A record keeps its copy for good, or damage to its newest version would bring back an older one.
+/// Once copied, always copied. Otherwise damage could restore a pin or a ban that was undone.
 void KeyValues::update_copy(const std::string& key, const std::optional<std::string>& value) {
   if (copies_.has(key) || (value && needs_copy_(key, *value))) copies_.set(key, value);
 }
@@ -235,6 +235,8 @@ void KeyValues::write_now(const Changes& changes, bool syncs) {
   options.sync = syncs;
   require_ok(database_->Write(options, &batch), "write to");
   checker_->note(*database_);
+  // If the new copies find no room, the old ones must not stay in force.
+  for (const auto& [key, value] : changes) copies_.empty_out(key);
   for (const auto& [key, value] : changes) update_copy(key, value);
 }
 
@@ -261,7 +263,8 @@ void KeyValues::write_if(const std::string& key, const std::function<bool(std::s
 void KeyValues::scrub(const std::stop_token& stop) {
   std::set<std::string> keys;
   scan({}, {}, [&](std::string_view key, std::string_view value) {
-    if (needs_copy_(key, value)) keys.emplace(key);
+    const std::scoped_lock lock(mutex_);
+    if (needs_copy_(key, value) || copies_.has(std::string(key))) keys.emplace(key);
     return !stop.stop_requested();
   });
   std::unique_lock lock(mutex_);

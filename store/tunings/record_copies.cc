@@ -27,6 +27,11 @@ void RecordCopies::set(const std::string& key, const std::optional<std::string>&
   names_.insert(name);
 }
 
+void RecordCopies::empty_out(const std::string& key) const {
+  std::error_code missing;
+  if (has(key)) std::filesystem::resize_file(folder_ / (kCopyPrefix + key_of(key)), 0, missing);
+}
+
 std::map<std::string, std::optional<std::string>> RecordCopies::read_all() const {
   std::map<std::string, std::optional<std::string>> records;
   for (const std::string& name : names_) {

@@ -18,6 +18,8 @@ class RecordCopies {
   [[nodiscard]] bool has(const std::string& key) const;
   /// Without a value, the copy says that the record is deleted.
   void set(const std::string& key, const std::optional<std::string>& value);
+  /// Leaves a copy that says nothing, and needs no room for that.
+  void empty_out(const std::string& key) const;
   /// Those that are whole.
   [[nodiscard]] std::map<std::string, std::optional<std::string>> read_all() const;
 

@@ -133,11 +133,11 @@ std::string copy_tables(const fs::path& damaged, const fs::path& scratch, rocksd
   std::string losses;
   for (const fs::path& table : files_in(damaged, ".sst")) {
     const std::string name = table.filename();
-    // RocksDB's reader shows no deletions, and needs the table's end. Ours cannot pass a damaged block.
+    // It is read twice. Our reader sees deletions and needs no footer, and RocksDB's gets past a damaged block.
     const std::int64_t kept = read_leading_records(File::open(table, O_RDONLY, Code::store_fault).read_rest(), save);
     const auto unread = TableReader(table).read(save);
     if (!unread) losses += fmt::format("Any records after the first {} of {} are lost. ", kept, name);
-    if (unread > 0) losses += fmt::format("{} records of {} are lost. ", *unread, name);
+    if (unread.value_or(0) > 0) losses += fmt::format("{} records of {} are lost. ", *unread, name);
   }
   return losses;
 }

@@ -48,8 +48,10 @@ std::optional<std::string> take_block(std::string_view& rest) {
     const auto checksum = static_cast<std::uint32_t>(XXH3_64bits_digest(hash.get()));
     if ((checksum ^ (static_cast<std::uint32_t>(compression) * kCompressionFactor)) != word_at(rest, end + 1)) continue;
 
-    std::string block(rest.substr(0, end));
-    if (compression == Compression::snappy && !snappy::Uncompress(rest.data(), end, &block)) return std::nullopt;
+    const std::string stored(rest.substr(0, end));
+    std::string block = stored;
+    if (compression == Compression::snappy && !snappy::Uncompress(stored.data(), stored.size(), &block))
+      return std::nullopt;
     rest.remove_prefix(end + kTrailerBytes);
     return block;
   }

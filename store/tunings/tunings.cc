@@ -119,7 +119,8 @@ void TuningStore::put(std::span<const Record> records) {
     changes[kEvidence + place] = to_text(to_json(record.tuning.evidence));
     if (!record.bans.empty()) changes[kBans + place] = with_bans(place, record.bans);
     const Choice& choice = record.tuning.choice;
-    is_precious = is_precious || choice.searched() || choice.is_pinned || !record.bans.empty();
+    const bool was_pinned = earlier && ChoiceText(*earlier).flag("pinned");
+    is_precious = is_precious || choice.searched() || choice.is_pinned || was_pinned || !record.bans.empty();
     RangeIndex::Item item{place, entry_of(record)};
     changes[item.index_key()] = to_text(item.entry);
     if (earlier || is_precious || !choice.lender.empty() || records_.get(kBans + place))

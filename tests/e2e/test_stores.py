@@ -163,6 +163,20 @@ def test_a_damaged_tuning_store_serves_its_pins_and_bans_on_a_full_disk(small_di
     assert_honoured()
 
 
+def test_an_unpin_on_a_full_disk_is_not_undone_by_its_old_copy(small_disk):
+    daemon, full = small_disk
+    plain = gemm([3, 8], [8, 7])
+    with Wire(daemon.start()) as wire:
+        [pinned] = wire.done(plain)
+        wire.ask("pin", key=pinned["key"], plan=pinned["choice"])
+    with full():
+        # The log's last block has room for it.
+        daemon.run("tunings", "unpin", pinned["key"])
+        daemon.kill()
+    (daemon.state / "tunings/CURRENT").unlink()
+    assert daemon.start().done(plain)["source"] != "pinned"
+
+
 def test_a_first_start_on_a_full_disk_serves_and_recovers(small_disk):
     daemon, full = small_disk
     with full():
