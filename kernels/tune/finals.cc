@@ -52,13 +52,13 @@ Finalist summarise(std::vector<double> samples, std::int64_t workspace) {
 }
 
 std::vector<std::vector<double>> without_drift(std::vector<std::vector<double>> samples) {
-  std::vector<double> medians;
-  for (const std::vector<double>& own : samples) medians.push_back(summarise(own, 0).median_us);
+  std::vector<double> medians(samples.size());
+  std::ranges::transform(samples, medians.begin(), [](const auto& own) { return summarise(own, 0).median_us; });
   if (samples.size() < 2 || std::ranges::min(medians) <= 0) return samples;
   for (std::size_t round = 0; round < samples.front().size(); ++round) {
-    std::vector<double> slowdowns;
+    std::vector<double> slowdowns(samples.size());
     for (std::size_t finalist = 0; finalist < samples.size(); ++finalist)
-      slowdowns.push_back(samples[finalist][round] / medians[finalist]);
+      slowdowns[finalist] = samples[finalist][round] / medians[finalist];
     const double drift = summarise(slowdowns, 0).median_us;
     if (drift <= 0) continue;
     for (std::vector<double>& own : samples) own[round] /= drift;

@@ -41,7 +41,7 @@ int unrolled_taps(const Problem& problem) {
 std::optional<std::size_t> transposed_axis_number(const Problem& pass) {
   const auto describes = [&](const TransposedAxis& known, int axis) {
     return pass.b().size(2 + axis) == known.taps && pass.stride[axis] == kTransposedStride &&
-           pass.dilation[axis] == 1 && pass.padding[axis] % kTransposedStride == known.parity;
+           pass.dilation[axis] == 1 && pass.padding[axis] % kTransposedStride == known.padding_parity;
   };
   for (std::size_t number = 0; number < kTransposedAxes.size() && !has_depth_axis(pass); ++number) {
     if (describes(kTransposedAxes[number], 1) && describes(kTransposedAxes[number], 2)) return number;

@@ -11,23 +11,22 @@ inline constexpr int kTransposedRows = 8;
 
 /// One axis of a patch, which starts at an even output.
 struct TransposedAxis {
-  /// Whether that tap brings a cell to that output of the patch.
+  /// Whether that output of the patch has a term with that tap.
   [[nodiscard]] constexpr bool meets(int output, int tap) const {
-    return (output + parity - tap) % kTransposedStride == 0;
+    return (output + padding_parity - tap) % kTransposedStride == 0;
   }
-  /// Which it brings, counted from the first that the patch needs.
+  /// That term's cell, counted from the first that the patch reads.
   [[nodiscard]] constexpr int cell(int output, int tap) const {
-    return (output + parity - tap) / kTransposedStride + lead();
+    return (output + padding_parity - tap) / kTransposedStride + lead();
   }
-  /// How many cells the patch needs before the one at which its first output's last window starts.
-  [[nodiscard]] constexpr int lead() const { return (taps - 1 - parity) / kTransposedStride; }
+  /// How many cells the patch reads before cell (start + padding) / 2.
+  [[nodiscard]] constexpr int lead() const { return (taps - 1 - padding_parity) / kTransposedStride; }
   [[nodiscard]] constexpr int cells(int outputs) const {
-    return (outputs - 1 + parity) / kTransposedStride + lead() + 1;
+    return (outputs - 1 + padding_parity) / kTransposedStride + lead() + 1;
   }
 
   int taps;
-  /// Of the padding.
-  int parity;
+  int padding_parity;
 };
 
 /// Those that are compiled. Both axes are alike.

@@ -121,22 +121,22 @@ inline bool has_filter_of_its_stride(const Problem& pass) {
     if (!steps_by_filter || pass.padding[axis] != 0 || pass.out.size(2 + axis) != pass.a().size(2 + axis) * taps)
       return false;
   }
-  return pass.groups == 1 && product(pass.b().shape) > pass.b().size(0) * pass.b().size(1);
+  return pass.groups == 1 && std::ranges::max(pass.stride) > 1;
 }
 
-/// `axes` are those of w's filters and taps, from the slowest.
+/// `axes` is the order in memory of w's axes, from the slowest.
 inline Spreading spreading_of(const Problem& pass, const Axes& axes) {
   const Operand& w = pass.b();
   const Operand& out = pass.out;
   Spreading spreading{.columns_per_filter = Divisor(std::max<std::int64_t>(w.stride(1), 1)),
                       .filters = Divisor(w.size(1))};
   for (int place = 0; place < Places::kAxes; ++place) {
-    const int of_columns = axes.end()[-1 - place];
-    spreading.columns.sizes[place] = Divisor(w.size(of_columns));
-    spreading.columns.strides[place] = static_cast<int>(out.stride(of_columns));
-    const int of_rows = place < kSpatialRank ? kConvRank - 1 - place : 0;
-    spreading.rows.sizes[place] = Divisor(pass.a().size(of_rows));
-    spreading.rows.strides[place] = static_cast<int>(out.stride(of_rows) * (of_rows > 0 ? w.size(of_rows) : 1));
+    const int w_axis = axes[kConvRank - 1 - place];
+    spreading.columns.sizes[place] = Divisor(w.size(w_axis));
+    spreading.columns.strides[place] = static_cast<int>(out.stride(w_axis));
+    const int x_axis = place < kSpatialRank ? kConvRank - 1 - place : 0;
+    spreading.rows.sizes[place] = Divisor(pass.a().size(x_axis));
+    spreading.rows.strides[place] = static_cast<int>(out.stride(x_axis) * (x_axis > 0 ? w.size(x_axis) : 1));
   }
   return spreading;
 }

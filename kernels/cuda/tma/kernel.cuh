@@ -19,19 +19,20 @@ inline constexpr int kTurnMeeting = kOwnMeeting + kConsumers;
 
 template <class T, TileShape kTile, Form kForm>
 FKQ_DEVICE void start_stage(unsigned left, unsigned right, bool adds, float (&sums)[kTile.sums()]) {
-  constexpr bool kLeftIsTurned = kForm == Form::spread_channels_first;
-  constexpr bool kRightIsTurned = kForm != Form::along_k;
-  constexpr int kTurnedStepBytes = kStepBytes / sizeof(T) * kRowBytes;
+  constexpr bool kLeftIsTransposed = kForm == Form::spread_channels_first;
+  constexpr bool kRightIsTransposed = kForm != Form::along_k;
+  constexpr int kTransposedStepBytes = kStepBytes / sizeof(T) * kRowBytes;
   const std::uint64_t rows = tile_at(left);
   const std::uint64_t columns = tile_at(right, kPanelBytes);
   begin_products();
   FKQ_UNROLL
   for (int step = 0; step < kRowBytes / kStepBytes; ++step) {
-    const int right_bytes = step * (kRightIsTurned ? kTurnedStepBytes : kStepBytes);
+    const int right_bytes = step * (kRightIsTransposed ? kTransposedStepBytes : kStepBytes);
     FKQ_UNROLL
     for (int block = 0; block < kTile.blocks; ++block) {
-      const int left_bytes = block * kStepRows * kRowBytes + step * (kLeftIsTurned ? kTurnedStepBytes : kStepBytes);
-      start_product<T, kTile.columns, kLeftIsTurned, kRightIsTurned>(
+      const int left_bytes =
+          block * kStepRows * kRowBytes + step * (kLeftIsTransposed ? kTransposedStepBytes : kStepBytes);
+      start_product<T, kTile.columns, kLeftIsTransposed, kRightIsTransposed>(
           sums + block * kTile.columns / 2, rows + left_bytes / kChunkBytes, columns + right_bytes / kChunkBytes,
           adds || step > 0);
     }
@@ -130,8 +131,9 @@ template <class T, std::size_t kTileNumber, Form kForm>
 __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   p.prefetch.start();
-  Ring::initialise(kIsFp8<T> ? 1 + kWarpLanes : 1,
-                   (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
+  // One thread starts the copies of tiles, and with fp8 a whole warp those of scales.
+  constexpr int kProducingThreads = kIsFp8<T> ? 1 + kWarpLanes : 1;
+  Ring::initialise(kProducingThreads, (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
   meet_cluster(p);
   const int warp = warp_number();
   // No block ends while another may still arrive at its barriers.
@@ -153,17 +155,19 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
 using Entry = void (*)(Parameters);
 
 /// Null unless `has_kernel`.
+template <class T, Form kForm, std::size_t kTileNumber>
+Entry entry_of_tile() {
+  if constexpr (has_kernel(kTileShapes[kTileNumber], sizeof(T), kForm)) {
+    return multiply_tiles<T, kTileNumber, kForm>;
+  } else {
+    return nullptr;
+  }
+}
+
 template <class T, Form kForm>
 Entry entry_for(std::size_t tile_number) {
-  const auto entry = []<std::size_t kNumber>(std::integral_constant<std::size_t, kNumber>) -> Entry {
-    if constexpr (has_kernel(kTileShapes[kNumber], sizeof(T), kForm)) {
-      return multiply_tiles<T, kNumber, kForm>;
-    } else {
-      return nullptr;
-    }
-  };
-  return [&]<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array{entry(std::integral_constant<std::size_t, kNumbers>())...};
+  return []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
+    return std::array{entry_of_tile<T, kForm, kNumbers>()...};
   }(std::make_index_sequence<kTileShapes.size()>())
              .at(tile_number);
 }

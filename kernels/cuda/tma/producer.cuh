@@ -96,7 +96,7 @@ FKQ_DEVICE void produce(const Parameters& p) {
   for (int number = static_cast<int>(blockIdx.x); number < tiles; number += static_cast<int>(gridDim.x)) {
     const Tile tile = p.schedule.tile(number);
     const int batch = tile.batch * p.left_batch_step;
-    // Beyond the last term the copy engine gives zeros, whatever those rows hold.
+    // Rows past the last group must sum to zero. They read beyond k, where the copy engine gives zeros.
     const int first_k = p.is_past_groups(tile) ? depth : 0;
     WindowLoader windows(p, tile.row);
 #pragma unroll 1

@@ -41,7 +41,8 @@ class TmaKernel final : public Kernel {
   }
 
   [[nodiscard]] std::int64_t workspace_bytes() const override {
-    return problem_.has(kOffsets) ? sizeof(TileList) + product_.parameters.schedule.most_tiles * sizeof(Tile) : 0;
+    if (!problem_.has(kOffsets)) return 0;
+    return std::int64_t{sizeof(TileList)} + product_.parameters.schedule.most_tiles * std::int64_t{sizeof(Tile)};
   }
 
   void launch(Stream& stream, const Arguments& arguments) const override {

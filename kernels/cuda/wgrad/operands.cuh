@@ -1,10 +1,11 @@
+// The operands of a weight gradient, as our kernels index them.
 #pragma once
 
 #include "kernels/cuda/common/common.cuh"
 
 namespace fkq::cuda {
 
-/// One spatial axis of a weight gradient.
+/// One spatial axis.
 struct WgradAxis {
   /// The place in x where that tap meets that output.
   [[nodiscard]] FKQ_DEVICE int cell(int output, int tap) const { return output * stride - padding + tap * dilation; }
@@ -35,5 +36,42 @@ inline WgradAxis axis_of(const Problem& problem, int axis) {
           .dy_stride = narrow(problem.b().stride(2 + axis)),
           .w_stride = narrow(problem.out.stride(2 + axis))};
 }
+
+struct WgradOperands {
+  /// Takes all but the addresses.
+  void describe(const Problem& problem) {
+    depth = axis_of(problem, 0);
+    height = axis_of(problem, 1);
+    width = axis_of(problem, 2);
+    x_image_stride = static_cast<int>(problem.a().stride(0));
+    x_channel_stride = static_cast<int>(problem.a().stride(1));
+    dy_image_stride = static_cast<int>(problem.b().stride(0));
+    dy_filter_stride = static_cast<int>(problem.b().stride(1));
+    w_filter_stride = static_cast<int>(problem.out.stride(0));
+    w_channel_stride = static_cast<int>(problem.out.stride(1));
+    weights = static_cast<int>(problem.out.span());
+  }
+
+  void take_addresses(const Arguments& arguments) {
+    x = arguments.inputs[kA];
+    dy = arguments.inputs[kB];
+    partial = static_cast<float*>(arguments.workspace);
+  }
+
+  const void* x;
+  const void* dy;
+  float* partial;
+
+  WgradAxis depth;
+  WgradAxis height;
+  WgradAxis width;
+  int x_image_stride;
+  int x_channel_stride;
+  int dy_image_stride;
+  int dy_filter_stride;
+  int w_filter_stride;
+  int w_channel_stride;
+  int weights;
+};
 
 }  // namespace fkq::cuda

@@ -13,6 +13,8 @@ namespace {
 /// With more channels in a group, a library's tiles are better.
 constexpr std::int64_t kMostChannels = 64;
 constexpr std::int64_t kMostPatchCells = 24 << 10;
+/// The matrix units round towards zero as they add, so a longer sum would drift.
+constexpr int kMostTilesInSlice = 64;
 
 struct Options {
   std::size_t shape_number = 0;
@@ -48,25 +50,18 @@ std::int64_t reach_of(const WgradAxis& axis, std::int64_t outputs) {
   return (outputs - 1) * axis.stride + std::int64_t{axis.taps - 1} * axis.dilation + 1;
 }
 
+/// What no tiling changes.
 Parameters operands_of(const Problem& problem) {
   const Operand& w = problem.out;
-  const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
-  return {.depth = axis_of(problem, 0),
-          .height = axis_of(problem, 1),
-          .width = axis_of(problem, 2),
-          .x_image_stride = narrow(problem.a().stride(0)),
-          .x_channel_stride = narrow(problem.a().stride(1)),
-          .dy_image_stride = narrow(problem.b().stride(0)),
-          .dy_filter_stride = narrow(problem.b().stride(1)),
-          .w_filter_stride = narrow(w.stride(0)),
-          .w_channel_stride = narrow(w.stride(1)),
-          .all_weights = narrow(w.span()),
-          .group_channels = narrow(w.size(1)),
-          .group_filters = narrow(w.size(0) / problem.groups),
-          .tap_columns = Divisor(w.size(4)),
-          .tap_rows = Divisor(w.size(3)),
-          .depth_taps = Divisor(w.size(2)),
-          .groups = Divisor(problem.groups)};
+  Parameters p{};
+  p.describe(problem);
+  p.group_channels = static_cast<int>(w.size(1));
+  p.group_filters = static_cast<int>(w.size(0) / problem.groups);
+  p.tap_columns = Divisor(w.size(4));
+  p.tap_rows = Divisor(w.size(3));
+  p.depth_taps = Divisor(w.size(2));
+  p.groups = Divisor(problem.groups);
+  return p;
 }
 
 int blocks_in_slice(const Parameters& p) { return p.weight_tiles.value * p.filter_tiles.value * p.groups.value; }
@@ -81,7 +76,7 @@ std::optional<Parameters> lay_out(const Problem& problem, const Options& options
   p.weight_tiles = Divisor(ceil_div(planes * plane_taps, shape.weights()));
   p.filter_tiles = Divisor(ceil_div(p.group_filters, shape.filters()));
 
-  // A square tile has the smallest patch.
+  // A tile is square, which gives the smallest patch, or lower and wider if the image has fewer rows.
   p.tile_height = std::min(static_cast<int>(std::bit_ceil<unsigned>(p.height.outputs)), kTileSteps);
   p.steps_across = Divisor(kTileSteps / p.tile_height);
   const int tile_width = p.steps_across.value * kStepPixels;
@@ -100,7 +95,7 @@ std::optional<Parameters> lay_out(const Problem& problem, const Options& options
   if (options.resident * shared_bytes(p) > hardware.shared_bytes) return std::nullopt;
 
   const int most_slices = std::max(options.resident * hardware.multiprocessors / blocks_in_slice(p), 1);
-  p.slices = ceil_div(p.tiles, ceil_div(p.tiles, most_slices));
+  p.slices = ceil_div(p.tiles, std::min(ceil_div(p.tiles, most_slices), kMostTilesInSlice));
   return p;
 }
 
@@ -118,7 +113,7 @@ double model_us(const Parameters& p, const Options& options, const Hardware& har
   const double turns = std::ceil(1.0 * p.slices * blocks_in_slice(p) / hardware.multiprocessors);
   const double waiting = kWaitingCycles * std::ceil(turns / options.resident);
   const double cycles = ceil_div(p.tiles, p.slices) * (turns * tile + waiting);
-  return cycles / kCyclesPerUs + 1.0 * p.slices * p.all_weights * sizeof(float) / kPartialBytesPerUs;
+  return cycles / kCyclesPerUs + 1.0 * p.slices * p.weights * sizeof(float) / kPartialBytesPerUs;
 }
 
 using Entry = void (*)(Parameters);
@@ -146,9 +141,7 @@ class StemKernel final : public Kernel {
 
   void launch(Stream& stream, const Arguments& arguments) const override {
     Parameters p = parameters_;
-    p.x = static_cast<const std::uint16_t*>(arguments.inputs[kA]);
-    p.dy = static_cast<const std::uint16_t*>(arguments.inputs[kB]);
-    p.partial = static_cast<float*>(arguments.workspace);
+    p.take_addresses(arguments);
     CudaStream::from(stream).launch(entry_, {dim3(p.slices * blocks_in_slice(p)), kThreads, shared_bytes(p)}, p);
     partial_sums_.finish(stream, arguments);
   }

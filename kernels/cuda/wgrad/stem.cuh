@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernels/cuda/common/mma_sync.cuh"
-#include "kernels/cuda/wgrad/axis.cuh"
+#include "kernels/cuda/wgrad/operands.cuh"
 
 namespace fkq::cuda::stem {
 
@@ -35,37 +35,23 @@ struct TileShape {
 
 inline constexpr std::array<TileShape, 4> kTileShapes = {{{2, 2}, {2, 5}, {4, 2}, {4, 5}}};
 
-struct Parameters {
-  const std::uint16_t* x;
-  const std::uint16_t* dy;
-  float* partial;
-
-  WgradAxis depth;
-  WgradAxis height;
-  WgradAxis width;
-  int x_image_stride;
-  int x_channel_stride;
-  int dy_image_stride;
-  int dy_filter_stride;
-  int w_filter_stride;
-  int w_channel_stride;
-  int all_weights;
+struct Parameters : WgradOperands {
   int group_channels;
   int group_filters;
 
-  /// A filter's weights are numbered by these, the fastest first, and then by channel. A plane is one channel's taps
-  /// at one depth.
+  /// A weight's index in its filter splits into these, the fastest first, and its channel. A plane is one channel's
+  /// taps at one depth.
   Divisor tap_columns;
   Divisor tap_rows;
   Divisor depth_taps;
 
-  /// A block's number counts these, the fastest first, and then the slices.
+  /// A block's index splits into these, the fastest first, and its slice.
   Divisor weight_tiles;
   Divisor filter_tiles;
   Divisor groups;
   int slices;
 
-  /// A tile's number counts these, and then the images.
+  /// A tile's index splits into these, and its image.
   Divisor across;
   Divisor down;
   Divisor deep;
@@ -143,7 +129,8 @@ FKQ_DEVICE void start_staging_dy(const Parameters& p, const Share& share, const 
                 : swizzled(pixel / kPanelPixels * kShape.filters() + filter, pixel % kPanelPixels * kValueBytes);
     const bool exists = share.first_filter + filter < p.group_filters && x < p.width.outputs && y < p.height.outputs;
     const int offset = start + filter * p.dy_filter_stride + y * p.height.dy_stride + x * p.width.dy_stride;
-    copy_async<kChunkBytes>(shared_address(shared_memory()) + to, advanced(p.dy, exists ? offset : 0), !exists);
+    copy_async<kChunkBytes>(shared_address(shared_memory()) + to,
+                            advanced(static_cast<const std::uint16_t*>(p.dy), exists ? offset : 0), !exists);
   }
   commit_copies();
 }
@@ -160,7 +147,7 @@ FKQ_DEVICE std::uint16_t load_patch_cell(const Parameters& p, const Share& share
       is_past_patch || channel >= p.group_channels || p.width.lacks(x) || p.height.lacks(y) || p.depth.lacks(z);
   const int offset = corner.image * p.x_image_stride + (share.group * p.group_channels + channel) * p.x_channel_stride +
                      z * p.depth.x_stride + y * p.height.x_stride + x * p.width.x_stride;
-  return load_unless<kValueBytes>(advanced(p.x, offset), is_outside);
+  return load_unless<kValueBytes>(advanced(static_cast<const std::uint16_t*>(p.x), offset), is_outside);
 }
 
 FKQ_DEVICE void stage_patch(const Parameters& p, const Share& share, const Corner& corner) {
@@ -202,25 +189,29 @@ class Sums {
   }
 
   FKQ_DEVICE void store() const {
-    float* const slice = p_.partial + std::int64_t{share_.slice} * p_.all_weights;
+    float* const slice = p_.partial + std::int64_t{share_.slice} * p_.weights;
     FKQ_UNROLL
     for (int column = 0; column < 2 * kShape.fragments; ++column) {
-      const int number = first_weight(column / 2) + first_pixel() + column % 2;
+      const int fragment = column / 2;
+      const int number = first_weight(fragment) + first_column() + column % 2;
       if (number >= filter_weights()) continue;
       const int offset = share_.group * p_.group_filters * p_.w_filter_stride + offset_in_filter(number);
       FKQ_UNROLL
       for (int half = 0; half < 2 * kShape.blocks; ++half) {
         const int filter = share_.first_filter + half * kFragmentRows + lane() / 4;
-        if (filter < p_.group_filters)
-          slice[offset + filter * p_.w_filter_stride] = sums_[half / 2][column / 2][half % 2 * 2 + column % 2];
+        const int block = half / 2;
+        const int place = half % 2 * 2 + column % 2;
+        if (filter < p_.group_filters) slice[offset + filter * p_.w_filter_stride] = sums_[block][fragment][place];
       }
     }
   }
 
  private:
   static FKQ_DEVICE int lane() { return thread_number() % kWarpLanes; }
-  /// Of a step. It is also the first of a fragment's weights whose sums this lane holds.
+  /// The first pixel of a step that this lane gathers.
   static FKQ_DEVICE int first_pixel() { return lane() % 4 * 2; }
+  /// The first weight of a fragment whose sums this lane holds.
+  static FKQ_DEVICE int first_column() { return lane() % 4 * 2; }
 
   [[nodiscard]] FKQ_DEVICE int first_weight(int fragment) const {
     return share_.first_weight + (thread_number() / kWarpLanes * kShape.fragments + fragment) * kFragmentRows;
@@ -245,7 +236,7 @@ class Sums {
                              step % kPanelSteps * kStepBytes);
   }
 
-  /// Only the first `pixels` exist. The others' cells are masked, since a NaN among them would outlast their dy of 0.
+  /// Only the first `pixels` exist. The others' cells are masked, since their dy of 0 times a NaN is NaN.
   FKQ_DEVICE void add_step(int step, const std::uint16_t* corner, int pixels) {
     constexpr int kHalfStep = kStepPixels / 2;
     constexpr int kValueBits = 16;

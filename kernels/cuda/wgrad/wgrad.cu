@@ -51,20 +51,10 @@ bool has_few_channels(const Problem& problem) {
 /// How one tile covers a problem.
 struct Covering {
   Covering(const Problem& problem, std::size_t tile_number) : number(tile_number), tile(kTapTiles[tile_number]) {
-    const Operand& x = problem.a();
     const Operand& dy = problem.b();
     const Operand& w = problem.out;
     Wgrad& p = parameters;
-    p.depth = axis_of(problem, 0);
-    p.height = axis_of(problem, 1);
-    p.width = axis_of(problem, 2);
-    p.x_image_stride = static_cast<int>(x.stride(0));
-    p.x_channel_stride = static_cast<int>(x.stride(1));
-    p.dy_image_stride = static_cast<int>(dy.stride(0));
-    p.dy_filter_stride = static_cast<int>(dy.stride(1));
-    p.w_filter_stride = static_cast<int>(w.stride(0));
-    p.w_channel_stride = static_cast<int>(w.stride(1));
-    p.weights = static_cast<int>(w.span());
+    p.describe(problem);
 
     p.groups = static_cast<int>(problem.groups);
     p.group_filters = static_cast<int>(w.size(0) / problem.groups);
@@ -168,9 +158,7 @@ class WgradKernel final : public Kernel {
 
   void launch(Stream& stream, const Arguments& arguments) const override {
     Wgrad p = parameters_;
-    p.x = arguments.inputs[kA];
-    p.dy = arguments.inputs[kB];
-    p.partial = static_cast<float*>(arguments.workspace);
+    p.take_addresses(arguments);
     CudaStream::from(stream).launch(entry_, grid_, p);
     partial_sums_.finish(stream, arguments);
   }

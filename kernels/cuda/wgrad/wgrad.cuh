@@ -4,7 +4,7 @@
 // them to its own slice of the workspace.
 #pragma once
 
-#include "kernels/cuda/wgrad/axis.cuh"
+#include "kernels/cuda/wgrad/operands.cuh"
 
 namespace fkq::cuda {
 
@@ -28,22 +28,7 @@ struct TapTile {
   int filters;
 };
 
-struct Wgrad {
-  const void* x;
-  const void* dy;
-  float* partial;
-
-  WgradAxis depth;
-  WgradAxis height;
-  WgradAxis width;
-  int x_image_stride;
-  int x_channel_stride;
-  int dy_image_stride;
-  int dy_filter_stride;
-  int w_filter_stride;
-  int w_channel_stride;
-  int weights;
-
+struct Wgrad : WgradOperands {
   /// A block's number counts these, the fastest first, and then the slices.
   Divisor column_tiles;
   Divisor row_tiles;
