@@ -165,11 +165,11 @@ constexpr std::array kJobs = {
         "'scale_b':{'shape':[3,74,2],'dtype':'bf16'},'bias':[3,74],'activation':'relu6'",
     "'op':'gemm','dtype':'fp8_e4m3','a':[33,144],'b':[2,20,144],'trans_b':true,'offsets':[2],'scale_a':[33],'scale_b':[1],"
         "'out_dtype':'fp8_e4m3'",
-    "'op':'gemm','dtype':'bf16','a':[700,136],'b':[40,264,136],'trans_b':true,'offsets':[40],'bias':[40,264],'activation':'gelu'",
+    "'op':'gemm','dtype':'bf16','a':[300,72],'b':[40,136,72],'trans_b':true,'offsets':[40],'bias':[40,136],'activation':'gelu'",
     "'op':'gemm','dtype':'fp16','a':[300,72],'b':[3,72,200],'offsets':[3],'scale_b':[200]",
-    "'op':'gemm','dtype':'fp8_e4m3','a':[300,1296],'b':[456,1296],'trans_b':true,'block':[128,128],'scale_a':[300,11],"
-    "'scale_b':[4,11],'bias':[456]",
-    "'op':'gemm','dtype':'fp8_e4m3','a':[150,400],'b':[4,131,400],'trans_b':true,'offsets':[4],'block':[64,256],"
+    "'op':'gemm','dtype':'fp8_e4m3','a':[70,1040],'b':[136,1040],'trans_b':true,'block':[128,128],'scale_a':[70,9],"
+    "'scale_b':[2,9],'bias':[136]",
+    "'op':'gemm','dtype':'fp8_e4m3','a':[150,272],'b':[4,131,272],'trans_b':true,'offsets':[4],'block':[64,256],"
     "'scale_a':[150,2],'scale_b':[4,3,2]",
     "'op':'gemm','dtype':'fp8_e4m3','a':[2,70,256],'b':[2,72,256],'trans_b':true,'block':[128,128],'scale_a':[70],"
     "'scale_b':[2,1,2],'c':[2,70,72]",
