@@ -125,20 +125,20 @@ inline bool has_filter_of_its_stride(const Problem& pass) {
 }
 
 /// `axes` is the order in memory of w's axes, from the slowest.
-inline Spreading spreading_of(const Problem& pass, const Axes& axes) {
+inline Scattering scattering_of(const Problem& pass, const Axes& axes) {
   const Operand& w = pass.b();
   const Operand& out = pass.out;
-  Spreading spreading{.columns_per_filter = Divisor(std::max<std::int64_t>(w.stride(1), 1)),
-                      .filters = Divisor(w.size(1))};
+  Scattering scattering{.columns_per_filter = Divisor(std::max<std::int64_t>(w.stride(1), 1)),
+                        .filters = Divisor(w.size(1))};
   for (int place = 0; place < Places::kAxes; ++place) {
     const int w_axis = axes[kConvRank - 1 - place];
-    spreading.columns.sizes[place] = Divisor(w.size(w_axis));
-    spreading.columns.strides[place] = static_cast<int>(out.stride(w_axis));
+    scattering.columns.sizes[place] = Divisor(w.size(w_axis));
+    scattering.columns.strides[place] = static_cast<int>(out.stride(w_axis));
     const int x_axis = place < kSpatialRank ? kConvRank - 1 - place : 0;
-    spreading.rows.sizes[place] = Divisor(pass.a().size(x_axis));
-    spreading.rows.strides[place] = static_cast<int>(out.stride(x_axis) * (x_axis > 0 ? w.size(x_axis) : 1));
+    scattering.rows.sizes[place] = Divisor(pass.a().size(x_axis));
+    scattering.rows.strides[place] = static_cast<int>(out.stride(x_axis) * (x_axis > 0 ? w.size(x_axis) : 1));
   }
-  return spreading;
+  return scattering;
 }
 
 inline std::optional<Product> cast_data_pass(const Problem& pass) {
@@ -151,8 +151,9 @@ inline std::optional<Product> cast_data_pass(const Problem& pass) {
   if (!is_dense(x, axes) || !is_dense(w, axes) || !is_dense(pass.out, axes)) return std::nullopt;
   if (w.size(axes.back()) % (is_last ? kRun : kPair) != 0) return std::nullopt;
 
-  Product cast{
-      .left = {dtype}, .right = {dtype}, .form = is_last ? Form::spread_channels_last : Form::spread_channels_first};
+  Product cast{.left = {dtype},
+               .right = {dtype},
+               .form = is_last ? Form::scattered_channels_last : Form::scattered_channels_first};
   Parameters& p = cast.parameters;
   const std::int64_t depth = x.size(1);
   p.batches = is_last ? 1 : static_cast<int>(x.size(0));
@@ -161,7 +162,7 @@ inline std::optional<Product> cast_data_pass(const Problem& pass) {
   p.rows = static_cast<int>(product(x.shape) / depth / p.batches);
   p.columns = static_cast<int>(product(w.shape) / depth);
   p.batch_stride = static_cast<int>(pass.out.stride(0));
-  p.spreading = spreading_of(pass, axes);
+  p.scattering = scattering_of(pass, axes);
 
   const int terms = tile_terms(dtype);
   const bool left_fits = is_last

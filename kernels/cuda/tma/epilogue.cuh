@@ -25,20 +25,20 @@ class Finisher {
     FKQ_UNROLL
     for (int place = thread; place < kTile.affines(); place += kWarpgroupThreads) {
       int index = std::min(first + place, last);
-      if constexpr (spreads(kForm)) {
-        places_[place] = p_.spreading.columns.offset(index);
-        index = p_.spreading.filter_of(index);
+      if constexpr (scatters(kForm)) {
+        places_[place] = p_.scattering.columns.offset(index);
+        index = p_.scattering.filter_of(index);
       }
       affine_[place] = p_.is_past_groups(tile_) ? float2{0, 0}
                                                 : p_.destination.affine<T>(tile_.batch * p_.scale_batch_stride + index,
                                                                            tile_.batch * p_.bias_batch_stride + index);
     }
-    if constexpr (!spreads(kForm)) prefetch_addend(thread);
+    if constexpr (!scatters(kForm)) prefetch_addend(thread);
   }
 
   FKQ_DEVICE void finish(const float* sums, int warp) const {
-    constexpr int kWidth = kForm == Form::spread_channels_first ? kPair : kRun;
-    if constexpr (!spreads(kForm)) {
+    constexpr int kWidth = kForm == Form::scattered_channels_first ? kPair : kRun;
+    if constexpr (!scatters(kForm)) {
       if (!p_.has_runs) return store<1, false>(sums, warp);
     }
     p_.destination.epilogue.only_clamps() ? store<kWidth, true>(sums, warp) : store<kWidth, false>(sums, warp);
@@ -78,8 +78,8 @@ class Finisher {
     const bool has_row = row < tile_.end_row - tile_.row;
     const bool has_column = column < p_.columns - tile_.column;
     const int batch_start = tile_.batch * p_.batch_stride;
-    if constexpr (spreads(kForm)) {
-      return {batch_start + p_.spreading.rows.offset(tile_.row + row) + places_[column], has_row && has_column};
+    if constexpr (scatters(kForm)) {
+      return {batch_start + p_.scattering.rows.offset(tile_.row + row) + places_[column], has_row && has_column};
     } else {
       const int start = batch_start + tile_.row * p_.row_stride + tile_.column;
       return {start + row * p_.row_stride + column, has_row && has_column};
@@ -151,7 +151,7 @@ class Finisher {
   const Parameters& p_;
   Tile tile_;
   float2* affine_;
-  /// With a spreading: the offset of each column in the output.
+  /// With a scattering: the offset of each column in the output.
   int* places_;
 };
 

@@ -19,7 +19,7 @@ inline constexpr int kTurnMeeting = kOwnMeeting + kConsumers;
 
 template <class T, TileShape kTile, Form kForm>
 FKQ_DEVICE void start_stage(unsigned left, unsigned right, bool adds, float (&sums)[kTile.sums()]) {
-  constexpr bool kLeftIsTransposed = kForm == Form::spread_channels_first;
+  constexpr bool kLeftIsTransposed = kForm == Form::scattered_channels_first;
   constexpr bool kRightIsTransposed = kForm != Form::along_k;
   constexpr int kTransposedStepBytes = kStepBytes / sizeof(T) * kRowBytes;
   const std::uint64_t rows = tile_at(left);

@@ -29,7 +29,7 @@ inline double storing_cycles(const Problem& problem, const Product& product, con
   const Parameters& p = product.parameters;
   double patch = kPatchCycles;
   if (problem.has(kAddend)) patch += kAddendCycles;
-  if (!p.has_runs && !spreads(product.form)) patch += kRaggedCycles;
+  if (!p.has_runs && !scatters(product.form)) patch += kRaggedCycles;
   if (problem.activation > Activation::relux) patch += kActivationCycles;
   const int patches_down = tile.rows() / kWarpgroupWarps / kPatchRows;
   return patches_down * ceil_div(std::min(tile.columns, p.columns), kPatchColumns) * patch + kTileCycles;

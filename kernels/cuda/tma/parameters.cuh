@@ -6,8 +6,8 @@
 
 #include "kernels/cuda/common/finishing.cuh"
 #include "kernels/cuda/common/pipeline.cuh"
+#include "kernels/cuda/tma/scattering.cuh"
 #include "kernels/cuda/tma/schedule.cuh"
-#include "kernels/cuda/tma/spreading.cuh"
 #include "kernels/cuda/tma/tensor_map.h"
 
 namespace fkq::cuda::tma {
@@ -18,13 +18,15 @@ enum class Form : std::uint8_t {
   along_k,
   /// The same, but the right factor runs along the columns, as it does in the later forms.
   along_columns,
-  /// The output is a `Spreading` in which runs of columns are contiguous.
-  spread_channels_last,
-  /// The output is a `Spreading` in which pairs of columns are contiguous, and the left factor runs along the rows.
-  spread_channels_first,
+  /// The output is a `Scattering` in which runs of columns are contiguous.
+  scattered_channels_last,
+  /// The output is a `Scattering` in which pairs of columns are contiguous, and the left factor runs along the rows.
+  scattered_channels_first,
 };
 
-constexpr bool spreads(Form form) { return form == Form::spread_channels_last || form == Form::spread_channels_first; }
+constexpr bool scatters(Form form) {
+  return form == Form::scattered_channels_last || form == Form::scattered_channels_first;
+}
 
 /// A factor that does not run along k lies in a stage as panels this wide, each with a row for each term.
 inline constexpr int kPanelColumns = 64;
@@ -61,8 +63,8 @@ constexpr bool has_kernel(const TileShape& tile, int value_bytes, Form form) {
   constexpr int kMostFp8Sums = 96;
   if (value_bytes == 1) return tile.sums() <= kMostFp8Sums;
   // Such products mostly wait for their stores, so a few tiles serve as well as all.
-  constexpr int kSpreadColumns = 128;
-  return !spreads(form) || tile.columns % kSpreadColumns == 0;
+  constexpr int kScatteredColumns = 128;
+  return !scatters(form) || tile.columns % kScatteredColumns == 0;
 }
 
 template <class T>
@@ -125,7 +127,7 @@ struct Parameters {
   int row_stride;
   int batch_stride;
   /// In the forms that have one, it takes the place of `row_stride`.
-  Spreading spreading;
+  Scattering scattering;
   /// Rows are aligned, and hold whole runs of 8 values.
   bool has_runs;
   bool affine_follows_rows;

@@ -106,7 +106,7 @@ FKQ_DEVICE void produce(const Parameters& p) {
         const unsigned stage = stage_address(p, ring.stage());
         ring.await_empty();
         ring.full().arrive_expecting(p.stage_bytes);
-        if constexpr (kForm == Form::spread_channels_first) {
+        if constexpr (kForm == Form::scattered_channels_first) {
           for (int row = 0; row < p.schedule.rows; row += kPanelColumns)
             start_box_copy(stage + row * kRowBytes, p.left, {tile.row + row, k, batch}, ring.full());
         } else if (p.spatial_axes > 0) {

@@ -52,7 +52,7 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   const TileShape& tile = options.tile();
   if (p.spatial_axes > 0) {
     product.left.window_pixels = options.rows();
-  } else if (product.form != Form::spread_channels_first) {
+  } else if (product.form != Form::scattered_channels_first) {
     product.left.box[1] = options.rows();
   }
   if (product.form != Form::along_k) {
@@ -68,7 +68,7 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   p.affine_at = Ring::kBytes;
   const int table_entries = 2 * kConsumers * tile.affines();
   p.places_at = p.affine_at + table_entries * int{sizeof(float2)};
-  p.patches_at = p.places_at + (spreads(product.form) ? table_entries * int{sizeof(int)} : 0);
+  p.patches_at = p.places_at + (scatters(product.form) ? table_entries * int{sizeof(int)} : 0);
   p.scales_at = p.patches_at + kConsumerWarps * kPatchRows * kPatchPitch * int{sizeof(float)};
   p.scale_bytes = problem.block ? (options.rows() + tile.columns / kPanelColumns) * int{sizeof(float)} : 0;
   p.stages_at = round_up(p.scales_at + Ring::kMostStages * p.scale_bytes, kSwizzleBytes);

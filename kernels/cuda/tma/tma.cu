@@ -15,10 +15,10 @@ Entry half_entry(Form form, std::size_t tile) {
       return entry_for<T, Form::along_k>(tile);
     case Form::along_columns:
       return entry_for<T, Form::along_columns>(tile);
-    case Form::spread_channels_last:
-      return entry_for<T, Form::spread_channels_last>(tile);
-    case Form::spread_channels_first:
-      return entry_for<T, Form::spread_channels_first>(tile);
+    case Form::scattered_channels_last:
+      return entry_for<T, Form::scattered_channels_last>(tile);
+    case Form::scattered_channels_first:
+      return entry_for<T, Form::scattered_channels_first>(tile);
   }
   unreachable();
 }

@@ -21,7 +21,7 @@ struct Places {
   std::array<int, kAxes> strides;
 };
 
-struct Spreading {
+struct Scattering {
   [[nodiscard]] FKQ_DEVICE int filter_of(int column) const {
     int rest = columns_per_filter.divide(column);
     return filters.take(rest);
