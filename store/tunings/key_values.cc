@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include <rocksdb/write_batch.h>
@@ -223,7 +224,7 @@ void KeyValues::scan(std::string_view prefix, std::string_view start, const Visi
   }
 }
 
-/// Once copied, always copied. Otherwise damage could restore a pin or a ban that was undone.
+/// A copy follows its record until `retire_copies`. Otherwise damage could restore a pin or a ban that was undone.
 void KeyValues::update_copy(const std::string& key, const std::optional<std::string>& value) {
   if (copies_.has(key) || (value && needs_copy_(key, *value))) copies_.set(key, value);
 }
@@ -273,6 +274,30 @@ void KeyValues::scrub(const std::stop_token& stop) {
   for (const std::string& key : keys) {
     const std::scoped_lock copying(mutex_);
     if (trouble_.empty()) update_copy(key, get(key));
+  }
+  retire_copies(stop);
+}
+
+/// Removes the copies that are no longer needed, after a compaction has dropped their records' older versions.
+void KeyValues::retire_copies(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  Changes unneeded = copies_.read_all();
+  std::erase_if(unneeded, [&](const auto& copy) { return copy.second && needs_copy_(copy.first, *copy.second); });
+  if (unneeded.empty() || !trouble_.empty()) return;
+  const auto kept = database_;
+  lock.unlock();
+
+  std::atomic<bool> is_stopped = false;
+  const std::stop_callback on_stop(stop, [&] { is_stopped = true; });
+  rocksdb::CompactRangeOptions options;
+  options.canceled = &is_stopped;
+  // The next scrub tries again.
+  if (!kept->CompactRange(options, nullptr, nullptr).ok()) return;
+
+  lock.lock();
+  checker_->note(*kept);
+  for (const auto& [key, value] : copies_.read_all()) {
+    if (unneeded.contains(key) && unneeded.at(key) == value) copies_.remove(key);
   }
 }
 

@@ -65,6 +65,7 @@ class KeyValues {
   bool recover_from(const Damage& damage);
   void write_now(const Changes& changes, bool syncs);
   void update_copy(const std::string& key, const std::optional<std::string>& value);
+  void retire_copies(const std::stop_token& stop);
   std::shared_ptr<rocksdb::DB> database();
   std::optional<std::string> get_once(const std::string& key);
   void scan_once(std::string_view prefix, const std::string& start, const Visit& visit);

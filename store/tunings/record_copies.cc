@@ -32,6 +32,12 @@ void RecordCopies::empty_out(const std::string& key) const {
   if (has(key)) std::filesystem::resize_file(folder_ / (kCopyPrefix + key_of(key)), 0, missing);
 }
 
+void RecordCopies::remove(const std::string& key) {
+  const std::string name = kCopyPrefix + key_of(key);
+  std::filesystem::remove(folder_ / name);
+  names_.erase(name);
+}
+
 std::map<std::string, std::optional<std::string>> RecordCopies::read_all() const {
   std::map<std::string, std::optional<std::string>> records;
   for (const std::string& name : names_) {

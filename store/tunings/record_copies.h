@@ -20,6 +20,7 @@ class RecordCopies {
   void set(const std::string& key, const std::optional<std::string>& value);
   /// Leaves a copy that says nothing, and needs no room for that.
   void empty_out(const std::string& key) const;
+  void remove(const std::string& key);
   /// Those that are whole.
   [[nodiscard]] std::map<std::string, std::optional<std::string>> read_all() const;
 

@@ -171,6 +171,20 @@ def test_undone_pins_and_bans_do_not_come_back_with_an_older_table(fresh, harm):
     assert "bans" not in choices[winner["key"]]
 
 
+def test_the_copy_of_an_undone_pin_goes_once_no_table_holds_the_pin(fresh):
+    with Wire(fresh) as wire:
+        kept, forgotten, unpinned = pin(wire, 1), pin(wire, 2), pin(wire, 3)
+    assert len(list(fresh.state.glob("tunings/copy-*"))) == 3
+    fresh.restart()
+    fresh.ask("tunings", "forget", forgotten)
+    fresh.ask("tunings", "unpin", unpinned)
+    fresh.restart()
+    wait_for(lambda: len(list(fresh.state.glob("tunings/copy-*"))) == 1)
+    fresh.stop()
+    os.truncate(max(fresh.state.glob("tunings/*.sst")), 0)
+    assert [record["key"] for record in fresh.start().ask("tunings", "list", "--source", "pinned")] == [kept]
+
+
 def test_a_forgotten_choice_stays_so_if_its_table_only_lacks_its_end(fresh):
     key = fresh.done(NOW)["key"]
     fresh.restart()
