@@ -3,7 +3,6 @@
 
 import argparse
 import contextlib
-import itertools
 import json
 import math
 import os
@@ -59,18 +58,19 @@ class Side:
         self.process.stdin.close()
 
 
-def ask_all(sides: dict[str, list[Side]], *questions: str) -> None:
-    """One side at a time, since each may time kernels to choose among them."""
-    for model, own in sides.items():
-        for side, question in itertools.product(own, questions):
-            side.ask(question)
-        say(f"{model} is warm")
-
-
 def ask_together(sides: list[Side], question: str) -> None:
     """For sides whose own timings do not count."""
     with ThreadPoolExecutor(len(sides)) as pool:
         list(pool.map(lambda side: side.ask(question), sides))
+
+
+def warm_at_all_sizes(sides: dict[str, list[Side]]) -> None:
+    """Sides that time kernels to choose among them take turns. fkq has several, as it spends only a share of its time."""
+    ask_together([own[1] for own in sides.values()], "visit_all")
+    for model, (_, _, *searching) in sides.items():
+        for side in (*searching, *(own[0] for own in sides.values())):
+            side.ask("visit_all")
+        say(f"{model}'s peers are warm")
 
 
 class Bench:
@@ -167,9 +167,7 @@ class Bench:
         self.capture(sides)
         self.compare(f"{title}, fixed size, under graphs", sides, "graph", goals["graph"])
         self.compare(f"{title}, fixed size, no graph", sides, "fixed", goals["fixed"])
-        ask_together([own[1] for own in sides.values()], "visit_all")
-        # fkq decides a problem at its second call.
-        ask_all({model: [own[0], *own[2:]] for model, own in sides.items()}, "visit_all", "visit_all")
+        warm_at_all_sizes(sides)
         self.compare(f"{title}, changing sizes", sides, "changing", goals["changing"])
 
     @contextlib.contextmanager
