@@ -23,7 +23,7 @@ list(FILTER sources EXCLUDE REGEX "/tests/kernels/cuda/")
 # libfkq exports only its C functions.
 set(from_libfkq ../cli/sdk/c/choices.cc ../cli/sdk/c/chooser.cc)
 set_source_files_properties(${from_libfkq} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set(from_torch check_budget.cc compound_statement.cc job_draft.cc operators.cc statement.cc)
+set(from_torch check_budget.cc compound_statement.cc job_draft.cc operators.cc race_result.cc statement.cc)
 list(TRANSFORM from_torch PREPEND ../cli/sdk/torch/)
 add_executable(fkq-tests ${sources} ${from_libfkq} ${from_torch})
 target_link_libraries(fkq-tests PRIVATE fkq_test_support fkq_cpu fkq_service fkq_worker fkq_tunings ${RAPIDCHECK_LIBRARY} GTest::gmock_main)

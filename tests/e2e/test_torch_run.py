@@ -167,6 +167,28 @@ def test_the_next_run_starts_with_what_the_daemon_found(private_daemon):
     assert not any("fkq_us" in row for row in third.rows)
 
 
+def test_a_route_that_wins_clearly_at_two_sizes_serves_a_third_untimed_until_it_is_common(private_daemon):
+    sizes = ["136", "144", "152"]
+    Run("scenarios.py", "odd_halves", "-", *sizes)
+    command("tune", "--pending")
+    command("stop")
+
+    def rows_after(*calls):
+        return sorted(Run("scenarios.py", "odd_halves", "-", *calls, **RACING).rows, key=lambda row: row["job"]["a"])
+
+    # What the first size saves pays for the checks of the others.
+    calls = [sizes[0]] * 300 + sizes
+    *raced, third = rows_after(*calls)
+    is_clear = all(row["taken"] and row["pytorch_us"] >= 1.1 * row["fkq_us"] for row in raced)
+    # A GPU's race may be close, and its calls earn too little time for a late one.
+    assert is_clear or DEVICE == "cuda"
+    assert (third.get("timed_as") in {row["key"] for row in raced}) == is_clear
+    if DEVICE == "cpu":
+        assert third["taken"] == 1
+        *_, third = rows_after(*calls, *[sizes[-1]] * 1100)
+        assert (third["taken"], "timed_as" in third, "fkq_us" in third) == (1101, False, True)
+
+
 def test_memory_stays_bounded_under_endless_sizes():
     assert Run("scenarios.py", "endless_sizes", flags=(), TEST_DEVICE="cpu").calls == 180 * 300
 

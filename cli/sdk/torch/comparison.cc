@@ -10,9 +10,6 @@
 namespace fkq::torch {
 namespace {
 
-/// Two timings of one kernel differ by this much.
-constexpr double kTieShare = 0.02;
-constexpr double kTieUs = 0.3;
 /// A race has at least two rounds, and more while they take less than this in all.
 constexpr double kRaceUs = 500;
 constexpr int kLeastRounds = 2;
@@ -75,17 +72,6 @@ class OriginalKernel final : public Kernel {
 };
 
 }  // namespace
-
-bool RaceResult::fkq_wins(const Cost& extra) const {
-  const double device_us = fkq.device_us + extra.device_us;
-  const double host_us = fkq.host_us + extra.host_us;
-  if (device_us > (1 + kTieShare) * pytorch.device_us + kTieUs) return false;
-  return device_us + host_us < pytorch.device_us + pytorch.host_us;
-}
-
-double RaceResult::gain_us() const {
-  return std::max(pytorch.device_us, pytorch.host_us) - std::max(fkq.device_us, fkq.host_us);
-}
 
 RaceResult race(const Device& device, Stream& stream, Caller& caller, const std::function<void()>& launch_plan) {
   Runner ours(device, stream, launch_plan);

@@ -3,25 +3,10 @@
 #pragma once
 
 #include "cli/sdk/torch/caller.h"
+#include "cli/sdk/torch/race_result.h"
 #include "cli/sdk/torch/statement.h"
 
 namespace fkq::torch {
-
-/// What one call costs.
-struct Cost {
-  double device_us = 0;
-  double host_us = 0;
-};
-
-struct RaceResult {
-  /// Whether fkq's plan is the faster, if `extra` comes on top of it. A tie on the device is decided by the host.
-  [[nodiscard]] bool fkq_wins(const Cost& extra = {}) const;
-  /// What the program gains with each call, whichever of host and device it waits for.
-  [[nodiscard]] double gain_us() const;
-
-  Cost fkq;
-  Cost pytorch;
-};
 
 /// Times both on the call's own tensors, in turns, from a cold cache.
 RaceResult race(const Device& device, Stream& stream, Caller& caller, const std::function<void()>& launch_plan);

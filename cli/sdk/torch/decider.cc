@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/sdk/torch/comparison.h"
+#include "kernels/problem/key.h"
 #include "kernels/runtime/offsets.h"
 
 namespace fkq::torch {
@@ -19,7 +20,8 @@ constexpr int kSpareTimesNeed = 4;
 constexpr std::int64_t kCallsBeforeRetry = 16;
 /// What PyTorch's `copy_` takes on the host.
 constexpr double kCopyHostUs = 8;
-constexpr double kNanosecondsPerMicrosecond = 1e3;
+/// A race takes about as long as a hundred calls, so after these it adds a tenth.
+constexpr std::int64_t kCallsBeforeDeferredRace = 1024;
 
 /// A private daemon that searches for this program should load the same ones.
 void note_library_folders(Tally& tally) {
@@ -38,6 +40,17 @@ void require_spare_memory(const Device& device, const Statement& statement, cons
   if (statement.device < 0 || problem.deterministic) return;
   if (caller.spare_bytes() < kSpareTimesNeed * (problem.bytes() + device.rates().cache_bytes))
     fail(Code::out_of_memory, "memory is short");
+}
+
+/// Lets the plan serve untimed for now, if its route has won clearly at other sizes.
+void defer_race(Decision& decision, const Demand& demand) {
+  if (!demand.may_defer_race || decision.plan == nullptr || decision.is_raced || decision.race_at > 0) return;
+  const auto win = decision.range->races[decision.route].reliable_win();
+  if (!win) return;
+  decision.race_at = decision.calls() + kCallsBeforeDeferredRace;
+  // The decider will not see the calls that come meanwhile.
+  decision.was_called_with_gradients = true;
+  decision.note_race(win->result, json::string(win->key));
 }
 
 }  // namespace
@@ -161,12 +174,9 @@ void Decider::run_race(Decision& decision, const Statement& statement, Caller& c
   const Cost copy{device.rates().launch_us + 2 * static_cast<double>(out.bytes()) / device.rates().bytes, kCopyHostUs};
   decision.has_lost = !result.fkq_wins();
   decision.has_lost_with_copy = !result.fkq_wins(copy);
-  decision.gain_ns = static_cast<std::int64_t>(std::max(result.gain_us(), 0.0) * kNanosecondsPerMicrosecond);
   decision.is_raced = true;
-  decision.note({{"fkq_us", result.fkq.device_us},
-                 {"pytorch_us", result.pytorch.device_us},
-                 {"fkq_host_us", result.fkq.host_us},
-                 {"pytorch_host_us", result.pytorch.host_us}});
+  decision.note_race(result, nullptr);
+  if (!demand.is_explicit) decision.range->races[decision.route].add(result, key_of(statement.job.work.problem));
   if (decision.has_lost) decision.note_reason("PyTorch is faster");
 
   // The check would hold against PyTorch the rows that it leaves unwritten, and lacks its padding of scales.
@@ -200,7 +210,8 @@ void Decider::check_and_race(Decision& decision, const Statement& statement, Cal
       decision.adopt(context, std::move(built));
       decision.effort = demand.effort;
     }
-    if (demand.races) run_race(decision, statement, caller, stream, demand);
+    defer_race(decision, demand);
+    if (!demand.is_met_by(decision)) run_race(decision, statement, caller, stream, demand);
   });
 }
 
@@ -221,6 +232,8 @@ void Decider::advance(Decision& decision, const Statement& statement, Caller& ca
   try {
     if (is_too_late) fail(Code::over_limit, "it was first called before training began");
     if (!decision.is_looked_up) look_up(decision, statement, !is_deterministic && only_choices_.empty());
+    defer_race(decision, demand);
+    if (!is_urgent && demand.is_met_by(decision)) return;
     if (!is_urgent && !is_due(decision, caller))
       return decision.note_reason("it came too seldom, or too early, for its plan to be checked");
     if (decision.calls() < decision.retry_at) return;

@@ -13,12 +13,15 @@ namespace fkq::torch {
 /// What one call wants of its problem.
 struct Demand {
   [[nodiscard]] bool is_met_by(const Decision& decision) const {
-    return decision.plan != nullptr && decision.effort >= effort && (decision.is_raced || !races);
+    if (decision.plan == nullptr || decision.effort < effort) return false;
+    return !races || decision.is_raced || (may_defer_race && decision.calls() < decision.race_at);
   }
 
   Tune effort = Tune::off;
   /// If not, any plan that passes the check is taken.
   bool races = true;
+  /// Wins at other sizes will do for a while.
+  bool may_defer_race = false;
   /// The program has asked for fkq, so no budget holds it back.
   bool is_explicit = false;
   /// Autograd may run the call again, and must then get the same kernel.

@@ -17,8 +17,24 @@ std::int64_t Decision::count_taken() {
 
 void Decision::note(const json::object& facts) {
   const std::scoped_lock lock(mutex_);
-  for (const auto& fact : facts) description_[fact.key()] = fact.value();
+  for (const auto& fact : facts) {
+    if (fact.value().is_null()) {
+      description_.erase(fact.key());
+    } else {
+      description_[fact.key()] = fact.value();
+    }
+  }
   tally_.describe(row_, description_);
+}
+
+void Decision::note_race(const RaceResult& result, const json::value& timed_as) {
+  constexpr double kNanosecondsPerMicrosecond = 1e3;
+  gain_ns = static_cast<std::int64_t>(std::max(result.gain_us(), 0.0) * kNanosecondsPerMicrosecond);
+  note({{"fkq_us", result.fkq.device_us},
+        {"pytorch_us", result.pytorch.device_us},
+        {"fkq_host_us", result.fkq.host_us},
+        {"pytorch_host_us", result.pytorch.host_us},
+        {"timed_as", timed_as}});
 }
 
 void Decision::note_reason(std::string_view reason) {
@@ -40,7 +56,9 @@ void Decision::adopt(Context& its_context, Context::Built built) {
   if (!built.notes.empty()) facts["note"] = as_valid_text(built.notes.front());
   note(facts);
   if (context == nullptr) context = &its_context;
+  route = describe(Plan{built.choice.plan.restatements, {.family = built.choice.plan.kernel.family}});
   is_raced = false;
+  race_at = 0;
   has_lost = false;
   has_lost_with_copy = false;
   plan = plans_.emplace_back(std::move(built.kernel)).get();

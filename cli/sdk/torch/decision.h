@@ -2,10 +2,12 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 
 #include "cli/sdk/c/context.h"
 #include "cli/sdk/client/tally.h"
+#include "cli/sdk/torch/race_result.h"
 
 namespace fkq::torch {
 
@@ -13,6 +15,8 @@ namespace fkq::torch {
 struct RangeState {
   std::atomic<int> sizes = 0;
   bool is_original_checked = false;
+  /// By `Decision::route`.
+  std::map<std::string, RaceRecord> races;
 };
 
 /// Each call reads the atomic members. Only the `Decider` changes the others, under its lock.
@@ -26,8 +30,10 @@ class Decision {
   std::int64_t count_taken();
   [[nodiscard]] std::int64_t calls() const { return calls_; }
 
-  /// Adds to the description that the summary shows.
+  /// Adds to the description that the summary shows. A null takes its key out.
   void note(const json::object& facts);
+  /// `timed_as` is the key of the problem that was raced, or null for this one.
+  void note_race(const RaceResult& result, const json::value& timed_as);
   /// Why the last call that was left stayed with PyTorch.
   void note_reason(std::string_view reason);
   [[nodiscard]] json::object description() const;
@@ -41,6 +47,8 @@ class Decision {
   /// What the plan was looked for with.
   std::atomic<Tune> effort = Tune::off;
   std::atomic<bool> is_raced = false;
+  /// Its route wins at other sizes, so its own race may wait until it has had this many calls.
+  std::atomic<std::int64_t> race_at = 0;
   std::atomic<bool> has_lost = false;
   /// Likewise, where its output must then be copied.
   std::atomic<bool> has_lost_with_copy = false;
@@ -53,6 +61,8 @@ class Decision {
   std::atomic<std::int64_t> last_call = 0;
 
   std::shared_ptr<RangeState> range;
+  /// The plan without its kernel's settings.
+  std::string route;
   bool is_looked_up = false;
   /// An earlier run has had it too.
   bool is_stored = false;

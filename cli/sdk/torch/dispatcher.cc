@@ -38,6 +38,8 @@ Demand Dispatcher::demand_of(const Statement& statement, const FusedRequest* req
   Demand demand{.races = may_time && !options_.takes_all, .is_explicit = options_.takes_all};
   if (request == nullptr) {
     demand.is_repeatable = is_training_;
+    // Wins elsewhere say nothing of a call whose result may have to be copied.
+    demand.may_defer_race = demand.races && !demand.is_repeatable && statement.out < 0;
     return demand;
   }
   demand.is_explicit = true;

@@ -203,6 +203,14 @@ def sizes():
 
 
 @torch.no_grad()
+def odd_halves():
+    """PyTorch is slow at these on both devices."""
+    weights = random(256, 501).half()
+    for rows in map(int, sys.argv[3:]):
+        random(rows, 256).half() @ weights
+
+
+@torch.no_grad()
 def endless_sizes():
     def resident_kib():
         with open("/proc/self/statm") as numbers:
