@@ -20,7 +20,8 @@ from harness import HERE, Json, output_of, say
 
 PARTS = ("untuned", "run", "compiled", "live", "optimize", "first", "host", "training")
 WITHOUT_CONVOLUTIONS = ("bert", "gpt2", "llama")
-ROUNDS = 9
+# A host's speed drifts from second to second, so sides that may wait for it take many short turns.
+ROUNDS = {"graph": 9, "fixed": 45, "changing": 45, "steps": 9}
 GOALS = {"graph": 1.27, "fixed": 1.17, "changing": 1.15, "compiled": 1.2}
 TRAINING_GOALS = {"contiguous": 1.17, "channels_last": 1.04}
 MOST_PEAK_MEMORY = 1.05
@@ -152,7 +153,7 @@ class Bench:
         print(f"\n{title}: us a call for fkq, and for the peer without and with cudnn.benchmark")
         gains = []
         for model, own in sides.items():
-            rounds = [[side.ask(question)["us"] for side in own] for _ in range(ROUNDS)]
+            rounds = [[side.ask(question)["us"] for side in own] for _ in range(ROUNDS[question])]
             times = list(map(statistics.median, zip(*rounds, strict=True)))
             gains.append(min(times[1:]) / times[0])
             print(f"{model:16}{''.join(f'{one:9.0f}' for one in times):27}{gains[-1]:7.2f}x", flush=True)

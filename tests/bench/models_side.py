@@ -20,9 +20,8 @@ from harness import Json
 
 DEVICE = "cuda"
 WARM_UP_CALLS = 3
-TIMED_CALLS = 10
-# Of a round with changing sizes, and of a first run.
-CHANGING_CALLS = 24
+TIMED_REPLAYS = 10
+TIMED_CALLS = 5
 FIRST_RUN_CALLS = 2000
 SAMPLED_OUTPUTS = 4096
 TIMED_STEPS = 3
@@ -120,7 +119,7 @@ class Side:
 
     def graph(self) -> Json:
         self.recording.replay()
-        return {"us": each_us(self.recording.replay, TIMED_CALLS)}
+        return {"us": each_us(self.recording.replay, TIMED_REPLAYS)}
 
     def fixed(self) -> Json:
         self.model(self.largest)
@@ -131,7 +130,8 @@ class Side:
 
     def changing(self) -> Json:
         """Every side draws the same sizes."""
-        return {"us": each_us(self._at_any_size, CHANGING_CALLS)}
+        self._at_any_size()
+        return {"us": each_us(self._at_any_size, TIMED_CALLS)}
 
     def first(self) -> Json:
         return {"us": each_us(self._at_any_size, FIRST_RUN_CALLS)}
