@@ -68,6 +68,11 @@ def test_other_sizes_and_autocast_use_fkq():
         assert count_fused(fast, x) == 2
 
 
+def test_the_layers_of_a_sequential_model_keep_their_places():
+    fast = optimized(normed(), images())
+    assert fast[0].weight is next(fast.parameters())
+
+
 def test_copies_and_pickles_use_fkq_and_their_own_weights():
     model, x, file = normed(), images(), io.BytesIO()
     fast = optimized(model, x)

@@ -183,6 +183,10 @@ class Optimized(nn.Module):
         else:
             setattr(self._copy, name, value)
 
+    def __getitem__(self, place: Any) -> Any:
+        """A part of a container, such as a layer of a `Sequential`."""
+        return self._copy[place]
+
     def __getattr__(self, name: str) -> Any:
         if name == "_copy" or name.startswith("__"):
             raise AttributeError(name)
