@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cerrno>
+#include <sstream>
 #include <system_error>
 
 #include <fmt/core.h>
@@ -9,6 +10,9 @@
 
 namespace fkq {
 namespace {
+
+constexpr int kOldestCuda = 12080;
+constexpr std::pair kOldestPytorch = {2, 9};
 
 Finding diagnose_driver(const GpuFacts& gpu) {
   const auto finding = [](std::string text, std::string remedy = {}) {
@@ -44,38 +48,74 @@ Finding diagnose_driver(const GpuFacts& gpu) {
 int major_of(int cuda) { return cuda / 1000; }
 std::string cuda_text(int cuda) { return fmt::format("CUDA {}.{}", major_of(cuda), cuda % 1000 / 10); }
 
+/// The toolkits of that major version with which fkq builds.
+std::string toolkit_like(int cuda) {
+  if (major_of(cuda) != major_of(kOldestCuda)) return fmt::format("CUDA {}", major_of(cuda));
+  return fmt::format("{} or a later {}", cuda_text(kOldestCuda), major_of(cuda));
+}
+
+bool lacks_libraries(const std::string& failure) {
+  return contains(failure, "shared libraries") || contains(failure, "symbol") || contains(failure, "version `");
+}
+
 /// A driver runs every version of CUDA up to its own major one.
 Finding diagnose_cuda(const CudaFacts& cuda) {
   const std::string text = fmt::format("fkq is built for {}, and the driver runs up to {}", cuda_text(cuda.of_fkq),
                                        cuda_text(cuda.of_driver));
   if (major_of(cuda.of_fkq) <= major_of(cuda.of_driver)) return {"cuda", text};
+  const bool can_rebuild = major_of(cuda.of_driver) >= major_of(kOldestCuda);
   return {"cuda", text,
-          fmt::format("Upgrade the driver to one for CUDA {}, or build fkq with CUDA 12.8 or a later 12.",
-                      major_of(cuda.of_fkq))};
+          fmt::format("Upgrade the driver to one for CUDA {}{}.", major_of(cuda.of_fkq),
+                      can_rebuild ? ", or build fkq with " + toolkit_like(cuda.of_driver) : "")};
 }
 
-Finding diagnose_pytorch(const CudaFacts& cuda, bool has_own_libraries) {
-  if (cuda.of_pytorch == 0) return {"pytorch", fmt::format("PyTorch {} is built without CUDA", cuda.pytorch)};
+bool is_too_old(const std::string& pytorch) {
+  std::pair<int, int> version;
+  char dot = 0;
+  std::istringstream(pytorch) >> version.first >> dot >> version.second;
+  return version < kOldestPytorch;
+}
+
+/// For a PyTorch of another major version of CUDA, on a host that lacks the libraries of fkq's.
+std::string remedy_for_other_cuda(const CudaFacts& cuda) {
+  std::string remedy;
+  if (major_of(cuda.of_pytorch) >= major_of(kOldestCuda))
+    remedy = fmt::format("Build fkq with {}. Or else: ", toolkit_like(cuda.of_pytorch));
+  if (major_of(cuda.of_fkq) > major_of(cuda.of_driver)) remedy += "Upgrade the driver. ";
+  return remedy + fmt::format("Install a PyTorch for CUDA {0}, or the libraries of CUDA {0}.", major_of(cuda.of_fkq));
+}
+
+/// PyTorch is optional, so one that fkq cannot speed up is no fault.
+Finding diagnose_pytorch(const CudaFacts& cuda, const std::string& worker_failure) {
+  if (cuda.pytorch.empty()) return {"pytorch", "none was found; FKQ_PYTHON names the Python to ask"};
+  if (is_too_old(cuda.pytorch)) {
+    return {"pytorch", fmt::format("PyTorch is {}, but `fkq run` needs {}.{} or later", cuda.pytorch,
+                                   kOldestPytorch.first, kOldestPytorch.second)};
+  }
+  if (cuda.of_pytorch == 0)
+    return {"pytorch", fmt::format("PyTorch {} is built without CUDA, so `fkq run` cannot speed it up", cuda.pytorch)};
   const std::string built = fmt::format("PyTorch {} is built for {}", cuda.pytorch, cuda_text(cuda.of_pytorch));
   if (major_of(cuda.of_pytorch) > major_of(cuda.of_driver)) {
     return {"pytorch", built + ", which the driver cannot run",
             fmt::format("Upgrade the driver, or install a PyTorch for CUDA {}.", major_of(cuda.of_driver))};
   }
   if (major_of(cuda.of_pytorch) == major_of(cuda.of_fkq)) return {"pytorch", built + ", so fkq can use its libraries"};
-  if (has_own_libraries) return {"pytorch", built + ", so fkq loads a second cuBLASLt beside PyTorch's"};
-  return {"pytorch", fmt::format("{}, so its libraries do not serve this fkq", built),
-          fmt::format("Build fkq with CUDA {0}, install a PyTorch for CUDA {1}, or install the libraries of CUDA {1}.",
-                      major_of(cuda.of_pytorch), major_of(cuda.of_fkq))};
+  if (!lacks_libraries(worker_failure) && major_of(cuda.of_fkq) <= major_of(cuda.of_driver))
+    return {"pytorch", built + ", so fkq loads a second cuBLASLt beside PyTorch's"};
+  return {"pytorch", built + ", so its libraries do not serve this fkq", remedy_for_other_cuda(cuda)};
 }
 
 std::string remedy_for(const std::string& failure) {
-  if (contains(failure, "shared libraries") || contains(failure, "symbol") || contains(failure, "version `")) {
+  if (lacks_libraries(failure)) {
     return "Install the CUDA and cuDNN 9 libraries that fkq was built for, or put their folder on LD_LIBRARY_PATH "
            "(for the service: Environment= in `systemctl edit fkqd`).";
   }
   if (contains(failure, "insufficient") || contains(failure, "forward compatibility")) {
     return "The driver is older than the CUDA that fkq was built with: upgrade it, or build fkq with an older toolkit.";
   }
+  if (contains(failure, "unsupported toolchain"))
+    return "The driver is too old to compile fkq's PTX: upgrade it, or build fkq with CUDAARCHS set for this GPU.";
+  if (contains(failure, "compute capability")) return "Use a later GPU, and hide this one with CUDA_VISIBLE_DEVICES.";
   if (contains(failure, "cuDNN") || contains(failure, "cudnn"))
     return "cuDNN's libraries are of mixed versions, or some are missing: keep one whole set on the library path.";
   if (contains(failure, "no GPU")) return "Check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` lists the GPU.";
@@ -144,7 +184,7 @@ std::vector<Finding> diagnose(const GpuFacts& gpu) {
   }
   if (gpu.cuda.of_fkq == 0 || gpu.cuda.of_driver == 0) return findings;
   findings.push_back(diagnose_cuda(gpu.cuda));
-  if (!gpu.cuda.pytorch.empty()) findings.push_back(diagnose_pytorch(gpu.cuda, !gpu.environment.empty()));
+  findings.push_back(diagnose_pytorch(gpu.cuda, gpu.worker_failure));
   return findings;
 }
 

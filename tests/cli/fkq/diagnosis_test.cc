@@ -52,6 +52,21 @@ TEST(Doctor, ExplainsAMismatchBetweenFkqTheDriverAndPyTorch) {
   EXPECT_THAT(with(working, {12080, 12040, 13000, "2.11.0"}), HasSubstr("CUDA 13.0, which the driver cannot run"));
   EXPECT_THAT(with(broken, {13000, 13000, 12080, "2.11.0"}),
               HasSubstr("do not serve this fkq: Build fkq with CUDA 12"));
+  EXPECT_THAT(with(broken, {13000, 12080, 12080, "2.11.0"}), HasSubstr("Or else: Upgrade the driver. Install"));
+  EXPECT_THAT(with(broken, {13000, 11080, 11080, "2.11.0"}), testing::Not(HasSubstr("uild fkq with")));
+  EXPECT_THAT(with(failing("580.65.06", "T4 has compute capability 7.5"), {13000, 13000, 12080, "2.11.0"}),
+              testing::EndsWith("hide this one with CUDA_VISIBLE_DEVICES.\n"));
+}
+
+TEST(Doctor, SaysWhyAPyTorchCannotBeSpedUp) {
+  const auto about = [](const char* pytorch, int its_cuda) {
+    return diagnose(GpuFacts{true, "580.65.06", "580.65.06", 0, true, "H100", "", {13000, 13000, its_cuda, pytorch}})
+        .back()
+        .text;
+  };
+  EXPECT_THAT(about("2.8.0+cu130", 13000), HasSubstr("needs 2.9 or later"));
+  EXPECT_THAT(about("2.10.0+cpu", 0), HasSubstr("cannot speed it up"));
+  EXPECT_THAT(about("", 0), HasSubstr("FKQ_PYTHON"));
 }
 
 TEST(Doctor, ReadsPyTorchsVersionsWithoutImportingIt) {
