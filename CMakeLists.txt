@@ -55,14 +55,20 @@ endif()
 if(FKQ_CUDA)
   # 8.0's code also serves 8.6 and 8.9, and its PTX any GPU that has no code of its own.
   set(architectures "80;90a-real;100-real;120-real")
-  if(NOT "$ENV{CUDAARCHS}" STREQUAL "")
-    set(architectures "$ENV{CUDAARCHS}")
-    # conda sets it to every GPU that nvcc knows, and without the instructions that only Hopper has.
-    list(FILTER architectures EXCLUDE REGEX "^[0-7][0-9](-|$)")
-    list(TRANSFORM architectures REPLACE "^90-real$" 90a-real)
+  # It may name GPUs that are too old, as conda's does, or a word such as "native", which the above serves.
+  set(wanted "$ENV{CUDAARCHS}")
+  list(FILTER wanted INCLUDE REGEX "^([89]|1[0-9])[0-9]")
+  if(wanted)
+    # Only 90a has Hopper's own instructions.
+    list(TRANSFORM wanted REPLACE "^90-real$" 90a-real)
+    list(TRANSFORM wanted REPLACE "^90$" "90a-real;90-virtual")
+    set(architectures "${wanted}")
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs to compile for: 80 or later")
+  # An nvcc that is too old still compiles for 8.0, and so is refused by its version.
+  set(CMAKE_CUDA_ARCHITECTURES 80)
   enable_language(CUDA)
+  unset(CMAKE_CUDA_ARCHITECTURES)
   find_package(CUDAToolkit 12.8 REQUIRED)
 endif()
 

@@ -39,6 +39,8 @@ if(FKQ_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.cc)
   add_executable(fkq-gpu-tests ${sources})
   target_link_libraries(fkq-gpu-tests PRIVATE fkq_test_support fkq_cuda GTest::gmock_main)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(fkq-gpu-tests PRIVATE FKQ_CUDA_ARCHITECTURES="${architectures}")
   gtest_discover_tests(fkq-gpu-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX gpu.)
 
   add_executable(fkq-time-plans bench/time_plans.cc bench/spacer.cu)

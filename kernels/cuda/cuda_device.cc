@@ -11,6 +11,8 @@
 namespace fkq::cuda {
 namespace {
 
+constexpr int kLeastCapability = 80;
+
 int attribute(cudaDeviceAttr which, int index) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, index), "asking about the device");
@@ -21,8 +23,8 @@ int attribute(cudaDeviceAttr which, int index) {
 Rates rates_of(const cudaDeviceProp& properties, int index) {
   const double cycles_per_us = attribute(cudaDevAttrClockRate, index) / 1e3 * properties.multiProcessorCount;
   const double bus_bytes = 2.0 * attribute(cudaDevAttrMemoryClockRate, index) / 1e3 * properties.memoryBusWidth / 8;
-  const bool is_datacentre = properties.minor == 0 && properties.major < 12;
-  const bool is_a100 = is_datacentre && properties.major == 8;
+  const bool is_a100 = properties.major == 8 && properties.minor == 0;
+  const bool is_datacentre = is_a100 || properties.major == 9 || properties.major == 10;
   const double matrix_flops = is_datacentre ? 2048 << (properties.major - 8) : 1024;
   return {.bytes = 0.9 * bus_bytes,
           .fp64_flops = cycles_per_us * (is_datacentre ? (is_a100 ? 128 : 256) : 4),
@@ -45,6 +47,8 @@ bool is_held_to_portable_path() {
   return setting != nullptr && std::string_view(setting) == "1";
 }
 
+int compute_capability_of(const cudaDeviceProp& properties) { return 10 * properties.major + properties.minor; }
+
 Hardware hardware_of(const cudaDeviceProp& properties, int index) {
   // Compute capabilities 8.6, 8.9 and 12.0 have this much.
   constexpr int kLeastSharedBytes = 99 << 10;
@@ -60,7 +64,8 @@ Hardware hardware_of(const cudaDeviceProp& properties, int index) {
   const int architecture = compiled_architecture();
   hardware.overlaps_launches = architecture >= kHopper && std::getenv("FKQ_NO_OVERLAP") == nullptr;
 #ifdef FKQ_HAS_SM90A
-  hardware.is_hopper = architecture == kHopper;
+  // A later card may run 9.0's PTX.
+  hardware.is_hopper = architecture == kHopper && compute_capability_of(properties) == kHopper;
 #endif
   return hardware;
 }
@@ -70,7 +75,7 @@ class CudaDevice final : public Device {
   CudaDevice(int index, std::unique_ptr<KernelFamily> extra) {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "asking about the device");
-    if (properties.major < 8) {
+    if (compute_capability_of(properties) < kLeastCapability) {
       fail(Code::unsupported, "{} has compute capability {}.{}, but fkq needs 8.0 or later", properties.name,
            properties.major, properties.minor);
     }
@@ -83,7 +88,7 @@ class CudaDevice final : public Device {
     memory_bytes_ = static_cast<std::int64_t>(properties.totalGlobalMem);
     bus_id_ =
         fmt::format("{:08x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID, properties.pciDeviceID);
-    compute_capability_ = 10 * properties.major + properties.minor;
+    compute_capability_ = is_held_to_portable_path() ? kLeastCapability : compute_capability_of(properties);
     make_pool();
 
     add_restatements(registry_);

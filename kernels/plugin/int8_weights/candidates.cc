@@ -47,7 +47,7 @@ std::array<int, 2> stages_for(const Tiling& tiling, int split, const Product& pr
 std::vector<Candidate> candidates_for(const Product& product, const fkq_device& device) {
   const int rows = tile_rows_for(product.m);
   if (ceil_div(product.m, rows) > kMostRowTiles) return {};
-  const int most_split = device.compute_capability >= kHopper ? 8 : 1;
+  const int most_split = has_clusters_and_overlap(device.compute_capability) ? 8 : 1;
   std::vector<Candidate> candidates;
   for (const Tiling& tiling : kTilings) {
     for (int split = 1; split <= most_split && tiling.rows == rows; split *= 2) {

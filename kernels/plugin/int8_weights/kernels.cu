@@ -205,8 +205,9 @@ const void* kernel_among(std::size_t tiling, std::index_sequence<kIndices...>) {
 
 }  // namespace
 
-bool has_code_for(int compute_capability) {
-  // Code that the driver would compile from an older generation's PTX lacks the waits that the launch relies on.
+bool has_clusters_and_overlap(int compute_capability) {
+  if (compute_capability < kHopper) return false;
+  // Code that the driver compiles from an older generation's PTX lacks the waits that such a launch relies on.
   return std::ranges::any_of(std::array{__CUDA_ARCH_LIST__}, [&](int built) {
     return built / 100 == compute_capability / 10 && built / 10 <= compute_capability;
   });

@@ -81,8 +81,8 @@ struct Product {
   int early_bytes;
 };
 
-/// Whether this build has machine code for the device.
-bool has_code_for(int compute_capability);
+/// Whether the device, and this build's code for it, can launch clusters and start while the kernel ahead is ending.
+bool has_clusters_and_overlap(int compute_capability);
 
 /// The kernel for `kTilings[tiling]` and activations of `dtype`. Its one parameter is a `Product`.
 const void* kernel_for(int dtype, std::size_t tiling);

@@ -100,7 +100,7 @@ std::optional<Product> product_of(const fkq_problem* problem) {
 
 void offer(const fkq_problem* problem, const fkq_device* device, fkq_offers* offers) {
   const auto product = product_of(problem);
-  if (!product || !has_code_for(device->compute_capability)) return;
+  if (!product) return;
   for (const auto& [tiling, split, stages] : candidates_for(*product, *device)) {
     const std::array<fkq_setting, 5> settings = {{{"rows", tiling.rows},
                                                   {"columns", tiling.columns},
@@ -115,7 +115,7 @@ void offer(const fkq_problem* problem, const fkq_device* device, fkq_offers* off
 /// Whether a launch may start while the kernel ahead is ending. The variable is the one that fkq's own kernels heed.
 bool overlaps_launches(const fkq_device& device) {
   static const bool is_forbidden = std::getenv("FKQ_NO_OVERLAP") != nullptr;
-  return device.compute_capability >= kHopper && !is_forbidden;
+  return has_clusters_and_overlap(device.compute_capability) && !is_forbidden;
 }
 
 const char* enqueue(const fkq_call& call, const void* kernel, cudaLaunchConfig_t config, Product product) {

@@ -1,4 +1,5 @@
 // Every family on ragged shapes. `./dev sanitize-gpu` runs the tests of our own kernels under compute-sanitizer.
+#include "kernels/base/text.h"
 #include "kernels/runtime/built_plan.h"
 #include "kernels/tune/operand_set.h"
 #include "kernels/tune/search.h"
@@ -63,8 +64,8 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'gemm','dtype':'fp16','a':[50,70],'b':[3,70,48],'offsets':[3]", {"experts", "align"}},
        {"'op':'gemm','dtype':'e4m3','a':[3,256],'b':[48,256],'trans_b':true,'block':[128,128],'scale_b':[1,2]",
         {"experts"}}});
-  if (device_->traits().compute_capability != 90 || device_->environment().model.ends_with("(portable)")) return;
   // Only Hopper has these kernels.
+  if (device_->traits().compute_capability != 90 || !contains(FKQ_CUDA_ARCHITECTURES, "90a")) return;
   expect_offered(
       *device_,
       {{"'op':'conv','dtype':'fp16','x':[3,19,9,10],'w':[37,19,3,2],'bias':[37]", {"mma", "halo"}},
