@@ -71,7 +71,7 @@ StoredTensor read_safetensors(const File& file, const std::string& name) {
   const std::string type_name = Fields(entry).text("dtype").value_or("");
   const auto* const type = std::ranges::find(kTypeInfos, type_name, &TypeInfo::safetensors);
   if (type == kTypeInfos.end())
-    fail(Code::bad_file, "the tensor is of type {:.32}: convert it to int8 or to a float type", type_name);
+    fail(Code::bad_file, "the tensor is of type {:.32}: convert it to one that a job takes, such as F32", type_name);
 
   StoredTensor tensor{file, header.data_start + first, static_cast<DType>(type - kTypeInfos.begin()),
                       to_shape("its shape", entry.at("shape"))};

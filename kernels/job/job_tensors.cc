@@ -194,8 +194,8 @@ void settle_factor_types(Op op, std::optional<DType> job_dtype, Form& a, Form& b
   }
   const bool mixes = a.dtype == DType::int8 || b.dtype == DType::int8 || (is_fp8(*a.dtype) && is_fp8(*b.dtype));
   if (a.dtype != b.dtype && !mixes) {
-    refuse("{} is {} but {} is {}: set dtype to the type that both should be rounded to", a.key, name_of(*a.dtype),
-           b.key, name_of(*b.dtype));
+    refuse("{} is {} but {} is {}: convert one, or for files set dtype to the type that both are rounded to", a.key,
+           name_of(*a.dtype), b.key, name_of(*b.dtype));
   }
 }
 
