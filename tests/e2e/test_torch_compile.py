@@ -92,6 +92,34 @@ def test_a_gate_is_fused_where_its_halves_are_one_weight():
     assert operators_of(compiled, x, offsets).count("fkq::gated_gemm") == 3
 
 
+@pytest.mark.parametrize("way", ["backend", "optimize"])
+def test_both_products_of_a_transformers_mixture_of_experts_are_fkqs(way):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(vocab_size=9, num_hidden_layers=1, num_local_experts=5, **sizes)
+    config.initializer_range = 0.2
+    whole = transformers.AutoModel.from_config(config, experts_implementation="grouped_mm", dtype=torch.bfloat16)
+    model, x = whole.layers[0].mlp.to(DEVICE).eval(), images(2, 7, 32).bfloat16()
+    fast = torch.compile(model, backend="fkq") if way == "backend" else fkq.torch.optimize(model, x, "off", race=False)
+    with torch.no_grad():
+        torch.testing.assert_close(fast(x), model(x), rtol=0.03, atol=0.05)
+    assert {"fkq::gated_gemm", "fkq::grouped_gemm"} <= set(operators_of(fast, x))
+    if way == "optimize":
+        assert [row["layers"] for row in fast.report if row["used"] and "offsets" in row["job"]] == [["experts"]] * 2
+
+
+@pytest.mark.parametrize(("filler", "width", "gates"), [(0, 1, 1), (2, 1, 0), (0, 32, 0)])
+def test_only_a_mask_that_zeroes_whole_rows_moves_past_a_gate(filler, width, gates):
+    def forward(self, x):
+        gate, up = self.layer(x).masked_fill(x[:, :width] > 0, filler).chunk(2, -1)
+        return gate.sigmoid() * up
+
+    model, x = model_of(forward, layer=nn.Linear(32, 32)), images(12, 32)
+    fast = fkq.torch.optimize(model, x, "off", race=False)
+    assert_same(fast, model, x)
+    assert operators_of(fast, x).count("fkq::gated_gemm") == gates
+
+
 def test_a_vocoder_keeps_its_channels_last(monkeypatch):
     """Nine filters or more are copied to that layout together. The CPU would keep its channels first."""
     monkeypatch.setattr("fkq.torch._backend.wants_channels_last", lambda graph: True)

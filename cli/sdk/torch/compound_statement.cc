@@ -1,4 +1,4 @@
-// States PyTorch's grouped and scaled products, and the compile backend's gated one.
+// States PyTorch's grouped and scaled products, and the pass's grouped and gated ones.
 #include "cli/sdk/torch/job_draft.h"
 #include "kernels/base/fields.h"
 

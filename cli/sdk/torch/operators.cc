@@ -38,6 +38,7 @@ constexpr auto kOperatorRows = std::to_array<OperatorRow>({
     {"aten::convolution_backward", "dy a b _ stride padding dilation transposed output_padding groups wanted",
      Op::conv},
     {"fkq::gemm", "a b c bias scale activation clip", Op::gemm},
+    {"fkq::grouped_gemm", "a b offsets", Op::gemm},
     {kGatedGemm, "a b offsets bias activation clip", Op::gemm},
     {"fkq::conv", "a b c bias scale stride padding dilation transposed output_padding groups activation clip _",
      Op::conv},

@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_leaves
 
 from . import _operators
 from ._attention import expose_products
+from ._compound import fuse_compound_products
 from ._fusing import fuse
-from ._gates import fuse_gates
 from ._nodes import BATCH_NORMS, has_tag, is_input
 from ._policy import Policy, wants_channels_last
 from ._training import replace_convolutions
@@ -59,7 +59,7 @@ def _source_digest() -> str:
 
 def _fuse_for_inference(graph: fx.Graph) -> None:
     pattern_matcher.stable_topological_sort(graph)
-    fuse_gates(graph)
+    fuse_compound_products(graph)
     fuse(graph, Policy(is_compiled=True, channels_last=wants_channels_last(graph), constants=_constants(graph)))
     _unfused_norms.apply(graph)
 

@@ -15,6 +15,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from . import _operators
 from ._attention import expose_products
+from ._compound import fuse_compound_products
 from ._fusing import fuse
 from ._nodes import UPSAMPLINGS
 from ._policy import Policy, wants_channels_last
@@ -56,6 +57,7 @@ def _keeping_upsampling() -> Iterator[None]:
 
 def _fuse(module: fx.GraphModule, inputs: list[Any], channels_last: bool | None) -> Any:
     is_last = wants_channels_last(module.graph) if channels_last is None else channels_last
+    fuse_compound_products(module.graph)
     fuse(module.graph, Policy(is_compiled=False, channels_last=is_last))
     module.recompile()
 

@@ -142,6 +142,10 @@ def _fake_gemm(a: Tensor, b: Tensor, *epilogue: Any) -> Tensor:
     return a.new_empty((*a.shape[:-1], b.shape[-1]))
 
 
+def _grouped_gemm(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
+    return with_layout(torch._grouped_mm(a, b, offsets), False)
+
+
 def _gated_gemm(
     a: Tensor, b: Tensor, offsets: Tensor | None, bias: Tensor | None, activation: str, clip: float
 ) -> Tensor:
@@ -206,6 +210,8 @@ gemm = define(
     _gemm,
     _fake_gemm,
 )
+# `_grouped_mm` with groups of a's rows.
+grouped_gemm = define("grouped_gemm(Tensor a, Tensor b, Tensor offsets) -> Tensor", _grouped_gemm, _fake_gemm)
 # The activation of the first half of the columns of a @ b + bias, times the second half. With offsets, which go with
 # no bias, the product is `_grouped_mm`'s.
 gated_gemm = define(

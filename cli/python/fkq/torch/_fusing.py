@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from .._views import channels_to_last
 from . import _fused
 from ._chains import PRODUCTS, Chain, Step, longest_chain, obstacle, permutation
-from ._nodes import arguments, aten, base_of, geometry_of, hint, is_cast, is_dense, is_input, value
+from ._nodes import arguments, aten, base_of, geometry_of, hint, inherit_layer, is_cast, is_dense, is_input, value
 from ._policy import Policy
 from ._rewriter import ALIGNED_ELEMENTS, Rewriter
 from ._transposed import convolve_phases, has_phases
@@ -99,7 +99,7 @@ class _Fuser:
         else:
             addend = self._addend(chain, tuple(range(value(chain.product).dim())))
             result = rewriter.call(_fused.gemm, rewriter.new(chain.first), weights, addend, *vectors, *activation)
-        result.meta |= {key: chain.product.meta[key] for key in chain.product.meta.keys() & {"nn_module_stack"}}
+        inherit_layer(result, chain.product)
 
         rewriter.assign(chain.product, result)
         for step in chain.steps:

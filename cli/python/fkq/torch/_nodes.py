@@ -38,6 +38,12 @@ def arguments(node: Node) -> dict[str, Any]:
     return named | dict(zip(named, node.args, strict=False)) | dict(node.kwargs)
 
 
+def inherit_layer(new: Node, old: Node) -> None:
+    """So that the report names the layer whose product it replaces."""
+    if "nn_module_stack" in old.meta:
+        new.meta["nn_module_stack"] = old.meta["nn_module_stack"]
+
+
 def geometry_of(node: Node) -> list[Any]:
     """That of a convolution or its backward pass, as the `fkq::` operators take it."""
     given = arguments(node)

@@ -11,13 +11,14 @@ from . import _fused, _operators
 from ._chains import PRODUCTS, obstacle
 from ._nodes import arguments
 
+_FUSED = (_fused.conv, _fused.gemm, _fused.grouped_gemm, _fused.gated_gemm)
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase)
 _UNSEEN = "it did not run, or ran where Dynamo captures no graph for inference"
 
 
 def _source(node: fx.Node) -> fx.Node:
     """The input that a weight is a view, a cast or a scaled copy of."""
-    while node.all_input_nodes and node.target not in (_fused.conv, _fused.gemm, *PRODUCTS):
+    while node.all_input_nodes and node.target not in (*_FUSED, *PRODUCTS):
         node = node.all_input_nodes[0]
     return node
 
@@ -56,7 +57,7 @@ class Survey:
         return interpreter.run(*inputs)
 
     def _note(self, node: fx.Node, inputs: dict[fx.Node, Tensor]) -> None:
-        if node.target in (_fused.conv, _fused.gemm):
+        if node.target in _FUSED:
             row, factors = _operators.last_call(), node.args[:2]
         elif node.target in PRODUCTS:
             row = {"op": node.target.overloadpacket.__name__, "used": False, "reason": obstacle(node)}
