@@ -66,7 +66,7 @@ def ask_together(sides: list[Side], question: str) -> None:
 
 
 def warm_at_all_sizes(sides: dict[str, list[Side]]) -> None:
-    """Sides that time kernels to choose among them take turns. fkq has several, as it spends only a share of its time."""
+    """Sides that time kernels to choose among them take turns. fkq gets several, since its checks are rationed."""
     ask_together([own[1] for own in sides.values()], "visit_all")
     for model, (_, _, *searching) in sides.items():
         for side in (*searching, *(own[0] for own in sides.values())):

@@ -1,4 +1,4 @@
-"""Gives fkq the grouped products, and fuses `activation(first half) * second half` into the product of those columns."""
+"""Gives fkq the grouped products, and fuses `activation(first half) * second half` into the halves' product."""
 
 import operator
 from typing import Any, NamedTuple
