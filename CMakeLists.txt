@@ -44,6 +44,9 @@ find_library(CSV_LIBRARY csv REQUIRED)
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 find_library(SNAPPY_LIBRARY snappy REQUIRED)
 
+# nvcc is tried on 8.0, which every version knows. One that is too old is then refused by its version.
+set(wanted "$ENV{CUDAARCHS}")
+set(ENV{CUDAARCHS} 80)
 if(FKQ_CUDA STREQUAL "AUTO")
   include(CheckLanguage)
   check_language(CUDA)
@@ -55,8 +58,7 @@ endif()
 if(FKQ_CUDA)
   # 8.0's code also serves 8.6 and 8.9, and its PTX any GPU that has no code of its own.
   set(architectures "80;90a-real;100-real;120-real")
-  # It may name GPUs that are too old, as conda's does, or a word such as "native", which the above serves.
-  set(wanted "$ENV{CUDAARCHS}")
+  # CUDAARCHS may name GPUs that are too old, as conda's does, or be a word such as "native", which the above serves.
   list(FILTER wanted INCLUDE REGEX "^([89]|1[0-9])[0-9]")
   if(wanted)
     # Only 90a has Hopper's own instructions.
@@ -65,7 +67,6 @@ if(FKQ_CUDA)
     set(architectures "${wanted}")
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs to compile for: 80 or later")
-  # An nvcc that is too old still compiles for 8.0, and so is refused by its version.
   set(CMAKE_CUDA_ARCHITECTURES 80)
   enable_language(CUDA)
   unset(CMAKE_CUDA_ARCHITECTURES)
