@@ -108,6 +108,16 @@ def test_both_products_of_a_transformers_mixture_of_experts_are_fkqs(way):
         assert [row["layers"] for row in fast.report if row["used"] and "offsets" in row["job"]] == [["experts"]] * 2
 
 
+@needs_gpu
+def test_a_grouped_product_of_one_row_keeps_the_padding_that_the_next_one_needs():
+    def forward(self, x, up, down, offsets):
+        return torch._grouped_mm(torch._grouped_mm(x, up.mT, offsets), down, offsets)
+
+    tensors = [images(*shape).bfloat16() / 4 for shape in ((1, 16), (2, 12, 16), (2, 12, 8))]
+    model, given = model_of(forward), (*tensors, torch.tensor([0, 1], dtype=torch.int32, device=DEVICE))
+    torch.testing.assert_close(fkq.torch.optimize(model, given, "off")(*given), model(*given), rtol=0.02, atol=0.01)
+
+
 @pytest.mark.parametrize(("filler", "width", "gates"), [(0, 1, 1), (2, 1, 0), (0, 32, 0)])
 def test_only_a_mask_that_zeroes_whole_rows_moves_past_a_gate(filler, width, gates):
     def forward(self, x):

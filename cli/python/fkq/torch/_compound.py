@@ -140,6 +140,6 @@ def fuse_compound_products(graph: Graph) -> None:
             continue
         if gate := _gate_after(product):
             _fuse_gate(graph, product, operands, gate)
-        elif operands.offsets and is_dense(value(product), range(2)):
+        elif operands.offsets and are_equal(value(product).stride(), [value(product).shape[1], 1]):
             _replace_grouped(graph, product, operands)
     graph.eliminate_dead_code()
