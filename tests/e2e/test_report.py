@@ -108,6 +108,21 @@ def test_the_page_leads_with_the_time_saved_against_the_programs_own(records, tm
     assert seen["labels"] == [record["problem"] for record in records]
 
 
+def test_the_times_of_another_size_are_not_shown_as_a_problems_own(records):
+    def page(**more):
+        row = {
+            "job": records[0]["job"],
+            "key": records[0]["key"],
+            "calls": 10,
+            "taken": 10,
+            "pytorch_us": 987654,
+        } | more
+        return report(write("export.jsonl", records), "--workload", write("run.jsonl", [row]))
+
+    assert "987654" in page()
+    assert "987654" not in page(timed_as=records[1]["key"])
+
+
 @pytest.mark.skipif(BROWSER is None, reason="needs chromium")
 def test_the_page_works_in_a_browser(hostile_page, records, tmp_path):
     seen = visit(hostile_page, tmp_path)

@@ -173,7 +173,8 @@ class WorkloadReader {
       return;
     }
     WorkItem& item = add_job(shapes_.read(entry, folder));
-    if (const json::value& time = member_or_null(entry, "pytorch_us"); time.is_number())
+    const bool has_own_times = member_or_null(entry, "timed_as").is_null();
+    if (const json::value& time = member_or_null(entry, "pytorch_us"); has_own_times && time.is_number())
       item.pytorch_us = time.to_number<double>();
   }
 

@@ -45,7 +45,7 @@ void require_spare_memory(const Device& device, const Statement& statement, cons
 /// Lets the plan serve untimed for now, if its route has won clearly at other sizes.
 void defer_race(Decision& decision, const Demand& demand) {
   if (!demand.may_defer_race || decision.plan == nullptr || decision.is_raced || decision.race_at > 0) return;
-  const auto win = decision.range->races[decision.route].reliable_win();
+  const auto win = decision.similar_races().reliable_win();
   if (!win) return;
   decision.race_at = decision.calls() + kCallsBeforeDeferredRace;
   // The decider will not see the calls that come meanwhile.
@@ -167,16 +167,19 @@ void Decider::run_race(Decision& decision, const Statement& statement, Caller& c
                        const Demand& demand) {
   const Device& device = decision.context->device();
   const Operand& out = statement.job.work.problem.out;
+  // Another thread's launch may have failed meanwhile.
+  const Kernel* const plan = decision.plan;
+  if (plan == nullptr) return;
   const RaceResult result = race(device, stream, caller, [&] {
     const Buffer output = caller.allocate(out.bytes());
-    launch(decision, *decision.plan, statement, caller, output.get());
+    launch(decision, *plan, statement, caller, output.get());
   });
   const Cost copy{device.rates().launch_us + 2 * static_cast<double>(out.bytes()) / device.rates().bytes, kCopyHostUs};
   decision.has_lost = !result.fkq_wins();
   decision.has_lost_with_copy = !result.fkq_wins(copy);
   decision.is_raced = true;
   decision.note_race(result, nullptr);
-  if (!demand.is_explicit) decision.range->races[decision.route].add(result, key_of(statement.job.work.problem));
+  if (!demand.is_explicit) decision.similar_races().add(result, key_of(statement.job.work.problem));
   if (decision.has_lost) decision.note_reason("PyTorch is faster");
 
   // The check would hold against PyTorch the rows that it leaves unwritten, and lacks its padding of scales.
@@ -211,7 +214,7 @@ void Decider::check_and_race(Decision& decision, const Statement& statement, Cal
       decision.effort = demand.effort;
     }
     defer_race(decision, demand);
-    if (!demand.is_met_by(decision)) run_race(decision, statement, caller, stream, demand);
+    if (demand.races && !demand.is_met_by(decision)) run_race(decision, statement, caller, stream, demand);
   });
 }
 

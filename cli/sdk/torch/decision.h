@@ -15,8 +15,8 @@ namespace fkq::torch {
 struct RangeState {
   std::atomic<int> sizes = 0;
   bool is_original_checked = false;
-  /// By `Decision::route`.
-  std::map<std::string, RaceRecord> races;
+  /// By `Decision::route` and `Decision::alignment`.
+  std::map<std::pair<std::string, unsigned>, RaceRecord> races;
 };
 
 /// Each call reads the atomic members. Only the `Decider` changes the others, under its lock.
@@ -37,6 +37,9 @@ class Decision {
   /// Why the last call that was left stayed with PyTorch.
   void note_reason(std::string_view reason);
   [[nodiscard]] json::object description() const;
+
+  /// Those of its route, at the sizes of its range that are aligned as it is.
+  [[nodiscard]] RaceRecord& similar_races() const { return range->races[{route, alignment}]; }
 
   /// Makes it the plan. Earlier ones are kept, since a graph may have captured them.
   void adopt(Context& its_context, Context::Built built);
@@ -61,6 +64,8 @@ class Decision {
   std::atomic<std::int64_t> last_call = 0;
 
   std::shared_ptr<RangeState> range;
+  /// See `RangePosition::aligned`.
+  unsigned alignment = 0;
   /// The plan without its kernel's settings.
   std::string route;
   bool is_looked_up = false;

@@ -32,14 +32,15 @@ Dispatcher::Dispatcher(Tally& tally, const RunOptions& options)
     : options_(options), signatures_(tally), decider_(tally, options.only_choices) {}
 
 /// `request` is null unless the operator is a fused one.
-Demand Dispatcher::demand_of(const Statement& statement, const FusedRequest* request) const {
+Demand Dispatcher::demand_of(const Statement& statement, const Call& call, const FusedRequest* request) const {
   const bool is_deterministic = statement.job.work.problem.deterministic;
   const bool may_time = !is_deterministic && options_.only_choices.empty();
   Demand demand{.races = may_time && !options_.takes_all, .is_explicit = options_.takes_all};
   if (request == nullptr) {
     demand.is_repeatable = is_training_;
-    // Wins elsewhere say nothing of a call whose result may have to be copied.
-    demand.may_defer_race = demand.races && !demand.is_repeatable && statement.out < 0;
+    // A result for `out` may have to be copied. A call on another stream may warm up a graph, which keeps its kernel.
+    const bool is_plain = statement.out < 0 && call.stream == nullptr;
+    demand.may_defer_race = demand.races && !demand.is_repeatable && is_plain;
     return demand;
   }
   demand.is_explicit = true;
@@ -76,7 +77,7 @@ std::optional<Answer> Dispatcher::run_plan(const Signature& signature, Caller& c
 std::optional<Answer> Dispatcher::take(const Signature& signature, Caller& caller, const FusedRequest* request) {
   Decision& decision = *signature.decision;
   const Statement& statement = *signature.statement;
-  const Demand demand = demand_of(statement, request);
+  const Demand demand = demand_of(statement, caller.call(), request);
   if (statement.device < 0 && !demand.is_explicit && !races_on_cpu_) {
     decision.note_reason("it runs on the CPU");
     return std::nullopt;

@@ -34,7 +34,7 @@ class Dispatcher {
   void count_capture(int change) { decider_.count_capture(change); }
 
  private:
-  [[nodiscard]] Demand demand_of(const Statement& statement, const FusedRequest* request) const;
+  [[nodiscard]] Demand demand_of(const Statement& statement, const Call& call, const FusedRequest* request) const;
   std::optional<Answer> take(const Signature& signature, Caller& caller, const FusedRequest* request);
   std::optional<Answer> run_plan(const Signature& signature, Caller& caller, const Demand& demand);
 

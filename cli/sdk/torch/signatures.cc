@@ -55,7 +55,9 @@ std::shared_ptr<Decision> Signatures::decision_for(const Statement& statement, b
   if (decision) return decision;
   decision =
       std::make_shared<Decision>(tally_, json::object{{"job", parse_json(statement.job.line)}, {"key", key_of(bytes)}});
-  std::shared_ptr<RangeState>& range = ranges_[fmt::format("{} {}", statement.device, range_of(problem))];
+  const RangePosition position = position_of(problem);
+  decision->alignment = position.aligned;
+  std::shared_ptr<RangeState>& range = ranges_[fmt::format("{} {}", statement.device, position.range)];
   if (!range) range = std::make_shared<RangeState>();
   ++range->sizes;
   decision->range = range;
