@@ -93,7 +93,13 @@ std::optional<std::string> Frames::take(std::string& from_socket) {
   return message ? message : take_from(from_socket);
 }
 
-bool Frames::expects_more() const { return in_->messages > taken_; }
+bool Frames::expects_more() const {
+  if (in_->messages > taken_) return true;
+  // The sender counts a message after it has written it, so one may be drained early. Sleeping on it could last for
+  // good.
+  std::string_view drained = from_ring_;
+  return drained.size() >= sizeof(Header) && binary::read_one<Header>(drained).number == taken_ + 1;
+}
 
 bool Frames::fall_asleep() {
   in_->reader_is_awake = false;

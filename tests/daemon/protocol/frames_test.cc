@@ -27,5 +27,21 @@ TEST(Frames, ArriveInOrderWhicheverWayTheyTake) {
   EXPECT_TRUE(taken == sent);
 }
 
+TEST(Frames, AMessageThatWasDrainedBeforeItWasCountedIsExpected) {
+  const File memory = Frames::make_memory();
+  Frames sender(memory, Frames::End::peer);
+  Frames receiver(memory, Frames::End::daemon);
+  receiver.wake_up();
+  std::string socket = sender.send("first", false);
+  socket += sender.send("second", false);
+  // The count of messages follows that of bytes. This is how it stands if the sender is held up between the two.
+  const std::uint64_t counted = 1;
+  memory.write_at(sizeof counted, &counted, sizeof counted);
+  EXPECT_EQ(receiver.take(socket), "first");
+  EXPECT_TRUE(receiver.expects_more());
+  EXPECT_EQ(receiver.take(socket), "second");
+  EXPECT_FALSE(receiver.expects_more());
+}
+
 }  // namespace
 }  // namespace fkq::test
