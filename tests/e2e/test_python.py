@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -211,12 +212,19 @@ def test_a_forked_child_gets_its_own_connection(daemon):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def interrupt_once_asleep(thread):
+    """Python does not notice a signal that comes just before it blocks."""
+    wait_for(lambda: sys._current_frames()[thread.ident].f_code.co_name == "wait")
+    time.sleep(0.2)
+    signal.pthread_kill(thread.ident, signal.SIGINT)
+
+
 @pytest.mark.parametrize("has_company", [False, True])
 def test_ctrl_c_ends_the_wait_and_nothing_else(daemon, has_company):
     fkq.gemm(A, B)
     with stopped(daemon.process.pid):
         others = [fkq.submit("gemm", 3 * A, B)] if has_company else []
-        threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        threading.Thread(target=interrupt_once_asleep, args=[threading.current_thread()]).start()
         with pytest.raises(KeyboardInterrupt):
             fkq.gemm(2 * A, B)
     assert_array_equal(fkq.gemm(A, B), A @ B)
