@@ -152,14 +152,19 @@ std::variant<ResultRecord, Client::Answer> Client::receive_any() {
   for (std::size_t scanned = 0;;) {
     const std::string_view input = std::string_view(received_).substr(taken_);
     if (input.starts_with(kRecordMark)) {
-      if (ResultRecord record; input.copy(reinterpret_cast<char*>(&record), sizeof record) == sizeof record)
-        return taken_ += sizeof record, record;
+      if (ResultRecord record; input.copy(reinterpret_cast<char*>(&record), sizeof record) == sizeof record) {
+        taken_ += sizeof record;
+        return record;
+      }
     } else if (const std::size_t end = input.find('\n', scanned); end != std::string::npos) {
       taken_ += end + 1;
       json::value reply = parse_json(input.substr(0, end));
       if (!reply.is_object()) fail(Code::no_daemon, "what answers on the socket is not fkqd");
       Answer answer{std::move(reply.get_object())};
-      if (answer.line.contains("fd") && !files_.empty()) answer.file = files_.front(), files_.erase(files_.begin());
+      if (answer.line.contains("fd") && !files_.empty()) {
+        answer.file = files_.front();
+        files_.erase(files_.begin());
+      }
       return answer;
     }
     scanned = input.size();

@@ -14,7 +14,10 @@ Measured timed(double time_us, double library_us = 100, double noise = 0) {
 
 Measured with_wrong_default(double time_us) { return {.time_us = time_us, .baseline = {{}, true, true}}; }
 
-Measured called(Measured measured, double calls) { return measured.calls = calls, measured; }
+Measured called(Measured measured, double calls) {
+  measured.calls = calls;
+  return measured;
+}
 
 Change change(const Measured& before, const Measured& after) {
   return compare({{"key", before}}, {{"key", after}}, 0.05).changes.at(0);
