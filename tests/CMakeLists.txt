@@ -61,6 +61,8 @@ foreach(script ${scripts})
 endforeach()
 set_property(TEST e2e.test_pip APPEND PROPERTY ENVIRONMENT FKQ_TORCH_PYTHON=${FKQ_TORCH_PYTHON})
 set_tests_properties(e2e.test_shared_gpu PROPERTIES RUN_SERIAL ON)
+# The longest start first. A first run knows no times, and would end with one of them alone.
+set_tests_properties(e2e.test_torch_run e2e.test_torch_compile e2e.test_batching PROPERTIES COST 1000)
 
 # The tests that keep several of our threads busy: the history's writer, chores, a worker's lanes, and libfkq's callers.
 foreach(name batching daemon detached history libfkq memory_order python python_dlpack resident stores)
