@@ -142,7 +142,7 @@ FKQ_DEVICE void store_outputs(const MmaParameters& p, const TilePlace& place) {
 /// For a block that has summed all terms of a tile.
 template <class T, Path kPath, TileShape kTile>
 FKQ_DEVICE void finish_tile(const MmaParameters& p, const TilePlace& place, int warp, const float* sums) {
-  if (p.outputs_at == 0) __syncthreads();
+  if (p.outputs_at == 0 || (kPath == Path::portable && p.shares_pixel_buffer())) __syncthreads();
   p.out_runs_along_pixels ? stage_outputs<T, kPath, kTile, true>(p, warp, sums)
                           : stage_outputs<T, kPath, kTile, false>(p, warp, sums);
   __syncthreads();

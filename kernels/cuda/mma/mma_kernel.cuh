@@ -46,9 +46,9 @@ FKQ_DEVICE void start_round(float* sums, unsigned pixels, unsigned filters, int 
   commit_products();
 }
 
-/// `start_round` for any GPU. It has ended when it returns.
+/// `start_round` for any GPU. It has ended when it returns. From `terms` on, the round holds only zeros.
 template <class T, TileShape kTile, Feed kFeed>
-FKQ_DEVICE void multiply_round(float* sums, unsigned pixels, unsigned filters, int warp, bool adds) {
+FKQ_DEVICE void multiply_round(float* sums, unsigned pixels, unsigned filters, int warp, bool adds, int terms) {
   const int pixel = warp_pixel(kTile, warp);
   const auto load_pixels = [&](int byte) {
     if constexpr (kFeed == Feed::columns)
@@ -62,6 +62,7 @@ FKQ_DEVICE void multiply_round(float* sums, unsigned pixels, unsigned filters, i
   }
   FKQ_UNROLL
   for (int byte = 0; byte < kRowBytes; byte += 2 * kStepBytes) {
+    if (kFeed == Feed::gather && byte > 0 && byte >= terms * int{sizeof(Bits)}) break;
     const uint4 steps[1][2] = {{load_pixels(byte), load_pixels(byte + kStepBytes)}};
     add_two_steps<T, kTile.group_filters()>(sums, steps, filters + warp_filter(kTile, warp) * kRowBytes, byte);
   }
@@ -175,12 +176,15 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
   if (loads_scale) reinterpret_cast<float*>(shared_memory() + p.scale_at)[thread_number()] = scale;
 
   float sums[kTile.group_filters() / 2] = {};
+  const bool has_one_buffer = kPath == Path::portable && loader.kGathers && p.shares_pixel_buffer();
 #pragma unroll 1
-  for (int parity = 0; !cursor.is_done(p); parity ^= 1) {
+  for (int parity = 0; !cursor.is_done(p); parity ^= has_one_buffer ? 0 : 1) {
+    if (has_one_buffer) __syncthreads();
     const unsigned pixels = loader.pixel_tile(p, loader.kGathers ? parity : cursor.stage);
     loader.template await_round<kPath>(p, pixels);
     const unsigned filters = loader.filter_tile(cursor.filter_stage(p));
     const bool adds = cursor.round > 0;
+    [[maybe_unused]] const int terms = p.windows.terms - first_term - cursor.round * kRoundTerms;
     if constexpr (kPath == Path::hopper) start_round<T, kTile, kFeed>(sums, pixels, filters, warp, adds);
     place.pixel = cursor.pixel;
     const bool ends_tile = cursor.advance(p, rounds, kTile.pixels);
@@ -189,7 +193,7 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
     if constexpr (kPath == Path::hopper) {
       await_products(sums);
     } else {
-      multiply_round<T, kTile, kFeed>(sums, pixels, filters, warp, adds);
+      multiply_round<T, kTile, kFeed>(sums, pixels, filters, warp, adds, terms);
     }
     if (ends_tile && p.has_scale) scale_sums<kTile>(p, warp, sums);
     if (ends_tile && !p.finishes_in_patches) finish_tile<T, kPath, kTile>(p, place, warp, sums);

@@ -113,6 +113,9 @@ struct MmaParameters {
   int bias_at;
   int scale_at;
   int table_at;
+
+  /// Gathered pixels then have one buffer, which the outputs reuse. That takes a barrier more, and far less memory.
+  [[nodiscard]] constexpr bool shares_pixel_buffer() const { return outputs_at == pixels_at; }
 };
 
 using MmaEntry = void (*)(MmaParameters);

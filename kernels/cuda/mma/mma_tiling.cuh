@@ -26,15 +26,17 @@ struct Tiling {
 };
 
 /// Places everything for `p.stages` and `p.filters_stay`, and returns the bytes that this takes.
-inline int place_in_shared_memory(MmaParameters& p, Feed feed, bool uses_partials) {
+inline int place_in_shared_memory(MmaParameters& p, Feed feed, bool uses_partials, bool shares_pixel_buffer) {
   const TileShape& tile = p.tile;
   const int tiles = ceil_div(p.pixel_tiles, p.lanes.value);
   const auto buffers = [&](int most) {
     return static_cast<int>(std::min<std::int64_t>(most, std::int64_t{tiles} * p.rounds));
   };
   p.pixels_at = (p.filters_stay ? p.rounds : buffers(p.stages)) * tile.filters * kRowBytes;
-  int end = p.pixels_at + buffers(feed == Feed::gather ? 2 : p.stages) * tile.pixels * kRowBytes;
+  const int gather_buffers = shares_pixel_buffer ? 1 : 2;
+  int end = p.pixels_at + buffers(feed == Feed::gather ? gather_buffers : p.stages) * tile.pixels * kRowBytes;
   p.outputs_at = tiles == 1 && !p.finishes_in_patches ? 0 : end;
+  if (shares_pixel_buffer) p.outputs_at = p.pixels_at;
   if (!p.finishes_in_patches) {
     const int lines = p.out_runs_along_pixels ? tile.filters : tile.pixels;
     end = std::max(end, p.outputs_at + 2 * (tile.pixels * tile.filters + lines * kLinePadding));
@@ -73,12 +75,20 @@ inline std::optional<Tiling> lay_out(const Casting& casting, std::size_t tile_nu
 
   // Enough stages matter more than filters that stay, which matter more than further stages.
   const int room = (hardware.shared_bytes + kReservedBytes) / resident - kReservedBytes;
-  constexpr std::pair<bool, int> kPreferences[] = {{true, 3}, {false, 3}, {true, 2}, {false, 2}};
-  for (const auto& [stays, least_stages] : kPreferences) {
+  struct Preference {
+    bool stays;
+    int least_stages;
+    bool shares_pixel_buffer = false;
+  };
+  constexpr Preference kPreferences[] = {{true, 3}, {true, 3, true}, {false, 3}, {true, 2}, {false, 2}};
+  // `wgmma` reads one buffer while the next is filled.
+  const bool may_share = !hardware.is_hopper && casting.feed == Feed::gather && !p.finishes_in_patches;
+  for (const auto& [stays, least_stages, shares] : kPreferences) {
+    if (shares && !may_share) continue;
     p.filters_stay = stays;
     const int most_stages = std::min(p.lanes.value < p.pixel_tiles ? kMostStages : p.rounds + 1, kMostStages);
     for (p.stages = most_stages; p.stages >= least_stages && (!stays || p.lanes.value < p.pixel_tiles); --p.stages) {
-      const int bytes = place_in_shared_memory(p, casting.feed, tiling.partial_bytes > 0);
+      const int bytes = place_in_shared_memory(p, casting.feed, tiling.partial_bytes > 0, shares);
       if (bytes > room) continue;
       tiling.grid = {dim3(p.filter_tiles.value * p.lanes.value, p.batches, splits), kMmaThreads, bytes,
                      tiling.partial_bytes > 0 ? 1 : splits};

@@ -117,6 +117,13 @@ TEST_F(GpuTest, EveryFamilyCanBeForcedOnSomeRaggedShape) {
   }
 }
 
+TEST_F(GpuTest, OwnKernelsAreRightWhereABlockGathersSeveralTiles) {
+  const Problem problem = problem_of(
+      "'op':'conv','dtype':'fp16','layout':'nhwc','x':[5,223,225,3],'w':[64,7,7,3],'stride':2,'padding':3,'bias':[64]");
+  const auto is_mma = [](const Route& route) { return describe(route.plan) == "mma"; };
+  EXPECT_THAT(expect_routes_right(*device_, problem, 1000, is_mma), testing::Contains("mma"));
+}
+
 TEST_F(GpuTest, SpectraAreMultipliedRightly) {
   const Problem problem = problem_of("'op':'conv','x':[3,4,25,31],'w':[6,2,9,11],'groups':2,'padding':2");
   EXPECT_EQ(rejection_of(*device_, *stream_, problem, {.kernel = {.family = "fft"}}), "");
