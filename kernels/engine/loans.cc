@@ -8,13 +8,30 @@
 namespace fkq {
 namespace {
 
+/// A library tailors its tiles to each size. Borrowed ones were 4% slower than those on average, and up to a third.
+/// So a search's settings are lent only if they gained this much over the library's own.
+constexpr double kGainWorthLending = 1.15;
+
+bool is_close_to_library_default(const Choice& choice) {
+  if (choice.is_pinned || !choice.library || !choice.library->time_us) return false;
+  const bool is_same_library = choice.library->plan.find(choice.plan.kernel.family + '(') != std::string::npos;
+  return is_same_library && *choice.library->time_us < kGainWorthLending * choice.time_us;
+}
+
 Loan loan_from(const Record& record, Origin source) {
   Loan loan{record.tuning.choice.plan, key_of(record.problem), source};
   loan.plan.kernel.compiled.clear();
+  if (source == Origin::borrowed && is_close_to_library_default(record.tuning.choice))
+    loan.plan.kernel.settings.clear();
   return loan;
 }
 
 }  // namespace
+
+bool Loan::gives(const Plan& taken) const {
+  if (!plan.kernel.settings.empty()) return is_same_kernel(plan, taken);
+  return plan.restatements == taken.restatements && plan.kernel.family == taken.kernel.family;
+}
 
 std::string Loans::stamp() const {
   std::string text;

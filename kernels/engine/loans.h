@@ -8,6 +8,9 @@
 namespace fkq {
 
 struct Loan {
+  /// Whether `taken` is this plan, with the settings that a library has chosen if it has none.
+  [[nodiscard]] bool gives(const Plan& taken) const;
+
   Plan plan;
   /// The key of the problem for which it was tuned.
   std::string lender;

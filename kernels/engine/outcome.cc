@@ -25,8 +25,8 @@ void note_loans(const Attempt& attempt, Tuning& answer) {
   choice.offered = attempt.loans.stamp();
   choice.is_bucket_tuned = attempt.loans.is_bucket_tuned;
   if (attempt.request.hint && why_hint_failed(answer).empty()) return;
-  const auto taken = std::ranges::find_if(attempt.loans.offers,
-                                          [&](const Loan& loan) { return is_same_kernel(loan.plan, choice.plan); });
+  const auto taken =
+      std::ranges::find_if(attempt.loans.offers, [&](const Loan& loan) { return loan.gives(choice.plan); });
   if (taken == attempt.loans.offers.end()) return;
   choice.lender = taken->lender;
   choice.lent_as = taken->source;

@@ -129,7 +129,7 @@ struct SearchRequest {
   int own_processes = 1;
   /// Plans that have won before, such as with other libraries. A search races them, however short its time.
   std::vector<Plan> earlier_winners;
-  /// Plans to try, in this order, after the hint and before the rule's.
+  /// Plans to try, in this order, after the hint and before the rule's. A library's without settings gets its own.
   std::vector<Plan> fallbacks;
 };
 

@@ -20,18 +20,31 @@ Candidates::Entry* try_given_plan(Candidates& candidates, const Plan& given) {
   return candidates.build_and_check(route, std::move(plan));
 }
 
+/// The first of the route's proposals that passes the check, or null.
+Candidates::Entry* try_route(Candidates& candidates, const Route& route) {
+  for (Settings& settings : candidates.proposals_of(route, Tune::off)) {
+    if (auto* entry = candidates.build_and_check(&route, route.with(std::move(settings)))) return entry;
+  }
+  return nullptr;
+}
+
+Candidates::Entry* try_fallback(Candidates& candidates, const Plan& plan) {
+  const Route* const route = candidates.route_of(plan);
+  const bool is_left_to_library = route != nullptr && route->family->is_library() && plan.kernel.settings.empty();
+  return is_left_to_library ? try_route(candidates, *route) : try_given_plan(candidates, plan);
+}
+
 /// The first plan that passes the check: the hint, a fallback, or else one in the order of the routes.
 Candidates::Entry& pick_by_rule(Candidates& candidates) {
   const Problem& problem = candidates.request.problem;
-  std::vector<Plan> given = candidates.request.fallbacks;
-  if (candidates.request.hint) given.insert(given.begin(), *candidates.request.hint);
-  for (const Plan& plan : given) {
-    if (auto* entry = try_given_plan(candidates, plan)) return *entry;
+  if (candidates.request.hint) {
+    if (auto* entry = try_given_plan(candidates, *candidates.request.hint)) return *entry;
+  }
+  for (const Plan& plan : candidates.request.fallbacks) {
+    if (auto* entry = try_fallback(candidates, plan)) return *entry;
   }
   for (const Route& route : candidates.routes) {
-    for (Settings& settings : candidates.proposals_of(route, Tune::off)) {
-      if (auto* entry = candidates.build_and_check(&route, route.with(std::move(settings)))) return *entry;
-    }
+    if (auto* entry = try_route(candidates, route)) return *entry;
   }
   const std::string subject = problem.family.empty() ? "fkq" : "family " + problem.family;
   if (candidates.entries.empty()) fail(Code::unsupported, "{} has no plan for {}", subject, describe(problem));

@@ -93,11 +93,11 @@ Attempt attempt_for(const Job& job, const Selection& stored, Choices* twins, con
   return attempt;
 }
 
-bool vouches_for(const Record& checked, const Plan& plan, const Device& device) {
+bool holds_here(const Record& checked, const Device& device) {
   const Choice& choice = checked.tuning.choice;
   if (choice.needs_check() || !choice.is_current(device.registry().families())) return false;
-  if (!is_same_kernel(choice.plan, plan) || !is_same_model(checked.environment, device.environment())) return false;
-  return checked.environment == device.environment() || std::ranges::count(kOwnKernels, plan.kernel.family) > 0;
+  if (!is_same_model(checked.environment, device.environment())) return false;
+  return checked.environment == device.environment() || std::ranges::count(kOwnKernels, choice.plan.kernel.family) > 0;
 }
 
 }  // namespace
@@ -152,9 +152,13 @@ std::optional<Chosen> find_checked(Choices& choices, const Device& device, const
   const std::vector<Loan>& offers = attempt.loans.offers;
   if (!attempt.unchecked && (attempt.request.hint || offers.empty())) return std::nullopt;
 
-  const Plan& plan = attempt.unchecked ? attempt.unchecked->plan : offers.front().plan;
-  const auto checked =
-      std::ranges::find_if(found.from_daemon, [&](const Record& record) { return vouches_for(record, plan, device); });
+  const auto is_wanted = [&](const Plan& plan) {
+    if (attempt.unchecked) return is_same_kernel(plan, attempt.unchecked->plan);
+    return offers.front().gives(plan) && !is_forbidden(attempt.request.banned, plan);
+  };
+  const auto checked = std::ranges::find_if(found.from_daemon, [&](const Record& record) {
+    return is_wanted(record.tuning.choice.plan) && holds_here(record, device);
+  });
   if (checked == found.from_daemon.end()) return std::nullopt;
   Choice choice = attempt.unchecked ? *attempt.unchecked : checked->tuning.choice;
   mark_checked(choice, checked->tuning);

@@ -40,6 +40,12 @@ class Libraries : public GpuTest {
   }
 };
 
+TEST_F(Libraries, ABorrowedRouteGetsTheLibrarysOwnSettingsForItsSize) {
+  const Problem problem = problem_of("'op':'gemm','dtype':'bf16','a':[8,768],'b':[768,768],'trans_b':true");
+  const Tuning tuning = search(*device_, *stream_, {.problem = problem, .fallbacks = {parse_plan("cublaslt")}});
+  EXPECT_EQ(describe(tuning.choice.plan), describe(plans_of("cublaslt", problem).front()));
+}
+
 TEST_F(Libraries, TheCheckRejectsTheAlgorithmThatGives11520) {
   int faulty = 0;
   for (const std::string factors : {"'a':[64,11528],'b':[11528,64]", "'a':[1,11528],'b':[11528,8]"}) {

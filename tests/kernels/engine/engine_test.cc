@@ -91,5 +91,27 @@ TEST_F(Engine, ALapsedPinStaysInTheStoreAndALapsedSearchGivesWayToASearchAlone) 
   EXPECT_TRUE(outlasts(lapsed, searched, {}));
 }
 
+TEST_F(Engine, ALibrarysSettingsAreLentOnlyIfPinnedOrWellAheadOfItsDefault) {
+  const auto lent = [&](const char* library_default, double its_us, bool is_pinned = false) {
+    Record lender{.problem = problem_of("'op':'gemm','a':[100,20],'b':[20,36]")};
+    lender.tuning.choice = {.plan = parse_plan("pad(n) > cublaslt(tile=9) > crop"),
+                            .effort = Tune::now,
+                            .time_us = 10,
+                            .library = Candidate{.plan = library_default, .time_us = its_us},
+                            .is_pinned = is_pinned};
+    return loans_for(problem_of("'op':'gemm','a':[90,20],'b':[20,36]"), {}, {}, {&lender, 1}).offers.at(0);
+  };
+  const Plan other_tile = parse_plan("pad(n) > cublaslt(tile=2) > crop");
+  const Loan route = lent("cublaslt(tile=1)", 10.5);
+  EXPECT_EQ(describe(route.plan), "pad(n) > cublaslt > crop");
+  EXPECT_TRUE(route.gives(other_tile));
+  EXPECT_FALSE(route.gives(parse_plan("cublaslt(tile=2)")));
+  for (const Loan& whole :
+       {lent("cublaslt(tile=1)", 12), lent("cudnn(engine=1)", 10), lent("cublaslt(tile=1)", 10, true)}) {
+    EXPECT_EQ(describe(whole.plan), "pad(n) > cublaslt(tile=9) > crop");
+    EXPECT_FALSE(whole.gives(other_tile));
+  }
+}
+
 }  // namespace
 }  // namespace fkq::test
