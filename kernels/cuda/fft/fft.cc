@@ -26,10 +26,10 @@ void check(cufftResult status, const char* doing) {
        doing, static_cast<int>(status));
 }
 
-/// The least even size of at least `size` with no prime factor above 5: those are cuFFT's fast ones.
-std::int64_t smooth_size(std::int64_t size) {
+/// The least multiple of at least `size` with no prime factor above 5: those are cuFFT's fast ones.
+std::int64_t smooth_size(std::int64_t size, std::int64_t multiple) {
   if (size == 1) return 1;
-  for (std::int64_t candidate = round_up<std::int64_t>(size, 2);; candidate += 2) {
+  for (std::int64_t candidate = round_up(size, multiple);; candidate += multiple) {
     std::int64_t rest = candidate;
     for (const int prime : {2, 3, 5}) {
       while (rest % prime == 0) rest /= prime;
@@ -41,7 +41,8 @@ std::int64_t smooth_size(std::int64_t size) {
 Dims transform_shape(const Problem& problem) {
   Dims shape;
   for (int axis = 0; axis < kSpatialRank; ++axis) {
-    shape.push_back(smooth_size(problem.padding[axis] + problem.a().size(2 + axis) + problem.padding_after(axis)));
+    const std::int64_t padded = problem.padding[axis] + problem.a().size(2 + axis) + problem.padding_after(axis);
+    shape.push_back(smooth_size(padded, axis + 1 == kSpatialRank ? kPlaneRun : 2));
   }
   return shape;
 }

@@ -10,6 +10,10 @@ constexpr int kCellsPerBlock = 16 * kThreads;
 /// this share of that scale, so its error is within about 3e-6 of them, as that of a long fp32 sum is.
 constexpr double kLeastShare = 1.0 / 16;
 
+using Run = Vector<float, kPlaneRun>;
+
+FKQ_DEVICE Run load_run(const float* from) { return unpack<float>(load_packed<kPlaneRun>(from)); }
+
 struct PeakSearch {
   Planes planes;
   int cells;
@@ -19,11 +23,13 @@ struct PeakSearch {
 __global__ void __launch_bounds__(kThreads) find_peaks(const __grid_constant__ PeakSearch p) {
   await_inputs();
   const float* const plane = p.planes.values + std::int64_t{blockIdx.x} * p.cells;
-  const int first = static_cast<int>(blockIdx.y) * kCellsPerBlock + thread_number();
+  const int first = static_cast<int>(blockIdx.y) * kCellsPerBlock + thread_number() * kPlaneRun;
   unsigned peak = 0;
   FKQ_UNROLL
-  for (int step = 0; step < kCellsPerBlock; step += kThreads) {
-    if (first + step < p.cells) peak = max(peak, __float_as_uint(fabsf(plane[first + step])));
+  for (int step = 0; step < kCellsPerBlock; step += kThreads * kPlaneRun) {
+    const Run run = load_run(plane + min(first + step, p.cells - kPlaneRun));
+    FKQ_UNROLL
+    for (int i = 0; i < kPlaneRun; ++i) peak = max(peak, __float_as_uint(fabsf(run[i])));
   }
   peak = __reduce_max_sync(~0U, peak);
   if (thread_number() % 32 == 0) atomicMax(p.planes.peaks + blockIdx.x, peak);
@@ -32,8 +38,8 @@ __global__ void __launch_bounds__(kThreads) find_peaks(const __grid_constant__ P
 struct Mending {
   FftGuard guard;
   int cells;
-  int outputs_per_plane;
-  Divisor out_width;
+  int runs_per_plane;
+  Divisor runs_per_row;
   Divisor out_height;
 };
 
@@ -62,41 +68,64 @@ FKQ_DEVICE double error_scale(const FftGuard& guard, const Sources& sources, std
   return __uint_as_float(guard.out.peaks[out_plane]) + sqrt(squares * guard.taps[0] * guard.taps[1] * guard.taps[2]);
 }
 
-/// Replaces `out` by the sum of its terms, unless their sizes reach `enough` on the way. `x` is the window's corner.
-FKQ_DEVICE void sum_unless_large(const Mending& p, const float* x, const float* w, float enough, float& out) {
-  constexpr int kTapsPerLook = 8;
+/// Calls `visit` with the offset of each of the filter's rows, for as long as it returns true. Most filters are largest
+/// in their middle row, so that comes first.
+template <class Visit>
+FKQ_DEVICE void for_each_filter_row(const Mending& p, Visit visit) {
   const FftGuard& guard = p.guard;
   const int rows = guard.taps[1];
-  const int width = guard.taps[2];
-  float total = 0;
-  float size = 0;
-  for (int channel = 0; channel < guard.channels_per_group; ++channel, x += p.cells, w += p.cells) {
+  for (std::int64_t channel = 0; channel < guard.channels_per_group; ++channel) {
     for (int layer = 0; layer < guard.taps[0]; ++layer) {
       for (int turn = 0; turn < rows; ++turn) {
-        // From the middle row on, since most filters are largest there.
         const int row = turn + rows / 2 - (turn + rows / 2 < rows ? 0 : rows);
-        const int start = (layer * guard.plane[1] + row) * guard.plane[2];
-        // Each row has a sum of its own, which keeps the rounding of a long filter small.
-        float sum = 0;
-        for (int first = 0; first < width; first += kTapsPerLook) {
-          FKQ_UNROLL
-          for (int tap = 0; tap < kTapsPerLook; ++tap) {
-            if (first + tap >= width) continue;
-            const float cell = x[start + first + tap];
-            const float weight = w[start + first + tap];
-            sum += cell * weight;
-            size += fabsf(cell) * fabsf(weight);
-          }
-          if (size > enough) return;
-        }
-        total += sum;
+        if (!visit(channel * p.cells + (layer * guard.plane[1] + row) * guard.plane[2])) return;
       }
     }
   }
-  out = total;
 }
 
-/// The grid is planes by stretches of outputs.
+/// Of the outputs of a run that have a bit in `doubted`, those whose terms' sizes do not exceed `enough`. `x` is the
+/// corner of the first one's window. The filter's rows are followed by zeros.
+FKQ_DEVICE unsigned with_small_terms(const Mending& p, const float* x, const float* w, float enough, unsigned doubted) {
+  constexpr int kTapsPerLook = 64;
+  const int width = p.guard.taps[2];
+  Run sizes{};
+  for_each_filter_row(p, [&](std::int64_t row) {
+    Run near = load_run(x + row);
+    for (int look = 0; look < width && doubted != 0; look += kTapsPerLook) {
+#pragma unroll 4
+      for (int first = look; first < min(look + kTapsPerLook, width); first += kPlaneRun) {
+        const Run far = load_run(x + row + first + kPlaneRun);
+        const Run weights = load_run(w + row + first);
+        FKQ_UNROLL
+        for (int pair = 0; pair < kPlaneRun * kPlaneRun; ++pair) {
+          const int cell = pair / kPlaneRun + pair % kPlaneRun;
+          const float value = cell < kPlaneRun ? near[cell] : far[cell - kPlaneRun];
+          sizes[pair % kPlaneRun] += fabsf(value) * fabsf(weights[pair / kPlaneRun]);
+        }
+        near = far;
+      }
+      FKQ_UNROLL
+      for (int i = 0; i < kPlaneRun; ++i) doubted &= sizes[i] > enough ? ~(1U << i) : ~0U;
+    }
+    return doubted != 0;
+  });
+  return doubted;
+}
+
+FKQ_DEVICE float sum_terms(const Mending& p, const float* x, const float* w) {
+  float total = 0;
+  for_each_filter_row(p, [&](std::int64_t row) {
+    // Each row has a sum of its own, which keeps the rounding of a long filter small.
+    float sum = 0;
+    for (int tap = 0; tap < p.guard.taps[2]; ++tap) sum += x[row + tap] * w[row + tap];
+    total += sum;
+    return true;
+  });
+  return total;
+}
+
+/// The grid is planes by stretches of outputs. A thread takes a run of them.
 __global__ void __launch_bounds__(kThreads) mend(const __grid_constant__ Mending p) {
   await_inputs();
   const FftGuard& guard = p.guard;
@@ -104,16 +133,26 @@ __global__ void __launch_bounds__(kThreads) mend(const __grid_constant__ Mending
   const Sources sources(guard, out_plane);
   // It is infinite or a NaN if the planes hold one. Nothing exceeds it then.
   const auto enough = static_cast<float>(kLeastShare * error_scale(guard, sources, out_plane));
-  const int first = static_cast<int>(blockIdx.y) * kCellsPerBlock;
-  const int end = min(first + kCellsPerBlock, p.outputs_per_plane);
+  const float* const w = guard.w.values + sources.w * p.cells;
+  const int first = static_cast<int>(blockIdx.y) * kCellsPerBlock / kPlaneRun;
+  const int end = min(first + kCellsPerBlock / kPlaneRun, p.runs_per_plane);
   for (int number = first + thread_number(); number < end; number += kThreads) {
     int layer = number;
-    const int column = p.out_width.take(layer);
+    const int column = p.runs_per_row.take(layer) * kPlaneRun;
     const int row = p.out_height.take(layer);
     const int cell = (layer * guard.plane[1] + row) * guard.plane[2] + column;
-    float& out = guard.out.values[out_plane * p.cells + cell];
-    if (fabsf(out) > enough) continue;
-    sum_unless_large(p, guard.x.values + sources.x * p.cells + cell, guard.w.values + sources.w * p.cells, enough, out);
+    const float* const x = guard.x.values + sources.x * p.cells + cell;
+    float* const out = guard.out.values + out_plane * p.cells + cell;
+    const Run values = load_run(out);
+    unsigned doubted = 0;
+    FKQ_UNROLL
+    for (int i = 0; i < kPlaneRun; ++i) {
+      if (column + i < guard.outputs[2] && !(fabsf(values[i]) > enough)) doubted |= 1U << i;
+    }
+    if (doubted != 0) doubted = with_small_terms(p, x, w, enough, doubted);
+    for (int i = 0; doubted >> i != 0; ++i) {
+      if ((doubted >> i & 1) != 0) out[i] = sum_terms(p, x + i, w);
+    }
   }
 }
 
@@ -127,8 +166,9 @@ void mend_inexact_outputs(CudaStream& stream, const FftGuard& guard) {
     stream.launch(find_peaks, grid_for(planes.count, cells), {planes, cells});
   }
   const auto [depth, height, width] = guard.outputs;
-  const Mending mending{guard, cells, depth * height * width, Divisor(width), Divisor(height)};
-  stream.launch(mend, grid_for(guard.out.count, mending.outputs_per_plane), mending);
+  const int runs_per_row = ceil_div(width, kPlaneRun);
+  const Mending mending{guard, cells, depth * height * runs_per_row, Divisor(runs_per_row), Divisor(height)};
+  stream.launch(mend, grid_for(guard.out.count, mending.runs_per_plane * kPlaneRun), mending);
 }
 
 }  // namespace fkq::cuda

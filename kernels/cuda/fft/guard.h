@@ -8,6 +8,10 @@
 
 namespace fkq::cuda {
 
+/// The width of a plane is a multiple of this many values, which the guard reads together. It may read two such runs
+/// past the last plane of x.
+inline constexpr int kPlaneRun = 4;
+
 /// fp32 planes of one shape, and for each a word to hold its largest magnitude.
 struct Planes {
   float* values;
