@@ -4,7 +4,30 @@
 namespace fkq {
 namespace {
 
+/// Whether a convolution has a stride, and only where its filter has one tap and meets no padding.
+bool skips_inputs(const Problem& conv) {
+  for (int axis = 0; axis < kSpatialRank; ++axis) {
+    const bool is_padded = conv.padding[axis] != 0 || conv.padding_after(axis) != 0;
+    if (conv.stride[axis] > 1 && (conv.b().size(2 + axis) > 1 || is_padded)) return false;
+  }
+  return std::ranges::max(conv.stride) > 1;
+}
+
+/// Leaves a convolution of stride 1 over the inputs that it uses.
+void drop_skipped_inputs(Draft& draft) {
+  const Problem& conv = draft.core();
+  Operand used = conv.a();
+  for (int axis = 0; axis < kSpatialRank; ++axis) {
+    if (conv.stride[axis] == 1) continue;
+    used.shape[2 + axis] = conv.out.size(2 + axis);
+    used.strides[2 + axis] *= conv.stride[axis];
+  }
+  draft.move_input(kA, cropped(used, used.shape), 0);
+  draft.drop_stride(Op::conv, conv.padding);
+}
+
 void rearrange_conv(Draft& draft, const std::string& variant) {
+  if (variant == "nhwc used inputs") drop_skipped_inputs(draft);
   const Axes axes =
       layout_axes(variant.starts_with("nhwc") ? Layout::channels_last : Layout::channels_first, kConvRank);
   for (const Role role : {kA, kB}) {
@@ -25,8 +48,9 @@ std::vector<std::string> conv_variants(const Problem& conv) {
     const bool out_differs = !is_dense(conv.out, axes);
     if (inputs_differ || out_differs) variants.emplace_back(layout == Layout::channels_last ? "nhwc" : "nchw");
     // Matrix units want channels last in the inputs, and some kernels can write either layout.
-    if (inputs_differ && out_differs && layout == Layout::channels_last && conv.op == Op::conv)
-      variants.emplace_back("nhwc inputs");
+    if (!inputs_differ || !out_differs || layout != Layout::channels_last || conv.op != Op::conv) continue;
+    variants.emplace_back("nhwc inputs");
+    if (skips_inputs(conv)) variants.emplace_back("nhwc used inputs");
   }
   return variants;
 }

@@ -1,4 +1,4 @@
-// The map family: picks one of the three kernels, and lays out its work.
+// The map family: picks one of its kernels, and lays out its work.
 #include "kernels/cuda/common/families.h"
 #include "kernels/cuda/map/map.cuh"
 #include "kernels/runtime/basic_families.h"
@@ -81,6 +81,30 @@ bool is_in_pairs(const std::vector<MapAxis>& outer, const MapAxis& inner) {
   return true;
 }
 
+bool only_copies(const Problem& map) { return map.a().dtype == map.out.dtype && !map.has_epilogue() && !map.scaled; }
+
+/// Whether `map_columns` can take a map, and is the faster. `map_tiles` is that on large maps with long rows.
+bool takes_columns(const Problem& map, const std::vector<MapAxis>& outer, const MapAxis& inner) {
+  constexpr std::int64_t kWidestStep = 4;
+  constexpr std::int64_t kFewestNeighbours = 4;
+  constexpr std::int64_t kShortRow = 256;
+  constexpr std::int64_t kSmallMapBytes = 16 << 20;
+  const int bytes = size_of(map.out.dtype);
+  if (!only_copies(map) || (bytes != 2 && bytes != 4) || outer.size() >= kMaxRank) return false;
+  const std::int64_t run = kFullAlignment / bytes;
+  const auto has_aligned_rows = [&](const MapAxis& axis) { return axis.out_stride % run == 0; };
+  if (map.out.alignment < kFullAlignment || !std::ranges::all_of(outer, has_aligned_rows)) return false;
+  if (inner.out_stride != 1 || inner.first != 0 || inner.size % run != 0 || inner.size < kColumnBytes / bytes / 2)
+    return false;
+  if (inner.strides[kA] > kMostIndexed / kColumnBytes) return false;
+  const auto cross = std::ranges::find_if(outer, [&](const MapAxis& axis) {
+    const std::int64_t step = axis.strides[kA];
+    return step > 0 && step <= kWidestStep && step < inner.strides[kA] && axis.size >= kFewestNeighbours;
+  });
+  if (cross == outer.end()) return false;
+  return cross->strides[kA] > 1 || cross->size < kShortRow || map.out.bytes() <= kSmallMapBytes;
+}
+
 /// Memory bounds a map, unless its chunks are partly empty or go value by value. Costs are in fp32 operations.
 double estimate_map_us(const Problem& map, const Rates& rates) {
   constexpr double kMemorySlowdown = 1.4;
@@ -89,6 +113,7 @@ double estimate_map_us(const Problem& map, const Rates& rates) {
   std::vector<MapAxis> axes = map_axes(map);
   MapAxis inner = axes.back();
   axes.pop_back();
+  const bool has_columns = takes_columns(map, axes, inner);
   if (is_in_pairs(axes, inner)) {
     // It reads as if the two axes had changed places.
     std::swap(inner, axes.back());
@@ -97,7 +122,7 @@ double estimate_map_us(const Problem& map, const Rates& rates) {
   auto chunks = static_cast<double>(ceil_div<std::int64_t>(inner.size, kChunk));
   for (const MapAxis& axis : axes) chunks *= static_cast<double>(axis.size);
   const bool is_strided = inner.strides[kA] != 1 || inner.out_stride != 1;
-  const bool is_scattered = is_strided && transposed_axis(axes, inner) == axes.end();
+  const bool is_scattered = is_strided && !has_columns && transposed_axis(axes, inner) == axes.end();
   const double issuing_us = chunks * (is_scattered ? kCostOfScatteredChunk : kCostOfChunk) / rates.fp32_flops;
   return std::max(kMemorySlowdown * memory_us(map, rates), issuing_us) + 0.9 * rates.launch_us;
 }
@@ -113,6 +138,12 @@ class MapKernel final : public Kernel {
     const MapAxis inner = axes.back();
     p.inner = narrow(inner);
     axes.pop_back();
+    for (int role = 0; role < kValueRoleCount; ++role) p.dtypes[role] = map_.inputs[role].value_or(Operand{}).dtype;
+    p.out_dtype = map_.out.dtype;
+    if (takes_columns(map_, axes, inner)) {
+      lay_out_columns(axes);
+      return;
+    }
     const bool has_pairs = is_in_pairs(axes, inner);
     if (axes.empty()) axes.emplace_back();
     p.is_ragged = std::ranges::any_of(axes, [](const MapAxis& axis) { return axis.out_stride % kChunk != 0; });
@@ -120,14 +151,8 @@ class MapKernel final : public Kernel {
     const bool transposes = cross != axes.end();
     p.cross = narrow(transposes ? *cross : axes.back());
     axes.erase(transposes ? cross : axes.cend() - 1);
-    std::int64_t outer_count = 1;
-    for (; !axes.empty(); axes.pop_back()) {
-      outer_count *= axes.back().size;
-      p.outer_sizes[p.outer_rank] = Divisor(axes.back().size);
-      p.outer[p.outer_rank++] = narrow(axes.back());
-    }
-    for (int role = 0; role < kValueRoleCount; ++role) p.dtypes[role] = map_.inputs[role].value_or(Operand{}).dtype;
-    p.out_dtype = map_.out.dtype;
+    std::ranges::reverse(axes);
+    const std::int64_t outer_count = set_outer(axes);
     if (has_pairs) {
       lay_out_pairs(outer_count);
     } else if (transposes) {
@@ -153,6 +178,32 @@ class MapKernel final : public Kernel {
   }
 
  private:
+  /// The fastest comes first. Returns how many places they have in all.
+  std::int64_t set_outer(const std::vector<MapAxis>& axes) {
+    MapParameters& p = parameters_;
+    std::int64_t count = 1;
+    for (const MapAxis& axis : axes) {
+      count *= axis.size;
+      p.outer_sizes[p.outer_rank] = Divisor(axis.size);
+      p.outer[p.outer_rank++] = narrow(axis);
+    }
+    return count;
+  }
+
+  void lay_out_columns(std::vector<MapAxis> axes) {
+    MapParameters& p = parameters_;
+    const int bytes = size_of(map_.out.dtype);
+    const auto source_stride = [](const MapAxis& axis) { return axis.strides[kA]; };
+    std::ranges::stable_sort(axes, {}, source_stride);
+    const auto slower = std::ranges::upper_bound(axes, p.inner.strides[kA], {}, source_stride);
+    p.line_axis = static_cast<int>(slower - axes.begin());
+    const int lines = ceil_div(p.inner.size, kColumnBytes / bytes);
+    axes.insert(slower, {.size = lines, .end = lines});
+    p.chunks = narrow(set_outer(axes));
+    entry_ = bytes == 2 ? map_columns<std::uint16_t> : map_columns<std::uint32_t>;
+    grid_ = {dim3(ceil_div(narrow(std::int64_t{p.chunks} * kColumnThreads), kMapThreads)), kMapThreads};
+  }
+
   void lay_out_rows(std::int64_t rows, const Hardware& hardware) {
     MapParameters& p = parameters_;
     // Shifting costs a row one more chunk, which a short row does not earn back.

@@ -1,4 +1,4 @@
-// The three kernels behind every map. Crop, pad, transpose, convert and the whole epilogue take one pass.
+// The kernels behind every map. Crop, pad, transpose, convert and the whole epilogue take one pass.
 #pragma once
 
 #include "kernels/cuda/common/chunk.cuh"
@@ -41,6 +41,8 @@ struct MapParameters {
   bool is_ragged;
   /// Tiles: the logarithm of a tile's length along `inner`, in chunks.
   int inner_shift;
+  /// Columns: the place in `outer` of an axis without strides, which counts the lines of a row. `chunks` counts all.
+  int line_axis;
 
   /// The other axes, fastest first.
   int outer_rank;
@@ -301,6 +303,52 @@ __global__ void __launch_bounds__(kMapThreads) map_tiles(const __grid_constant__
     FKQ_UNROLL
     for (int i = 0; i < kChunk; ++i) values[i] = *cell(cross, piece + (i << p.inner_shift));
     finish_chunk<Policy>(p, pack<Held>(values), row, inner_start + piece, p.inner_shift);
+  }
+}
+
+/// `map_columns` gives two neighbouring threads a line of the cache in one of the output's rows.
+inline constexpr int kColumnThreads = 2;
+inline constexpr int kColumnBytes = 128;
+
+/// Copies a source that runs across the output, where its rows are misaligned or have gaps. Neighbouring threads read
+/// neighbouring values one by one, and all of a thread's loads are under way together. `outer` has every axis but
+/// `inner`, the fastest in the source first.
+template <class T>
+__global__ void __launch_bounds__(kMapThreads) map_columns(const __grid_constant__ MapParameters p) {
+  constexpr int kValues = kFullAlignment / sizeof(T);
+  constexpr int kStep = kColumnThreads * kValues;
+  constexpr int kTurns = kColumnBytes / sizeof(T) / kStep;
+  p.prefetch.start();
+  const int thread = static_cast<int>(blockIdx.x) * kMapThreads + thread_number();
+  int number = thread / kColumnThreads;
+  const bool exists = number < p.chunks;
+  int start = thread % kColumnThreads * kValues;
+  Place<1> row;
+#pragma unroll 1
+  for (int axis = 0; axis < p.outer_rank; ++axis) {
+    const int steps = p.outer_sizes[axis].take(number);
+    row = row.moved(p.outer[axis], steps);
+    if (axis == p.line_axis) start += steps * kTurns * kStep;
+  }
+  const int stride = p.inner.strides[kA];
+  const T* const from = static_cast<const T*>(p.inputs[kA]) + row.inputs[kA] + std::int64_t{start} * stride;
+  T* const to = static_cast<T*>(p.out) + row.out + start;
+  const int readable = exists && row.inside ? p.inner.end - start : 0;
+  await_inputs();
+  admit_next_kernel();
+
+  unsigned values[kTurns][kValues];
+  FKQ_UNROLL
+  for (int i = 0; i < kTurns * kValues; ++i) {
+    const int place = i / kValues * kStep + i % kValues;
+    values[i / kValues][i % kValues] = load_unless<sizeof(T)>(advanced(from, place * stride), place < readable ? 0 : 1);
+  }
+  FKQ_UNROLL
+  for (int turn = 0; turn < kTurns; ++turn) {
+    Vector<T, kValues> run;
+    FKQ_UNROLL
+    for (int i = 0; i < kValues; ++i) run[i] = static_cast<T>(values[turn][i]);
+    store_if(exists && start + turn * kStep < p.inner.size, to + turn * kStep, from_bits<uint4>(run));
   }
 }
 

@@ -80,6 +80,27 @@ TEST(Restatements, CopiesOfCopiesBecomeOne) {
   EXPECT_EQ(draft.finish(), "crop+epilogue");
 }
 
+TEST(Restatements, AStridedLayerOfOneTapCopiesOnlyThePixelsThatItUses) {
+  const auto device = cpu::open_device();
+  const Restatement& layout = device->registry().restatement("layout");
+  const auto offers_it = [&](const char* job) {
+    return std::ranges::count(layout.variants(problem_of(job)), "nhwc used inputs") > 0;
+  };
+  EXPECT_FALSE(offers_it("'op':'conv','x':[2,8,9,10],'w':[4,8,1,1]"));
+  EXPECT_FALSE(offers_it("'op':'conv','x':[2,8,9,10],'w':[4,8,1,1],'stride':2,'padding':1"));
+  EXPECT_FALSE(offers_it("'op':'conv','x':[2,8,9,10],'w':[4,8,1,3],'stride':2"));
+
+  const char* const job = "'op':'conv','x':[2,8,9,10],'w':[4,8,1,3],'stride':[2,1],'padding':[0,1]";
+  ASSERT_TRUE(offers_it(job));
+  Draft draft(problem_of(job));
+  layout.apply(draft, "nhwc used inputs");
+  EXPECT_EQ(draft.core().a().shape, (Dims{2, 8, 1, 5, 10}));
+  Problem problem = problem_of(job);
+  problem.family = "layout";
+  const auto skips = [](const Route& route) { return describe(route.plan) == "layout(nhwc used inputs) > direct"; };
+  EXPECT_THAT(expect_routes_right(*device, problem, 1, skips), testing::Contains("direct"));
+}
+
 TEST(Restatements, GradientsCostFewPassesOverMemory) {
   struct Case {
     const char* job;
