@@ -35,6 +35,21 @@ struct Divisor {
   unsigned multiplier = 1;
 };
 
+/// Takes an index apart into axes, from the fastest, and gives its offset.
+struct Places {
+  static constexpr int kAxes = 1 + kSpatialRank;
+
+  [[nodiscard]] FKQ_DEVICE int offset(int index) const {
+    int total = 0;
+    FKQ_UNROLL
+    for (int axis = 0; axis < kAxes - 1; ++axis) total += sizes[axis].take(index) * strides[axis];
+    return total + index * strides[kAxes - 1];
+  }
+
+  std::array<Divisor, kAxes> sizes;
+  std::array<int, kAxes> strides;
+};
+
 /// Out of line: it is long, and a kernel would otherwise hold a copy for every value in its registers.
 template <class Real>
 __device__ __noinline__ Real activate_exactly(Activation activation, Real value, Real clip) {
@@ -79,6 +94,23 @@ struct Epilogue {
       for (int i = 0; i < kCount; ++i)
         values[i] = gate(values[i]) * (activation == Activation::sigmoid ? 1 : values[i]);
     }
+  }
+
+  /// Gives what `activate` and `pack` would. A clamp takes fewer instructions once 16-bit values are in pairs.
+  template <class T, int kCount>
+  [[nodiscard]] FKQ_DEVICE Packed<T, kCount> activate_and_pack(Vector<float, kCount>& values) const {
+    if (activation == Activation::identity) return pack<T>(values);
+    if constexpr (sizeof(T) == 2) {
+      if (only_clamps()) {
+        const auto mosts = from_bits<unsigned>(to_pair<T>(most, most));
+        Vector<unsigned, kCount / 2> pairs;
+        FKQ_UNROLL
+        for (int i = 0; i < kCount; i += 2) pairs[i / 2] = to_clamped_pair<T>(values[i], values[i + 1], mosts);
+        return from_bits<Packed<T, kCount>>(pairs);
+      }
+    }
+    activate(values);
+    return pack<T>(values);
   }
 
   Activation activation = Activation::identity;
@@ -180,9 +212,9 @@ struct Prefetch {
   }
 
   /// The first blocks of the grid share the work, with a warp to each input. That of the bias takes the scale too.
-  FKQ_DEVICE void start() const {
+  FKQ_DEVICE void start(int first_warp = 0) const {
     const unsigned block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
-    const unsigned role = threadIdx.x / 32;
+    const unsigned role = threadIdx.x / 32 - first_warp;
     if (block >= kBlocks || threadIdx.x % 32 != 0 || role >= kRoles) return;
     if (scale_size > 0 && block == 0 && role == kBias) prefetch(scale, scale_size);
     const int blocks = static_cast<int>(std::min<unsigned>(gridDim.x * gridDim.y * gridDim.z, unsigned{kBlocks}));

@@ -30,8 +30,8 @@ FKQ_DEVICE uint4 load_matrices(unsigned row) {
   return words;
 }
 
-#define FKQ_MMA_SYNC(types)                                                  \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
+#define FKQ_MMA_SYNC(terms, types)                                           \
+  asm("mma.sync.aligned.m16n8k" #terms ".row.col.f32." types                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
@@ -57,12 +57,15 @@ FKQ_DEVICE unsigned widened(unsigned four, bool takes_last) {
 
 /// Adds a (16 rows x 32 bytes) times b (8 rows x 32 bytes) transposed to four sums, which lie as `start_product`'s do.
 /// The words are those of `load_matrices`: a's upper rows, its lower rows, and the same for its second 16 bytes.
+/// `float` stands for TF32.
 template <class T>
 FKQ_DEVICE void add_product(float* sums, const uint4& a, const uint2& b) {
   if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): it does not compare assembly.
-    FKQ_MMA_SYNC("f16.f16");
+    FKQ_MMA_SYNC(16, "f16.f16");
   } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    FKQ_MMA_SYNC("bf16.bf16");
+    FKQ_MMA_SYNC(16, "bf16.bf16");
+  } else if constexpr (std::is_same_v<T, float>) {
+    FKQ_MMA_SYNC(8, "tf32.tf32");
   } else {
     static_assert(std::is_same_v<T, __nv_fp8_e4m3>);
     // The fp8 units of some cards add with too few bits. This reorders the terms, but in both factors alike.

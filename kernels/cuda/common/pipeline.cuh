@@ -15,6 +15,14 @@ inline constexpr int kPipelineThreads = (1 + kConsumers) * kWarpgroupThreads;
 /// The shuffle tells the compiler that the whole warp has the same value.
 FKQ_DEVICE int warp_number() { return __shfl_sync(~0U, thread_number() / kWarpLanes, 0); }
 
+/// True in one lane of the warp, all of which must call it. Unlike a test of the lane, it tells the compiler that one
+/// thread runs what follows. That spares a loop over the lanes round each instruction of the copy engine.
+FKQ_DEVICE bool is_elected() {
+  unsigned is_chosen = 0;
+  FKQ_HOPPER("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_chosen));
+  return is_chosen != 0;
+}
+
 /// An mbarrier in shared memory. A phase ends when all arrivals, and all expected bytes, have come.
 struct Barrier {
   static constexpr int kBytes = 8;
@@ -66,9 +74,11 @@ class Ring {
 
   /// All threads of the block call it. Every producing thread arrives for a stage, and one of each consuming warp.
   static FKQ_DEVICE void initialise(int producing_threads, int consuming_warps) {
-    if (thread_number() < kMostStages) {
-      barrier(thread_number()).initialise(producing_threads);
-      barrier(kMostStages + thread_number()).initialise(consuming_warps);
+    // A warp's lanes would take turns for this, so each stage has a warp of its own.
+    const int stage = warp_number();
+    if (stage < kMostStages && is_elected()) {
+      barrier(stage).initialise(producing_threads);
+      barrier(kMostStages + stage).initialise(consuming_warps);
       publish_tiles();
       FKQ_HOPPER("fence.mbarrier_init.release.cluster;" :: : "memory");
     }

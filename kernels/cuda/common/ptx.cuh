@@ -146,9 +146,38 @@ FKQ_DEVICE void store_shared(unsigned to, const uint4& words) {
                "r"(words.w));
 }
 
+/// The matrix units would cut an fp32 value short, which shrinks every product.
+FKQ_DEVICE unsigned rounded_to_tf32(unsigned bits) {
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+  return bits;
+}
+
 /// Keeps a NaN, which fminf and fmaxf would drop.
 FKQ_DEVICE float clamp_keeping_nan(float value, float least, float most) {
   asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(value) : "f"(least), "f"(most));
+  return value;
+}
+
+/// Two values of a 16-bit type, from zero up to the pair `mosts`. A NaN stays one.
+template <class T>
+FKQ_DEVICE unsigned to_clamped_pair(float first, float second, unsigned mosts) {
+  unsigned pair = 0;
+  if constexpr (std::is_same_v<T, __half>) {  // NOLINT(bugprone-branch-clone): it does not compare assembly.
+    asm("cvt.rn.relu.f16x2.f32 %0, %2, %1; min.NaN.f16x2 %0, %0, %3;"
+        : "=&r"(pair)
+        : "f"(first), "f"(second), "r"(mosts));
+  } else {
+    asm("cvt.rn.relu.bf16x2.f32 %0, %2, %1; min.NaN.bf16x2 %0, %0, %3;"
+        : "=&r"(pair)
+        : "f"(first), "f"(second), "r"(mosts));
+  }
+  return pair;
+}
+
+/// `value * affine.x + affine.y`. Those with different `kMark`s are never merged into one instruction.
+template <int kMark>
+FKQ_DEVICE float marked_affine(float value, const float2& affine) {
+  asm volatile("fma.rn.f32 %0, %0, %1, %2; // %3" : "+f"(value) : "f"(affine.x), "f"(affine.y), "n"(kMark));
   return value;
 }
 

@@ -4,6 +4,7 @@
 #include <cuda_fp8.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/cuda/common/ptx.cuh"
 #include "kernels/problem/view.h"
@@ -28,7 +29,7 @@ using Word = std::conditional_t<
 /// Values as they lie in memory. nvcc would keep each 16-bit value of a `Vector` in a register of its own.
 template <class T, int kCount>
 struct Packed {
-  using Piece = Word<sizeof(T) * kCount>;
+  using Piece = Word<std::gcd(sizeof(T) * kCount, sizeof(uint4))>;
 
   Piece pieces[sizeof(T) * kCount / sizeof(Piece)];
 };
@@ -71,6 +72,7 @@ FKQ_DEVICE To cast(From value) {
 
 template <class To, class From>
 FKQ_DEVICE To from_bits(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From));
   To to;
   memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
   return to;

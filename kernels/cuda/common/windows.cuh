@@ -25,6 +25,12 @@ inline bool has_depth_axis(const Problem& conv) {
 
 inline bool is_planar_conv(const Problem& problem) { return is_indexable_conv(problem) && !has_depth_axis(problem); }
 
+/// How many of the zeros after one row, or one image, can be those before the next, if the filter reaches so far.
+inline int shared_zeros(const Problem& conv, int axis, int reach) {
+  if (conv.stride[axis] > 1) return 0;
+  return static_cast<int>(std::clamp<std::int64_t>(std::min(conv.padding[axis], conv.padding_after(axis)), 0, reach));
+}
+
 /// A term lies inside the image unless `needs & missing`. Those have a bit for each row of the filter, then one for
 /// each column, and `kNever`.
 struct Windows {

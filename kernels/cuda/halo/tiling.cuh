@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cuda/common/cuda_stream.h"
+#include "kernels/cuda/common/windows.cuh"
 #include "kernels/cuda/halo/packing.cuh"
 
 namespace fkq::cuda::halo {
@@ -82,13 +83,6 @@ class Tiler {
     return static_cast<int>((taps(axis) - 1) * conv_.dilation[axis] / conv_.stride[axis]);
   }
 
-  /// The zeros after one row or sheet can be those before the next.
-  [[nodiscard]] int shared_zeros(int axis) const {
-    if (conv_.stride[axis] > 1) return 0;
-    return static_cast<int>(
-        std::clamp<std::int64_t>(std::min(conv_.padding[axis], conv_.padding_after(axis)), 0, reach(axis)));
-  }
-
   void describe_tensors() {
     const Operand& x = conv_.a();
     const Operand& out = conv_.out;
@@ -148,8 +142,9 @@ class Tiler {
     const int strips = options_.strip > 0 ? ceil_div(out.width, options_.strip) : 1;
     const int multiple = out.store == Store::pairs ? 2 : 1;
     const int strip_width = round_up(ceil_div(out.width, strips), multiple);
-    const int pitch = round_up(strip_width + reach(kX) - (strips == 1 ? shared_zeros(kX) : 0), multiple);
-    const int rows = out.height + reach(kY) - shared_zeros(kY);
+    const int pitch =
+        round_up(strip_width + reach(kX) - (strips == 1 ? shared_zeros(conv_, kX, reach(kX)) : 0), multiple);
+    const int rows = out.height + reach(kY) - shared_zeros(conv_, kY, reach(kY));
     const std::int64_t positions = conv_.out.size(0) * conv_.out.size(2) * strips * rows * pitch;
     const std::int64_t halo_cells = tile_.positions() + std::int64_t{reach(kY)} * pitch + reach(kX);
     const int filter_tiles = ceil_div(out.filters, tile_.filters);

@@ -54,10 +54,10 @@ class StageScales {
   FKQ_DEVICE StageScales(const Parameters& p, int stage, int first_row) {
     const float* const scales = scales_of_stage(p, stage);
     const int thread = thread_number() % kWarpgroupThreads;
-    const int row = first_row + thread / kWarpLanes * kHalves * kPatchRows + thread % kWarpLanes / 4;
+    const int row = first_row + thread / kWarpLanes * kHalves * kFragmentRows + thread % kWarpLanes / 4;
     FKQ_UNROLL
     for (int half = 0; half < kTile.blocks * kHalves; ++half) {
-      const float of_row = scales[row + half / kHalves * kStepRows + half % kHalves * kPatchRows];
+      const float of_row = scales[row + half / kHalves * kStepRows + half % kHalves * kFragmentRows];
       FKQ_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) factors_[half][panel] = of_row * scales[p.schedule.rows + panel];
     }

@@ -63,6 +63,7 @@ inline std::optional<Product> cast_gemm(const Problem& gemm) {
   p.columns = static_cast<int>(out.size(column_axis));
   p.row_stride = static_cast<int>(out.stride(row_axis));
   p.batch_stride = batch_stride(out);
+  p.image_columns = Divisor(p.columns);
 
   const int terms = tile_terms(dtype);
   bool fits = place_affine(gemm, row_axis, column_axis, p) &&
@@ -78,26 +79,48 @@ inline std::optional<Product> cast_gemm(const Problem& gemm) {
   return fits ? std::optional(product) : std::nullopt;
 }
 
+/// Makes the pixels the rows, if the output has its channels last.
+inline bool place_pixel_rows(const Problem& conv, Parameters& p) {
+  const auto out = merged(permuted(conv.out, {1, 0, 2, 3, 4}), 1, 1 + kSpatialRank);
+  if (!out || !out->runs_along(0)) return false;
+  p.rows = static_cast<int>(out->size(1));
+  p.columns = p.batch_stride = static_cast<int>(out->size(0) / conv.groups);
+  p.row_stride = static_cast<int>(out->stride(1));
+  p.image_columns = Divisor(p.columns);
+  return true;
+}
+
+/// Makes the pixels the columns, if the output's planes are contiguous.
+inline bool place_pixel_columns(const Problem& conv, Parameters& p) {
+  const auto out = merged(conv.out, 2, kSpatialRank);
+  if (!out || !out->runs_along(2)) return false;
+  p.has_windows_on_right = p.affine_follows_rows = true;
+  p.rows = static_cast<int>(out->size(1) / conv.groups);
+  p.columns = static_cast<int>(out->size(0) * out->size(2));
+  p.row_stride = static_cast<int>(out->stride(1));
+  p.batch_stride = p.rows * p.row_stride;
+  p.image_columns = Divisor(out->size(2));
+  p.image_stride = batch_stride(*out);
+  return true;
+}
+
 inline std::optional<Product> cast_conv(const Problem& conv) {
   const Operand& x = conv.a();
   const auto w = merged(conv.b(), 2, kSpatialRank);
-  const auto out = merged(permuted(conv.out, {1, 0, 2, 3, 4}), 1, 1 + kSpatialRank);
   const int terms = tile_terms(x.dtype);
   const int channels = static_cast<int>(conv.b().size(1));
   // A k-tile must not reach into the next group's channels, which may hold a NaN.
-  if (!w || !out || !out->runs_along(0) || (conv.groups > 1 && channels % terms != 0)) return std::nullopt;
+  if (!w || (conv.groups > 1 && channels % terms != 0)) return std::nullopt;
 
   Product product{.left = {x.dtype}, .right = {x.dtype}};
   Parameters& p = product.parameters;
+  if (!place_pixel_rows(conv, p) && !place_pixel_columns(conv, p)) return std::nullopt;
   p.batches = static_cast<int>(conv.groups);
   p.spatial_axes = has_depth_axis(conv) ? kSpatialRank : 2;
   p.inner_tiles = ceil_div(channels, terms);
   p.k_tiles = p.inner_tiles * static_cast<int>(w->size(2));
-  p.rows = static_cast<int>(out->size(1));
-  p.columns = static_cast<int>(out->size(0) / conv.groups);
-  p.row_stride = static_cast<int>(out->stride(1));
   p.left_batch_step = channels;
-  p.right_batch_step = p.batch_stride = p.bias_batch_stride = p.scale_batch_stride = p.columns;
+  p.right_batch_step = p.bias_batch_stride = p.scale_batch_stride = static_cast<int>(w->size(0) / conv.groups);
 
   bool fits = product.left.add_axis(x.size(1), x.stride(1), terms);
   for (int place = 0; place < kSpatialRank; ++place) {
@@ -110,6 +133,11 @@ inline std::optional<Product> cast_conv(const Problem& conv) {
   fits = fits && product.left.add_axis(x.size(0), x.stride(0), 1) && product.left.walk_windows(conv, 1) &&
          product.right.add_axis(channels, w->stride(1), terms) && product.right.add_axis(w->size(2), w->stride(2), 1) &&
          product.right.add_axis(w->size(0), w->stride(0), 0);
+  if (p.has_windows_on_right) {
+    product.left_role = kB;
+    std::swap(product.left, product.right);
+    std::swap(p.left_batch_step, p.right_batch_step);
+  }
   return fits ? std::optional(product) : std::nullopt;
 }
 
@@ -163,6 +191,7 @@ inline std::optional<Product> cast_data_pass(const Problem& pass) {
   p.columns = static_cast<int>(product(w.shape) / depth);
   p.batch_stride = static_cast<int>(pass.out.stride(0));
   p.scattering = scattering_of(pass, axes);
+  p.run_bytes = kChunkBytes;
 
   const int terms = tile_terms(dtype);
   const bool left_fits = is_last
@@ -226,7 +255,7 @@ inline std::optional<Product> cast_problem(const Problem& problem) {
   if (!product) return std::nullopt;
   Parameters& p = product->parameters;
   if (problem.block) place_block_scales(problem, p);
-  p.has_runs = problem.out.alignment >= kFullAlignment && (p.columns | p.row_stride | p.batch_stride) % kRun == 0;
+  p.run_bytes = longest_run_bytes(problem.out, {p.image_columns.value, p.image_stride, p.row_stride, p.batch_stride});
   return product;
 }
 

@@ -1,158 +1,173 @@
-// How the tma kernel's sums become outputs. Each warp turns them round in a patch of shared memory, so that its stores
-// run along the rows, however those are aligned.
+// How the tma kernel's sums become outputs. They are finished and rounded in the order of the matrix units, so that
+// only the output's own bytes pass through shared memory.
 #pragma once
 
 #include "kernels/cuda/tma/parameters.cuh"
 
 namespace fkq::cuda::tma {
 
-/// Stores one consumer's tile.
+/// Where the outputs of one consumer's tile lie. See `PatchCopier`.
+template <Form kForm>
+struct TileOutputs {
+  [[nodiscard]] FKQ_DEVICE bool has_row(int row) const { return row < tile.end_row - tile.row; }
+  [[nodiscard]] FKQ_DEVICE bool has_column(int column) const { return column < p.columns - tile.column; }
+
+  [[nodiscard]] FKQ_DEVICE int row_offset(int row) const {
+    const int in_batch = scatters(kForm) ? p.scattering.rows.offset(tile.row + row) : (tile.row + row) * p.row_stride;
+    return tile.batch * p.batch_stride + in_batch;
+  }
+
+  [[nodiscard]] FKQ_DEVICE int column_offset(int column) const {
+    if (scatters(kForm)) return scattered_columns[column];
+    int image = tile.column + column;
+    const int pixel = p.image_columns.take(image);
+    return image * p.image_stride + pixel;
+  }
+
+  [[nodiscard]] FKQ_DEVICE int run_bytes() const { return scatters(kForm) ? kChunkBytes : p.run_bytes; }
+
+  const Parameters& p;
+  Tile tile;
+  /// With a scattering: a table in shared memory.
+  int* scattered_columns;
+};
+
+/// Stores one warp's part of a consumer's tile.
 template <class T, TileShape kTile, Form kForm>
 class Finisher {
  public:
   /// Its tables in shared memory have that number, which no other consumer is using.
-  FKQ_DEVICE Finisher(const Parameters& p, const Tile& tile, int tables)
+  FKQ_DEVICE Finisher(const Parameters& p, const Tile& tile, int warp, int tables)
       : p_(p),
-        tile_(tile),
+        outputs_{p, tile, reinterpret_cast<int*>(shared_memory() + p.places_at) + tables * kTile.affines()},
         affine_(reinterpret_cast<float2*>(shared_memory() + p.affine_at) + tables * kTile.affines()),
-        places_(reinterpret_cast<int*>(shared_memory() + p.places_at) + tables * kTile.affines()) {}
+        warp_(warp) {}
 
   /// Starts reading what `finish` needs. A barrier of the consumer must come between the two.
   FKQ_DEVICE void prepare() const {
-    const int thread = thread_number() % kWarpgroupThreads;
-    const int first = p_.affine_follows_rows ? tile_.row : tile_.column;
+    if constexpr (!scatters(kForm)) start_first_addends();
+    const Tile& tile = outputs_.tile;
+    const int first = p_.affine_follows_rows ? tile.row : tile.column;
     const int last = (p_.affine_follows_rows ? p_.rows : p_.columns) - 1;
     FKQ_UNROLL
-    for (int place = thread; place < kTile.affines(); place += kWarpgroupThreads) {
+    for (int place = thread_number() % kWarpgroupThreads; place < kTile.affines(); place += kWarpgroupThreads) {
       int index = std::min(first + place, last);
       if constexpr (scatters(kForm)) {
-        places_[place] = p_.scattering.columns.offset(index);
+        outputs_.scattered_columns[place] = p_.scattering.columns.offset(index);
         index = p_.scattering.filter_of(index);
       }
-      affine_[place] = p_.is_past_groups(tile_) ? float2{0, 0}
-                                                : p_.destination.affine<T>(tile_.batch * p_.scale_batch_stride + index,
-                                                                           tile_.batch * p_.bias_batch_stride + index);
+      affine_[place] = p_.is_past_groups(tile) ? float2{0, 0}
+                                               : p_.destination.affine<T>(tile.batch * p_.scale_batch_stride + index,
+                                                                          tile.batch * p_.bias_batch_stride + index);
     }
-    if constexpr (!scatters(kForm)) prefetch_addend(thread);
   }
 
-  FKQ_DEVICE void finish(const float* sums, int warp) const {
-    constexpr int kWidth = kForm == Form::scattered_channels_first ? kPair : kRun;
-    if constexpr (!scatters(kForm)) {
-      if (!p_.has_runs) return store<1, false>(sums, warp);
+  FKQ_DEVICE void finish(const float* sums) const {
+    // A scattering's addends are found through a table that was not ready before.
+    if constexpr (kForm == Form::scattered_channels_last) start_first_addends();
+#pragma unroll 1
+    for (int number = 0; number < kPatches; ++number) {
+      if constexpr (kForm == Form::scattered_channels_first) {
+        store_pairs(sums, number);
+      } else {
+        if (has_addend()) await_copies<kMostWarpPatches - 1>(p_.warp_patches - 1);
+        if (has_outputs(patch(number))) store_patch(sums, number);
+        if (has_addend()) start_addend(number + p_.warp_patches);
+      }
     }
-    p_.destination.epilogue.only_clamps() ? store<kWidth, true>(sums, warp) : store<kWidth, false>(sums, warp);
   }
 
  private:
-  static constexpr int kCount = kPatchRows * kPatchColumns / kWarpLanes;
-  static constexpr int kPanels = kTile.columns / kPatchColumns;
+  static constexpr int kPatchColumns = kRowBytes / sizeof(T);
+  static constexpr int kPatchBatches = kPatchColumns / kBatchColumns;
+  static constexpr int kPatchesAcross = kTile.columns / kPatchColumns;
+  static constexpr int kPatches = kTile.blocks * kPatchesAcross;
 
-  static FKQ_DEVICE int lane() { return thread_number() % kWarpLanes; }
+  [[nodiscard]] FKQ_DEVICE bool has_addend() const { return p_.destination.addend != nullptr; }
 
-  FKQ_DEVICE void prefetch_addend(int row) const {
-    const Spot spot = spot_of(row, 0);
-    if (p_.destination.addend == nullptr || !p_.has_runs || row >= kTile.rows() || !spot.exists) return;
-    prefetch(advanced(static_cast<const T*>(p_.destination.addend), spot.offset),
-             std::min(int{kTile.columns}, p_.columns - tile_.column) * int{sizeof(T)});
+  [[nodiscard]] FKQ_DEVICE Patch patch(int number) const {
+    const int slot = warp_ * p_.warp_patches + (number & (p_.warp_patches - 1));
+    return {.memory = shared_memory() + p_.patches_at + slot * patch_bytes(sizeof(T)),
+            .row = number / kPatchesAcross * kStepRows + warp_ % kWarpgroupWarps * kWarpRows,
+            .column = number % kPatchesAcross * kPatchColumns};
   }
 
-  /// Where a patch's row holds that column. The halves of each run lie apart, which avoids conflicts of banks.
-  static FKQ_DEVICE int place_of(int column) {
-    return column / 4 % 2 * (kPatchPitch / 2) + column / kRun * 4 + column % 4;
+  [[nodiscard]] FKQ_DEVICE bool has_outputs(const Patch& patch) const {
+    return outputs_.has_row(patch.row) && outputs_.has_column(patch.column);
   }
 
-  /// Within a patch, of a lane's value `i`. Pairs stay as the matrix units leave them.
-  template <int kWidth>
-  static FKQ_DEVICE int row_of(int i) {
-    if (kWidth == kPair) return lane() / 4;
-    return kWidth == 1 ? i / 2 : lane() / kRun + i / kRun * (kPatchRows / 2);
-  }
-  template <int kWidth>
-  static FKQ_DEVICE int column_of(int i) {
-    if (kWidth == kPair) return i / kPair * kRun + lane() % 4 * kPair + i % kPair;
-    return kWidth == 1 ? lane() + i % 2 * kWarpLanes : lane() % kRun * kRun + i % kRun;
+  /// Each call ends a group of copies, so that those still under way can be counted.
+  FKQ_DEVICE void start_addend(int number) const {
+    const auto load = [&](const auto& copier) { copier.load(static_cast<const T*>(p_.destination.addend)); };
+    if (number < kPatches && has_outputs(patch(number))) with_copier<T>(outputs_, patch(number), load);
+    commit_copies();
   }
 
-  [[nodiscard]] FKQ_DEVICE Spot spot_of(int row, int column) const {
-    const bool has_row = row < tile_.end_row - tile_.row;
-    const bool has_column = column < p_.columns - tile_.column;
-    const int batch_start = tile_.batch * p_.batch_stride;
-    if constexpr (scatters(kForm)) {
-      return {batch_start + p_.scattering.rows.offset(tile_.row + row) + places_[column], has_row && has_column};
-    } else {
-      const int start = batch_start + tile_.row * p_.row_stride + tile_.column;
-      return {start + row * p_.row_stride + column, has_row && has_column};
+  /// Fills the warp's patches, and asks the cache for the rest of the tile.
+  FKQ_DEVICE void start_first_addends() const {
+    if (!has_addend()) return;
+#pragma unroll 1
+    for (int number = 0; number < p_.warp_patches; ++number) start_addend(number);
+    const T* const addend = static_cast<const T*>(p_.destination.addend);
+#pragma unroll 1
+    for (int number = p_.warp_patches + lane_number() / kWarpRows; number < kPatches;
+         number += kWarpLanes / kWarpRows) {
+      const int row = patch(number).row + lane_number() % kWarpRows;
+      const int column = patch(number).column;
+      if (outputs_.has_row(row) && outputs_.has_column(column))
+        prefetch_line(advanced(addend, outputs_.row_offset(row) + outputs_.column_offset(column)));
     }
   }
 
-  /// From the order of the matrix units to that of `row_of` and `column_of`.
-  template <int kWidth>
-  FKQ_DEVICE void turn_round(Vector<float, kCount>& values, float* patch) const {
-    float* const own = patch + lane() / 4 * kPatchPitch + place_of(lane() % 4 * 2);
-    __syncwarp();
-    FKQ_UNROLL
-    for (int i = 0; i < kCount; i += 2) *reinterpret_cast<float2*>(own + 2 * i) = {values[i], values[i + 1]};
-    __syncwarp();
-    constexpr int kTogether = std::min(kWidth, 4);
-    FKQ_UNROLL
-    for (int i = 0; i < kCount; i += kTogether) {
-      const auto some = unpack<float>(
-          load_packed<kTogether>(patch + row_of<kWidth>(i) * kPatchPitch + place_of(column_of<kWidth>(i))));
-      FKQ_UNROLL
-      for (int j = 0; j < kTogether; ++j) values[i + j] = some[j];
-    }
+  /// The sums of one of a patch's batches, times their scales and plus their bias.
+  [[nodiscard]] FKQ_DEVICE Batch batch_of(const float* sums, int number, int batch) const {
+    const Patch corner = patch(number);
+    const int first = p_.affine_follows_rows ? corner.row : corner.column + batch * kBatchColumns;
+    return scaled_batch<kPatches, kPatchBatches * kBatchSums>(sums + batch * kBatchSums, number, affine_ + first,
+                                                              p_.affine_follows_rows);
   }
 
-  template <int kWidth>
-  FKQ_DEVICE void scale_and_shift(Vector<float, kCount>& values, int first_row, int first_column) const {
-    if (p_.affine_follows_rows) {
-      FKQ_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        const float2 affine = affine_[first_row + row_of<kWidth>(i)];
-        values[i] = values[i] * affine.x + affine.y;
+  FKQ_DEVICE void store_patch(const float* sums, int number) const {
+    const Epilogue& epilogue = p_.destination.epilogue;
+    __syncwarp();
+    FKQ_UNROLL
+    for (int batch = 0; batch < kPatchBatches; ++batch) {
+      const BatchInPatch<T> cells(patch(number), batch);
+      Batch values = batch_of(sums, number, batch);
+      if (has_addend()) {
+        const Batch addends = cells.read();
+        FKQ_UNROLL
+        for (int i = 0; i < kBatchSums; ++i) values[i] += epilogue.beta * addends[i];
       }
-      return;
+      cells.write(epilogue.activate_and_pack<T>(values));
     }
-    constexpr int kOwnColumns = kWidth == kPair ? kCount : std::max(kWidth, kPatchColumns / kWarpLanes);
-    FKQ_UNROLL
-    for (int i = 0; i < kOwnColumns; ++i) {
-      const float2 affine = affine_[first_column + column_of<kWidth>(i)];
-      FKQ_UNROLL
-      for (int j = i; j < kCount; j += kOwnColumns) values[j] = values[j] * affine.x + affine.y;
-    }
+    __syncwarp();
+    with_copier<T>(outputs_, patch(number),
+                   [&](const auto& copier) { copier.store(static_cast<T*>(p_.destination.data)); });
+    __syncwarp();
   }
 
-  template <int kWidth, bool kOnlyClamps>
-  FKQ_DEVICE void store(const float* sums, int warp) const {
-    constexpr int kPatches = kTile.blocks * kHalves * kPanels;
-    float* const patch = reinterpret_cast<float*>(shared_memory() + p_.patches_at) + warp * kPatchRows * kPatchPitch;
-    const auto sum_index = [](int number, int i) {
-      const int half = number / kPanels;
-      return half / kHalves * (kTile.columns / 2) + number % kPanels * (kPatchColumns / 2) + i / 2 * 4 +
-             half % kHalves * 2 + i % 2;
-    };
-#pragma unroll unrolling(kOnlyClamps, kPatches)
-    for (int number = 0; number < kPatches; ++number) {
-      const int half = number / kPanels;
-      const int row = half / kHalves * kStepRows + (warp % kWarpgroupWarps * kHalves + half % kHalves) * kPatchRows;
-      const int column = number % kPanels * kPatchColumns;
-      if (!spot_of(row, column).exists) continue;
-      Vector<float, kCount> values;
-      take_batch<kCount, kPatches>(values, sums, number, sum_index);
-      if constexpr (kWidth != kPair) turn_round<kWidth>(values, patch);
-      scale_and_shift<kWidth>(values, row, column);
-      p_.destination.write<T, kWidth, kOnlyClamps>(values, [&](int run) {
-        return spot_of(row + row_of<kWidth>(run * kWidth), column + column_of<kWidth>(run * kWidth));
+  /// Neighbouring rows are neighbours in memory, so pairs of columns go straight from registers.
+  FKQ_DEVICE void store_pairs(const float* sums, int number) const {
+    const Patch corner = patch(number);
+    if (!has_outputs(corner)) return;
+    const int rows[] = {corner.row + row_of_sum(0), corner.row + row_of_sum(kPair)};
+    const int row_offsets[] = {outputs_.row_offset(rows[0]), outputs_.row_offset(rows[1])};
+    FKQ_UNROLL
+    for (int batch = 0; batch < kPatchBatches; ++batch) {
+      Batch values = batch_of(sums, number, batch);
+      p_.destination.write<T, kPair, false>(values, [&](int run) {
+        const int column = corner.column + batch * kBatchColumns + column_of_sum(run * kPair);
+        return Spot{row_offsets[run % 2] + outputs_.column_offset(column),
+                    outputs_.has_row(rows[run % 2]) && outputs_.has_column(column)};
       });
     }
   }
 
   const Parameters& p_;
-  Tile tile_;
+  TileOutputs<kForm> outputs_;
   float2* affine_;
-  /// With a scattering: the offset of each column in the output.
-  int* places_;
+  int warp_;
 };
 
 }  // namespace fkq::cuda::tma

@@ -1,4 +1,4 @@
-// The tma kernel: a producer and two consuming warpgroups, in a block that takes tile after tile.
+// The tma kernel: two producing threads and two consuming warpgroups, in a block that takes tile after tile.
 #pragma once
 
 #include <utility>
@@ -98,7 +98,7 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
     Tile tile = p.schedule.tile(number);
     tile.row += first_row;
     // Slower warps may still be reading the last tile's tables.
-    const Finisher<OutputOf<T>, kTile, kForm> finisher(p, tile, parity * kConsumers + consumer);
+    const Finisher<OutputOf<T>, kTile, kForm> finisher(p, tile, warp, parity * kConsumers + consumer);
     finisher.prepare();
     if (p.takes_turns && number >= blocks) meet(kTurnMeeting + consumer, kConsumers * kWarpgroupThreads);
 
@@ -116,7 +116,7 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
 
     if (number + step >= tiles) admit_next_kernel();
     meet(kOwnMeeting + consumer, kWarpgroupThreads);
-    finisher.finish(sums, warp);
+    finisher.finish(sums);
   }
 }
 
@@ -130,22 +130,23 @@ FKQ_DEVICE void meet_cluster(const Parameters& p) {
 template <class T, std::size_t kTileNumber, Form kForm>
 __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
-  p.prefetch.start();
-  // One thread starts the copies of tiles, and with fp8 a whole warp those of scales.
-  constexpr int kProducingThreads = kIsFp8<T> ? 1 + kWarpLanes : 1;
+  // A thread starts the copies of each factor's tiles, and with fp8 a whole warp those of scales.
+  constexpr int kProducingThreads = kIsFp8<T> ? 2 + kWarpLanes : 2;
   Ring::initialise(kProducingThreads, (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
   meet_cluster(p);
   const int warp = warp_number();
   // No block ends while another may still arrive at its barriers.
   if (warp < kWarpgroupWarps) {
     shrink_registers_to<kProducerRegisters>();
-    if (thread_number() == 0) produce<T, kTile.columns, kForm>(p);
+    if (warp == 0 && is_elected()) FactorLoader<T, kTile.columns, kForm, Side::left>(p).run();
+    if (warp == 1 && is_elected()) FactorLoader<T, kTile.columns, kForm, Side::right>(p).run();
     if constexpr (kIsFp8<T>) {
-      if (warp == 1) produce_scales<kTile.columns>(p);
+      if (warp == 2) produce_scales<kTile.columns>(p);
     }
     admit_next_kernel();
     meet_cluster(p);
   } else {
+    p.prefetch.start(kWarpgroupWarps);
     grow_registers_to<kConsumerRegisters>();
     consume<T, kTile, kForm>(p, warp - kWarpgroupWarps);
     meet_cluster(p);

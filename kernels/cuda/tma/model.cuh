@@ -6,40 +6,44 @@
 
 namespace fkq::cuda::tma {
 
-/// For one tile. A k-tile takes the longer of its arithmetic and the loads of all `clusters`.
+/// For one tile. A k-tile takes the longest of its arithmetic, its use of shared memory and the loads of all
+/// `clusters`.
 inline double multiplying_cycles(const Problem& problem, const Parameters& p, const Options& options, double clusters) {
   constexpr double kOutputsPerCycle = 32;
-  constexpr double kCacheBytesPerCycle = 6000;
-  constexpr double kStageCycles = 100;
+  constexpr double kCacheBytesPerCycle = 9000;
+  constexpr double kCyclesPerSharedRow = 0.8;
+  constexpr double kStageCycles = 90;
+  // A consumer that is alone leaves the matrix units idle while it applies its scales.
+  constexpr double kSlowdownByScales = 1.3;
   const int columns = options.tile().columns;
   const double loading = (options.rows() * options.cluster + columns) * kRowBytes * clusters / kCacheBytesPerCycle;
+  const int read_rows = options.rows() / kStepRows * (kStepRows + columns);
+  const double sharing = (read_rows + options.rows() + columns) * kCyclesPerSharedRow;
   double arithmetic = options.rows() * columns / kOutputsPerCycle;
-  // A consumer that is alone leaves the matrix units idle while it applies its scales. This is not fitted.
-  constexpr double kSlowdownByScales = 1.6;
   if (problem.block && options.takes_turns) arithmetic *= kSlowdownByScales;
-  return p.k_tiles * (std::max(arithmetic, loading) + kStageCycles);
+  return p.k_tiles * (std::max({arithmetic, sharing, loading}) + kStageCycles);
 }
 
 inline double storing_cycles(const Problem& problem, const Product& product, const TileShape& tile) {
-  constexpr double kPatchCycles = 800;
-  constexpr double kAddendCycles = 850;
-  constexpr double kRaggedCycles = 800;
-  constexpr double kActivationCycles = 630;
-  constexpr double kTileCycles = 1300;
+  constexpr double kPatchCycles = 880;
+  constexpr double kAddendCycles = 890;
+  // For each further run that a chunk is cut into.
+  constexpr double kRaggedCycles = 83;
+  constexpr double kActivationCycles = 1600;
+  constexpr double kTileCycles = 730;
   const Parameters& p = product.parameters;
-  double patch = kPatchCycles;
+  double patch = kPatchCycles + kRaggedCycles * (kChunkBytes / p.run_bytes - 1);
   if (problem.has(kAddend)) patch += kAddendCycles;
-  if (!p.has_runs && !scatters(product.form)) patch += kRaggedCycles;
   if (problem.activation > Activation::relux) patch += kActivationCycles;
-  const int patches_down = tile.rows() / kWarpgroupWarps / kPatchRows;
-  return patches_down * ceil_div(std::min(tile.columns, p.columns), kPatchColumns) * patch + kTileCycles;
+  const int row_bytes = std::min(tile.columns, p.columns) * size_of(problem.out.dtype);
+  return tile.blocks * ceil_div(row_bytes, kRowBytes) * patch + kTileCycles;
 }
 
 /// It leaves out the wait for memory. Stores hide behind arithmetic if the consumers take turns.
 inline double model_us(const Problem& problem, const Product& product, const Options& options,
                        const Hardware& hardware) {
   constexpr double kCyclesPerUs = 1800;
-  constexpr double kClusterUs = 0.6;
+  constexpr double kClusterUs = 0.8;
   const double tiles_down = problem.has(kOffsets) ? usual_tiles_down(problem, options.rows() * options.cluster)
                                                   : 1.0 * product.parameters.batches * options.tiles_down(product);
   const double tiles = tiles_down * options.tiles_across(product);

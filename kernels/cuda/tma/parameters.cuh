@@ -1,10 +1,10 @@
 // The tma kernel multiplies matrices on Hopper's matrix units, and the copy engine loads their tiles.
 //
-// The left factor is a matrix, or the windows of an image with its channels last. A k-tile is 128 bytes of k.
+// One factor may be the windows of an image with its channels last. A k-tile is 128 bytes of k.
 // A GEMM may have groups of rows. fp8 factors have scales by block, and give bf16.
 #pragma once
 
-#include "kernels/cuda/common/finishing.cuh"
+#include "kernels/cuda/common/patches.cuh"
 #include "kernels/cuda/common/pipeline.cuh"
 #include "kernels/cuda/tma/scattering.cuh"
 #include "kernels/cuda/tma/schedule.cuh"
@@ -32,13 +32,10 @@ constexpr bool scatters(Form form) {
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelBytes = kPanelColumns * kRowBytes;
 
-/// A warp turns this many of its sums round at a time. The pitch spreads them over the banks.
-inline constexpr int kPatchRows = 8;
-inline constexpr int kPatchColumns = 64;
-inline constexpr int kPatchPitch = 72;
-/// A warp has two groups of a patch's rows in each block.
-inline constexpr int kHalves = 2;
-/// Neighbouring outputs that a thread stores together, where they are aligned.
+inline constexpr int kMostWarpPatches = 4;
+/// A lane has sums in two of a warp's rows in each block.
+inline constexpr int kHalves = kWarpRows / kFragmentRows;
+/// Neighbouring outputs that a thread stores together in the forms that scatter.
 inline constexpr int kRun = 8;
 inline constexpr int kPair = 2;
 
@@ -54,8 +51,8 @@ struct TileShape {
   [[nodiscard]] constexpr int affines() const { return std::max(rows(), columns); }
 };
 
-inline constexpr std::array<TileShape, 7> kTileShapes = {
-    {{1, 64}, {2, 64}, {1, 128}, {2, 128}, {1, 192}, {2, 192}, {1, 256}}};
+inline constexpr std::array<TileShape, 8> kTileShapes = {
+    {{1, 64}, {2, 64}, {1, 128}, {2, 128}, {3, 128}, {1, 192}, {2, 192}, {1, 256}}};
 
 /// Whether that kernel is compiled.
 constexpr bool has_kernel(const TileShape& tile, int value_bytes, Form form) {
@@ -64,7 +61,7 @@ constexpr bool has_kernel(const TileShape& tile, int value_bytes, Form form) {
   if (value_bytes == 1) return tile.sums() <= kMostFp8Sums;
   // Such products mostly wait for their stores, so a few tiles serve as well as all.
   constexpr int kScatteredColumns = 128;
-  return !scatters(form) || tile.columns % kScatteredColumns == 0;
+  return !scatters(form) || (tile.columns % kScatteredColumns == 0 && tile.rows() <= kScatteredColumns);
 }
 
 template <class T>
@@ -97,16 +94,19 @@ struct Parameters {
   /// Such rows get no product and no bias.
   [[nodiscard]] FKQ_DEVICE bool is_past_groups(const Tile& tile) const { return tile.batch == batches; }
 
-  /// The axes are k, rows and batches; rows, k and batches; or those of `BoxedTensor::walk_windows`.
+  /// A GEMM's has the axes k, rows and batches, or else rows, k and batches. A convolution's factors have those of
+  /// `BoxedTensor::walk_windows`, and k, taps and filters.
   CUtensorMap left;
-  /// The axes are k, batches or taps, and columns; or else columns, k and batches.
+  /// A GEMM's has the axes k, batches and columns, or else columns, k and batches.
   CUtensorMap right;
   Prefetch prefetch;
   Destination destination;
   Schedule schedule;
 
-  /// 0 if the left factor is a matrix. Otherwise the batches are the groups.
+  /// 0 if both factors are matrices. Otherwise the batches are the groups.
   int spatial_axes;
+  /// The filters are the rows and the pixels the columns, for an output with its channels first.
+  bool has_windows_on_right;
   std::array<WindowAxis, kSpatialRank> windows;
   /// How far each batch moves a factor's coordinate: its batch, channel or filter.
   int left_batch_step;
@@ -126,10 +126,13 @@ struct Parameters {
   int columns;
   int row_stride;
   int batch_stride;
-  /// In the forms that have one, it takes the place of `row_stride`.
+  /// A row is contiguous for this many columns, and goes on in the next image.
+  Divisor image_columns;
+  int image_stride;
+  /// In the forms that have one, it takes the place of the strides of rows and images.
   Scattering scattering;
-  /// Rows are aligned, and hold whole runs of 8 values.
-  bool has_runs;
+  /// See `longest_run_bytes`.
+  int run_bytes;
   bool affine_follows_rows;
   int bias_batch_stride;
   int scale_batch_stride;
@@ -143,6 +146,8 @@ struct Parameters {
   int affine_at;
   int places_at;
   int patches_at;
+  /// A power of two. With several, the addends of the next are on their way while one is stored.
+  int warp_patches;
   int scales_at;
   int scale_bytes;
   int stages_at;

@@ -1,4 +1,5 @@
-// The one thread that has the copy engine fill the tma kernel's stages.
+// The threads that have the copy engine fill the tma kernel's stages, one for each factor. A small tile's products
+// take few cycles, so their loops are kept short.
 #pragma once
 
 #include "kernels/cuda/tma/parameters.cuh"
@@ -32,14 +33,15 @@ class WindowLoader {
     }
   }
 
-  FKQ_DEVICE void start_copy([[maybe_unused]] unsigned to, [[maybe_unused]] int channel,
-                             [[maybe_unused]] Barrier full) const {
-    if (p_.spatial_axes == kSpatialRank) {  // NOLINT(bugprone-branch-clone)
+  template <int kSpatialAxes>
+  FKQ_DEVICE void start_copy([[maybe_unused]] unsigned to, [[maybe_unused]] const CUtensorMap& map,
+                             [[maybe_unused]] int channel, [[maybe_unused]] Barrier full) const {
+    if constexpr (kSpatialAxes == kSpatialRank) {  // NOLINT(bugprone-branch-clone)
       FKQ_HOPPER(FKQ_BOX_COPY(5, ".im2col") " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
-                 "l"(&p_.left), "r"(channel), "r"(corner_[0]), "r"(corner_[1]), "r"(corner_[2]), "r"(image_),
+                 "l"(&map), "r"(channel), "r"(corner_[0]), "r"(corner_[1]), "r"(corner_[2]), "r"(image_),
                  "r"(full.address), "h"(offset(0)), "h"(offset(1)), "h"(offset(2)) : "memory");
     } else {
-      FKQ_HOPPER(FKQ_BOX_COPY(4, ".im2col") " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to), "l"(&p_.left),
+      FKQ_HOPPER(FKQ_BOX_COPY(4, ".im2col") " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to), "l"(&map),
                  "r"(channel), "r"(corner_[0]), "r"(corner_[1]), "r"(image_), "r"(full.address), "h"(offset(0)),
                  "h"(offset(1)) : "memory");
     }
@@ -64,61 +66,101 @@ class WindowLoader {
   int tap_[kSpatialRank] = {};
 };
 
-template <int kColumns, Form kForm>
-FKQ_DEVICE void start_right_copy(const Parameters& p, unsigned to, const Tile& tile, int tap, int k, Barrier full) {
-  const int cluster = p.schedule.cluster;
-  const int rank = static_cast<int>(blockIdx.z);
-  const int batch = tile.batch * p.right_batch_step;
-  if constexpr (kForm != Form::along_k) {
-    const int first_term = rank * kPanelColumns / 2;
-    FKQ_UNROLL
-    for (int panel = 0; panel < kColumns / kPanelColumns; ++panel) {
-      start_box_copy(to + panel * kPanelBytes + first_term * kRowBytes, p.right,
-                     {tile.column + panel * kPanelColumns, k + first_term, batch}, full, cluster);
-    }
-  } else {
-    const int first_column = rank * kColumns / 2;
-    const int column = tile.column + first_column;
-    const int3 at = p.spatial_axes > 0 ? int3{k, tap, batch + column} : int3{k, batch, column};
-    start_box_copy(to + first_column * kRowBytes, p.right, at, full, cluster);
-  }
-}
+enum class Side : std::uint8_t { left, right };
 
-template <class T, int kColumns, Form kForm>
-FKQ_DEVICE void produce(const Parameters& p) {
-  constexpr int kTileTerms = kRowBytes / sizeof(T);
-  const int depth = p.inner_tiles * kTileTerms;
-  Ring ring;
-  FKQ_HOPPER("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&p.left), "l"(&p.right) : "memory");
-  await_inputs();
-  const int tiles = p.schedule.count();
+/// Loads one factor's part of each stage.
+template <class T, int kColumns, Form kForm, Side kSide>
+class FactorLoader {
+ public:
+  FKQ_DEVICE explicit FactorLoader(const Parameters& p) : p_(p), map_(kIsRight ? p.right : p.left) {}
+
+  FKQ_DEVICE void run() {
+    FKQ_HOPPER("prefetch.tensormap [%0];" ::"l"(&map_) : "memory");
+    await_inputs();
+    const int tiles = p_.schedule.count();
 #pragma unroll 1
-  for (int number = static_cast<int>(blockIdx.x); number < tiles; number += static_cast<int>(gridDim.x)) {
-    const Tile tile = p.schedule.tile(number);
-    const int batch = tile.batch * p.left_batch_step;
+    for (int number = static_cast<int>(blockIdx.x); number < tiles; number += static_cast<int>(gridDim.x))
+      load_tile(p_.schedule.tile(number));
+  }
+
+ private:
+  static constexpr bool kIsRight = kSide == Side::right;
+  static constexpr bool kHasPanels = kIsRight ? kForm != Form::along_k : kForm == Form::scattered_channels_first;
+  static constexpr int kTileTerms = kRowBytes / sizeof(T);
+
+  /// Calls `start_copy` with a place in a free stage, the k and the stage's barrier, for each k-tile of one tap.
+  template <class Copy>
+  FKQ_DEVICE void fill_stages(const Tile& tile, Copy start_copy) {
+    const int depth = p_.inner_tiles * kTileTerms;
     // Rows past the last group must sum to zero. They read beyond k, where the copy engine gives zeros.
-    const int first_k = p.is_past_groups(tile) ? depth : 0;
-    WindowLoader windows(p, tile.row);
+    const int first_k = p_.is_past_groups(tile) ? depth : 0;
 #pragma unroll 1
-    for (int tap = 0; tap * p.inner_tiles < p.k_tiles; ++tap, windows.next_tap()) {
-#pragma unroll 1
-      for (int k = first_k; k < first_k + depth; k += kTileTerms) {
-        const unsigned stage = stage_address(p, ring.stage());
-        ring.await_empty();
-        ring.full().arrive_expecting(p.stage_bytes);
-        if constexpr (kForm == Form::scattered_channels_first) {
-          for (int row = 0; row < p.schedule.rows; row += kPanelColumns)
-            start_box_copy(stage + row * kRowBytes, p.left, {tile.row + row, k, batch}, ring.full());
-        } else if (p.spatial_axes > 0) {
-          windows.start_copy(stage, batch + k, ring.full());
-        } else {
-          start_box_copy(stage, p.left, {k, tile.row, batch}, ring.full());
-        }
-        start_right_copy<kColumns, kForm>(p, stage + p.left_bytes, tile, tap, k, ring.full());
-        ring.advance(p.stages);
-      }
+    for (int k = first_k; k < first_k + depth; k += kTileTerms) {
+      ring_.await_empty();
+      ring_.full().arrive_expecting(kIsRight ? kColumns * kRowBytes : p_.left_bytes);
+      start_copy(stage_address(p_, ring_.stage()) + (kIsRight ? p_.left_bytes : 0), k, ring_.full());
+      ring_.advance(p_.stages);
     }
   }
-}
+
+  [[nodiscard]] FKQ_DEVICE int batch_of(const Tile& tile) const {
+    return tile.batch * (kIsRight ? p_.right_batch_step : p_.left_batch_step);
+  }
+  [[nodiscard]] FKQ_DEVICE int cluster() const { return kIsRight ? p_.schedule.cluster : 1; }
+  /// Which half of a shared tile this block loads.
+  static FKQ_DEVICE int half() { return kIsRight ? static_cast<int>(blockIdx.z) : 0; }
+  static FKQ_DEVICE int start_of(const Tile& tile) { return kIsRight ? tile.column : tile.row; }
+
+  FKQ_DEVICE void load_tile(const Tile& tile) {
+    if constexpr (kHasPanels) {
+      load_panels(tile);
+    } else if (kForm != Form::along_k || p_.spatial_axes == 0 || p_.has_windows_on_right != kIsRight) {
+      load_boxes(tile);
+    } else if (p_.spatial_axes == kSpatialRank) {
+      load_windows<kSpatialRank>(tile);
+    } else {
+      load_windows<2>(tile);
+    }
+  }
+
+  FKQ_DEVICE void load_panels(const Tile& tile) {
+    const int first_term = half() * kPanelColumns / 2;
+    const int width = kIsRight ? kColumns : p_.schedule.rows;
+    fill_stages(tile, [&](unsigned to, int k, Barrier full) {
+      for (int first = 0; first < width; first += kPanelColumns) {
+        start_box_copy(to + (first + first_term) * kRowBytes, map_,
+                       {start_of(tile) + first, k + first_term, batch_of(tile)}, full, cluster());
+      }
+    });
+  }
+
+  FKQ_DEVICE void load_boxes(const Tile& tile) {
+    const int first = half() * kColumns / 2;
+    const int start = start_of(tile) + first;
+    int2 at = kIsRight ? int2{batch_of(tile), start} : int2{start, batch_of(tile)};
+    if (p_.spatial_axes > 0) at = {0, batch_of(tile) + start};
+#pragma unroll 1
+    for (int tap = 0; tap * p_.inner_tiles < p_.k_tiles; ++tap) {
+      fill_stages(tile, [&](unsigned to, int k, Barrier full) {
+        start_box_copy(to + first * kRowBytes, map_, {k, at.x + tap, at.y}, full, cluster());
+      });
+    }
+  }
+
+  template <int kSpatialAxes>
+  FKQ_DEVICE void load_windows(const Tile& tile) {
+    WindowLoader windows(p_, start_of(tile));
+#pragma unroll 1
+    for (int tap = 0; tap * p_.inner_tiles < p_.k_tiles; ++tap, windows.next_tap()) {
+      fill_stages(tile, [&](unsigned to, int k, Barrier full) {
+        windows.start_copy<kSpatialAxes>(to, map_, batch_of(tile) + k, full);
+      });
+    }
+  }
+
+  const Parameters& p_;
+  const CUtensorMap& map_;
+  Ring ring_;
+};
 
 }  // namespace fkq::cuda::tma

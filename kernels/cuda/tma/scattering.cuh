@@ -6,21 +6,6 @@
 
 namespace fkq::cuda::tma {
 
-/// Takes an index apart into axes, from the fastest, and gives its offset in the output.
-struct Places {
-  static constexpr int kAxes = 1 + kSpatialRank;
-
-  [[nodiscard]] FKQ_DEVICE int offset(int index) const {
-    int total = 0;
-    FKQ_UNROLL
-    for (int axis = 0; axis < kAxes - 1; ++axis) total += sizes[axis].take(index) * strides[axis];
-    return total + index * strides[kAxes - 1];
-  }
-
-  std::array<Divisor, kAxes> sizes;
-  std::array<int, kAxes> strides;
-};
-
 struct Scattering {
   [[nodiscard]] FKQ_DEVICE int filter_of(int column) const {
     int rest = columns_per_filter.divide(column);

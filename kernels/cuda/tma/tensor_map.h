@@ -11,6 +11,7 @@ namespace fkq::cuda {
 /// All of a tensor map but the address.
 struct BoxedTensor {
   static constexpr int kMostAxes = 5;
+  static constexpr int kLongestBox = 256;
 
   /// Adds an axis, whose stride is in elements. The first must be contiguous. False if the engine cannot walk it.
   [[nodiscard]] bool add_axis(std::int64_t size, std::int64_t stride, int box_size);

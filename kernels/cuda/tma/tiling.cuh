@@ -45,12 +45,14 @@ inline Schedule schedule_for(const Problem& problem, const Product& product, con
           .all_rows = product.parameters.rows};
 }
 
-/// Completes the product's boxes and parameters.
-inline Grid lay_out(const Problem& problem, Product& product, const Options& options, const Hardware& hardware) {
-  constexpr int kSwizzleBytes = 1024;
-  Parameters& p = product.parameters;
-  const TileShape& tile = options.tile();
-  if (p.spatial_axes > 0) {
+inline void size_boxes(Product& product, const Options& options) {
+  const int columns = options.tile().columns;
+  if (product.parameters.has_windows_on_right) {
+    product.left.box[2] = options.rows();
+    product.right.window_pixels = columns;
+    return;
+  }
+  if (product.parameters.spatial_axes > 0) {
     product.left.window_pixels = options.rows();
   } else if (product.form != Form::scattered_channels_first) {
     product.left.box[1] = options.rows();
@@ -58,9 +60,24 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   if (product.form != Form::along_k) {
     product.right.box[1] = kPanelColumns / options.cluster;
   } else {
-    product.right.box[2] = tile.columns / options.cluster;
+    product.right.box[2] = columns / options.cluster;
   }
+}
 
+/// Places what follows the patches in shared memory, with that many for each warp.
+inline void place_stages(Parameters& p, int warp_patches, int value_bytes, const Hardware& hardware) {
+  constexpr int kSwizzleBytes = 1024;
+  p.warp_patches = warp_patches;
+  p.scales_at = p.patches_at + kConsumerWarps * warp_patches * patch_bytes(value_bytes);
+  p.stages_at = round_up(p.scales_at + Ring::kMostStages * p.scale_bytes, kSwizzleBytes);
+  p.stages = std::min((hardware.shared_bytes - p.stages_at) / p.stage_bytes, Ring::kMostStages);
+}
+
+/// Completes the product's boxes and parameters.
+inline Grid lay_out(const Problem& problem, Product& product, const Options& options, const Hardware& hardware) {
+  Parameters& p = product.parameters;
+  const TileShape& tile = options.tile();
+  size_boxes(product, options);
   p.schedule = schedule_for(problem, product, options);
   p.takes_turns = options.takes_turns;
   p.left_bytes = options.rows() * kRowBytes;
@@ -69,10 +86,13 @@ inline Grid lay_out(const Problem& problem, Product& product, const Options& opt
   const int table_entries = 2 * kConsumers * tile.affines();
   p.places_at = p.affine_at + table_entries * int{sizeof(float2)};
   p.patches_at = p.places_at + (scatters(product.form) ? table_entries * int{sizeof(int)} : 0);
-  p.scales_at = p.patches_at + kConsumerWarps * kPatchRows * kPatchPitch * int{sizeof(float)};
   p.scale_bytes = problem.block ? (options.rows() + tile.columns / kPanelColumns) * int{sizeof(float)} : 0;
-  p.stages_at = round_up(p.scales_at + Ring::kMostStages * p.scale_bytes, kSwizzleBytes);
-  p.stages = std::min((hardware.shared_bytes - p.stages_at) / p.stage_bytes, Ring::kMostStages);
+  // Patches for addends get the room that is left once the loads have enough stages.
+  const int enough_stages = p.k_tiles > 4 ? 4 : 3;
+  for (int patches = problem.has(kAddend) ? kMostWarpPatches : 1; patches > 0; patches /= 2) {
+    place_stages(p, patches, size_of(problem.out.dtype), hardware);
+    if (p.stages >= enough_stages) break;
+  }
   const int clusters = std::min(p.schedule.most_tiles, hardware.multiprocessors / options.cluster);
   const auto used_stages =
       std::min<std::int64_t>(p.stages, std::int64_t{ceil_div(p.schedule.most_tiles, clusters)} * p.k_tiles);

@@ -78,7 +78,8 @@ class Tma final : public RankedFamily<Options> {
 
   [[nodiscard]] FamilyInfo info() const override {
     return {"tma", 1,
-            "fused GEMMs of aligned factors, convolutions with channels last, and transposed ones whose filter is "
+            "fused GEMMs of aligned factors, convolutions of inputs with channels last, and transposed ones whose "
+            "filter is "
             "their stride"};
   }
   [[nodiscard]] bool takes_compound() const override { return true; }
@@ -93,7 +94,10 @@ class Tma final : public RankedFamily<Options> {
       if (!has_kernel(kTileShapes[tile], size_of(problem.a().dtype), product->form)) continue;
       for (const bool takes_turns : {true, false}) {
         for (const int cluster : {1, 2}) {
+          // A cluster shares the right factor's tiles, and windows cannot be shared.
+          if (cluster > 1 && product->parameters.has_windows_on_right) continue;
           const Options options{tile, takes_turns, cluster};
+          if (options.rows() > BoxedTensor::kLongestBox) continue;
           all.push_back({options, model_us(problem, *product, options, hardware())});
         }
       }
@@ -102,8 +106,8 @@ class Tma final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + throttling_us(problem, rates) +
-           0.8 * rates.launch_us;
+    return std::hypot(model_us, 1.1 * memory_us(problem, rates)) + throttling_us(problem, rates) +
+           1.1 * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,
