@@ -107,6 +107,8 @@ class CudaDevice final : public Device {
 #endif
     registry_.add(make_experts(hardware_, rates_));
     registry_.add(make_depthwise());
+    registry_.add(make_banded(hardware_));
+    registry_.add(make_shallow(hardware_));
     registry_.add(make_thin());
     registry_.add(make_wgrad(hardware_));
     registry_.add(make_stem(hardware_));

@@ -91,6 +91,13 @@ constexpr std::array kJobs = {
     "'op':'gemm','dtype':'bf16','a':[2900,136],'b':[136,3000],'bias':[3000],'c':[2900,3000]",
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[3,11,9,128],'w':[80,3,2,64],'groups':2,'stride':[2,3],"
         "'dilation':[2,1],'padding':[[3,0],[0,1]],'bias':[80]",
+    "'op':'conv','dtype':'bf16','x':[5,136,14,13],'w':[200,136,1,1],'stride':2,'bias':[200],'residual':[5,200,7,7]",
+    "'op':'conv','dtype':'fp16','x':[3,128,10,6],'w':[140,64,3,3],'groups':2,'padding':1,'residual':[3,140,10,6]",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'x':[3,40,9,10],'w':[70,40,1,1],'residual':[3,70,9,10],'bias':[70]",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'layout':'nhwc','x':[2,29,37,3],'w':[40,5,5,3],'stride':2,'padding':2",
+    "'op':'conv','dtype':'fp16','x':[9,37,41,70],'w':[70,37,3,3],'padding':1,'scale':[70],'activation':'gelu'",
+    "'op':'conv','dtype':'fp16','x':[5,11,19,62],'w':[11,1,7,7],'groups':11,'padding':3,'bias':[11],'activation':'gelu'",
+    "'op':'conv','dtype':'bf16','x':[19,3,4,150],'w':[3,1,2,31],'groups':3,'padding':[[1,0],[14,16]],'scale':[3]",
     "'op':'conv','dtype':'fp16','x':[2,0,5],'w':[3,0,2],'bias':[3],'activation':'relu'",
     "'op':'conv_backward_data','dtype':'fp16','layout':'nhwc','dy':[2,13,11,40],'w':[40,3,3,24],'x_shape':[2,13,11,24],"
         "'padding':1,'residual':[2,13,11,24]",

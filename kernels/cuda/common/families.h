@@ -15,6 +15,8 @@ std::unique_ptr<KernelFamily> make_halo(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_tma(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_experts(const Hardware& hardware, const Rates& rates);
 std::unique_ptr<KernelFamily> make_depthwise();
+std::unique_ptr<KernelFamily> make_banded(const Hardware& hardware);
+std::unique_ptr<KernelFamily> make_shallow(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_thin();
 std::unique_ptr<KernelFamily> make_wgrad(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_stem(const Hardware& hardware);

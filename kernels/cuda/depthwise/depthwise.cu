@@ -170,6 +170,18 @@ class DepthwiseKernel final : public Kernel {
   Grid grid_;
 };
 
+/// How many times as long a kernel takes as its arithmetic alone would.
+constexpr double kUnrolledSlowdown = 1.7;
+
+double slowdown_of(const Problem& conv) {
+  // The largest filter's weights leave registers for few warps.
+  constexpr int kLargestUnrolled = 7;
+  constexpr double kLargestSlowdown = 2.8;
+  constexpr double kLoopedSlowdown = 8;
+  if (unrolled_taps(conv) == kLargestUnrolled) return kLargestSlowdown;
+  return unrolled_taps(conv) != 0 || is_line(conv) ? kUnrolledSlowdown : kLoopedSlowdown;
+}
+
 class DepthwiseFamily final : public KernelFamily {
  public:
   [[nodiscard]] FamilyInfo info() const override {
@@ -185,7 +197,7 @@ class DepthwiseFamily final : public KernelFamily {
     if (problem.groups != problem.a().size(1) || problem.groups != problem.out.size(1) || problem.depth() > kMostTaps)
       return std::nullopt;
     if (!has_channels_first(problem) && !has_channel_pairs(problem)) return std::nullopt;
-    const double slowdown = is_transposed || unrolled_taps(problem) != 0 || is_line(problem) ? 1.7 : 8;
+    const double slowdown = is_transposed ? kUnrolledSlowdown : slowdown_of(problem);
     return std::max(1.3 * memory_us(problem, rates), slowdown * flops(problem) / rates.fp32_flops) + rates.launch_us;
   }
 

@@ -40,6 +40,10 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'conv','dtype':'fp16','x':[3,19,9,10],'w':[37,19,3,2]", {"cudnn", "cublaslt", "lower", "layout", "pad"}},
        {"'op':'conv','dtype':'fp16','x':[2,5,11,9],'w':[5,1,5,5],'groups':5", {"depthwise", "cudnn"}},
        {"'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,15,9,24],'w':[24,3,3,1],'groups':24", {"depthwise"}},
+       {"'op':'conv','dtype':'fp16','x':[2,5,11,10],'w':[5,1,7,7],'groups':5,'padding':3", {"banded"}},
+       {"'op':'conv','dtype':'bf16','layout':'nhwc','x':[2,15,9,24],'w':[24,7,7,1],'groups':24", {"banded"}},
+       {"'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,23,21,3],'w':[20,7,7,3],'stride':2", {"shallow"}},
+       {"'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,21,13,14],'w':[70,21,3,3]", {"shallow"}},
        {"'op':'conv','dtype':'fp32','x':[3,5,21,19],'w':[3,5,3,3],'bias':[3]", {"thin", "cudnn", "unfuse"}},
        {"'op':'conv','dtype':'fp32','x':[2,5,11,9],'w':[5,1,5,5],'groups':5,'scale':[5]", {"depthwise", "thin"}},
        {"'op':'dgrad','dtype':'fp16','dy':[2,16,4,4],'w':[16,8,3,3],'x_shape':[2,8,8,8],'stride':2,'padding':1",
@@ -69,6 +73,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
   expect_offered(
       *device_,
       {{"'op':'conv','dtype':'fp16','x':[3,19,9,10],'w':[37,19,3,2],'bias':[37]", {"mma", "halo"}},
+       {"'op':'conv','dtype':'fp16','x':[3,64,9,10],'w':[37,64,3,2],'residual':[3,37,7,9]", {"tma"}},
        {"'op':'conv','dtype':'bf16','x':[2,3,5,17,19],'w':[21,3,3,7,7],'stride':[1,2,2]", {"halo"}},
        {"'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,21,13,14],'w':[70,21,3,3]", {"halo"}},
        {"'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'w':[40,3,3,24]", {"mma", "halo", "tma"}},
