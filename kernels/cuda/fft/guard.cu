@@ -85,7 +85,7 @@ FKQ_DEVICE void for_each_filter_row(const Mending& p, Visit visit) {
 }
 
 /// Of the outputs of a run that have a bit in `doubted`, those whose terms' sizes do not exceed `enough`. `x` is the
-/// corner of the first one's window. The filter's rows are followed by zeros.
+/// corner of the first one's window.
 FKQ_DEVICE unsigned with_small_terms(const Mending& p, const float* x, const float* w, float enough, unsigned doubted) {
   constexpr int kTapsPerLook = 64;
   const int width = p.guard.taps[2];
@@ -99,9 +99,10 @@ FKQ_DEVICE unsigned with_small_terms(const Mending& p, const float* x, const flo
         const Run weights = load_run(w + row + first);
         FKQ_UNROLL
         for (int pair = 0; pair < kPlaneRun * kPlaneRun; ++pair) {
-          const int cell = pair / kPlaneRun + pair % kPlaneRun;
-          const float value = cell < kPlaneRun ? near[cell] : far[cell - kPlaneRun];
-          sizes[pair % kPlaneRun] += fabsf(value) * fabsf(weights[pair / kPlaneRun]);
+          const int tap = pair / kPlaneRun;
+          const int output = pair % kPlaneRun;
+          const float value = tap + output < kPlaneRun ? near[tap + output] : far[tap + output - kPlaneRun];
+          if (first + tap < width) sizes[output] += fabsf(value) * fabsf(weights[tap]);
         }
         near = far;
       }

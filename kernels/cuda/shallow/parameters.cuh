@@ -62,8 +62,9 @@ struct Input {
   int lines;
   int line_values;
   Divisor line_chunks;
-  /// The block's threads share out the chunks of this many channels, which are that many.
+  /// The block's threads share out the chunks of this many channels.
   int channels_at_once;
+  /// One for each of those chunks. If the block has fewer, each takes several turns.
   int copying_threads;
   /// Some lines do not start with a chunk.
   bool is_ragged;

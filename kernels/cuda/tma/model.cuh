@@ -32,7 +32,8 @@ inline double storing_cycles(const Problem& problem, const Product& product, con
   constexpr double kActivationCycles = 1600;
   constexpr double kTileCycles = 730;
   const Parameters& p = product.parameters;
-  double patch = kPatchCycles + kRaggedCycles * (kChunkBytes / p.run_bytes - 1);
+  const int runs_per_chunk = kChunkBytes / p.run_bytes;
+  double patch = kPatchCycles + kRaggedCycles * (runs_per_chunk - 1);
   if (problem.has(kAddend)) patch += kAddendCycles;
   if (problem.activation > Activation::relux) patch += kActivationCycles;
   const int row_bytes = std::min(tile.columns, p.columns) * size_of(problem.out.dtype);

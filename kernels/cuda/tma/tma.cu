@@ -79,8 +79,7 @@ class Tma final : public RankedFamily<Options> {
   [[nodiscard]] FamilyInfo info() const override {
     return {"tma", 1,
             "fused GEMMs of aligned factors, convolutions of inputs with channels last, and transposed ones whose "
-            "filter is "
-            "their stride"};
+            "filter is their stride"};
   }
   [[nodiscard]] bool takes_compound() const override { return true; }
 
