@@ -213,14 +213,17 @@ def test_a_forked_child_gets_its_own_connection(daemon):
 
 
 def interrupt_once_asleep(thread):
-    """Python does not notice a signal that comes just before it blocks."""
     wait_for(lambda: sys._current_frames()[thread.ident].f_code.co_name == "wait")
+    # That may have been the wait for this thread to start.
     time.sleep(0.2)
     signal.pthread_kill(thread.ident, signal.SIGINT)
 
 
-@pytest.mark.parametrize("has_company", [False, True])
-def test_ctrl_c_ends_the_wait_and_nothing_else(daemon, has_company):
+@pytest.mark.parametrize(("has_company", "interrupts_calls"), [(False, True), (True, True), (False, False)])
+def test_ctrl_c_ends_the_wait_and_nothing_else(daemon, has_company, interrupts_calls, request):
+    # A library may install its handler so that system calls restart.
+    signal.siginterrupt(signal.SIGINT, interrupts_calls)
+    request.addfinalizer(lambda: signal.siginterrupt(signal.SIGINT, True))
     fkq.gemm(A, B)
     with stopped(daemon.process.pid):
         others = [fkq.submit("gemm", 3 * A, B)] if has_company else []

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from ._errors import Error
 from ._jobs import Json, to_line
 from ._places import installed, program_environment
+from ._waiting import wait_until_done
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class Future(concurrent.futures.Future[T]):
     def result(self, timeout: float | None = None) -> T:
         if self._process != os.getpid() and not self.answer:
             raise Error("no_daemon", "this job was submitted before a fork, so only the parent gets its result")
+        if timeout is None:
+            wait_until_done(self)
         return super().result(timeout)
 
     def add_done_callback(self, fn: Callable[[concurrent.futures.Future[T]], object]) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 from ._errors import ChoiceWarning, Error
 from ._jobs import Json, to_line
 from ._places import installed, load_nvidia_libraries
+from ._waiting import wait_until_done
 
 Scalars = tuple[float, float, float]
 # Memory for the arguments of a launch, its address, and the same as ctypes passes it quickest.
@@ -168,6 +169,7 @@ def build_plan(device: str, job: Json) -> Plan:
         builder = concurrent.futures.ThreadPoolExecutor(1, "fkq builder")
         building = builder.submit(Plan, device, to_line(job))
         builder.shutdown(wait=False)
+        wait_until_done(building)
         plan = building.result()
     else:
         plan = Plan(device, to_line(job))

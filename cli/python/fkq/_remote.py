@@ -14,6 +14,7 @@ from ._errors import refusal
 from ._jobs import Json, array_dtype, channel_axis, to_line
 from ._memory import Array, Region, Regions, new_file, read_array, stored_dtype, widened
 from ._tables import operations
+from ._waiting import wait_until_done
 
 # Each holds up to three descriptors, of which a process often has only 1,024.
 _MOST_OPEN_JOBS = 128
@@ -66,7 +67,7 @@ class Session:
 
     def submit(self, job: Json) -> Future[Any]:
         if len(self._recent) == _MOST_OPEN_JOBS:
-            concurrent.futures.wait([self._recent[0]])
+            wait_until_done(self._recent[0])
         job = dict(job)
         outs = self._outputs(job)
         roles = [role for role in operations()[job["op"]]["inputs"] if role in job]
