@@ -178,7 +178,8 @@ class Banded final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + rates.launch_us;
+    constexpr double kMemorySlowdown = 1.2;
+    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,

@@ -120,7 +120,9 @@ class Shallow final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::hypot(model_us, 1.2 * memory_us(problem, rates)) + 1.3 * rates.launch_us;
+    constexpr double kMemorySlowdown = 1.2;
+    constexpr double kLaunchSlowdown = 1.3;
+    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + kLaunchSlowdown * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,
