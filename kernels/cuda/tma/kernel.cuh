@@ -89,7 +89,8 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
   const int step = p.takes_turns ? kConsumers * blocks : blocks;
   Ring ring;
   ring.skip(turn * p.k_tiles, p.stages);
-  float sums[kTile.sums()];
+  // A tile's first products overwrite them, but CUDA 12.8 serialises products whose sums start undefined.
+  float sums[kTile.sums()] = {};
   await_inputs();
   const int tiles = p.schedule.count();
 #pragma unroll 1
