@@ -114,10 +114,10 @@ FKQ_DEVICE void with_copier(const Outputs& outputs, const Patch& patch, Action a
   action(PatchCopier<T, kBytes, Outputs>(outputs, patch));
 }
 
-/// A lane's sums for 32 columns, in the order of `start_product`.
-inline constexpr int kBatchColumns = 32;
-inline constexpr int kBatchSums = kWarpRows * kBatchColumns / kWarpLanes;
-using Batch = Vector<float, kBatchSums>;
+/// A batch is a lane's sums for some columns, in the order of `start_product`. Each batch pays once for the branches
+/// that choose how it is finished, and a wider one needs more registers.
+inline constexpr int kNarrowBatchColumns = 32;
+constexpr int sums_in_batch(int columns) { return kWarpRows * columns / kWarpLanes; }
 
 /// Within a batch, of a lane's sum `i`.
 FKQ_DEVICE int row_of_sum(int i) { return lane_number() / 4 + i % 4 / 2 * kFragmentRows; }
@@ -125,41 +125,44 @@ FKQ_DEVICE int column_of_sum(int i) { return i / 4 * 8 + lane_number() % 4 * 2 +
 
 /// The batch that starts `kStride * wanted` sums after `sums`, each with the affine that `affine_of` gives. The loop
 /// over `wanted` need not be unrolled: without the marks, the compiler would index the sums in memory.
-template <int kChoices, int kStride, class AffineOf>
-FKQ_DEVICE Batch choose_batch(const float* sums, int wanted, AffineOf affine_of) {
+template <int kBatchSums, int kChoices, int kStride, class AffineOf>
+FKQ_DEVICE Vector<float, kBatchSums> choose_batch(const float* sums, int wanted, AffineOf affine_of) {
   constexpr int kLast = kChoices - 1;
   if constexpr (kLast > 0) {
-    if (wanted != kLast) return choose_batch<kLast, kStride>(sums, wanted, affine_of);
+    if (wanted != kLast) return choose_batch<kBatchSums, kLast, kStride>(sums, wanted, affine_of);
   }
-  Batch values;
+  Vector<float, kBatchSums> values;
   FKQ_UNROLL
   for (int i = 0; i < kBatchSums; ++i) values[i] = marked_affine<kLast>(sums[kLast * kStride + i], affine_of(i));
   return values;
 }
 
 /// The same with the factor and the shift of each row, or of each column. `affines` starts at the batch's first.
-template <int kChoices, int kStride>
-FKQ_DEVICE Batch scaled_batch(const float* sums, int wanted, const float2* affines, bool follows_rows) {
+template <int kBatchSums, int kChoices, int kStride>
+FKQ_DEVICE Vector<float, kBatchSums> scaled_batch(const float* sums, int wanted, const float2* affines,
+                                                  bool follows_rows) {
   if (follows_rows) {
     const float2 of_rows[] = {affines[row_of_sum(0)], affines[row_of_sum(2)]};
-    return choose_batch<kChoices, kStride>(sums, wanted, [&](int i) { return of_rows[i / 2 % 2]; });
+    return choose_batch<kBatchSums, kChoices, kStride>(sums, wanted, [&](int i) { return of_rows[i / 2 % 2]; });
   }
   Vector<float4, kBatchSums / kFragmentSums> of_pairs;
   FKQ_UNROLL
   for (int i = 0; i < kBatchSums; i += kFragmentSums)
     of_pairs[i / kFragmentSums] = *reinterpret_cast<const float4*>(affines + column_of_sum(i));
   const auto of_columns = from_bits<Vector<float2, kBatchSums / 2>>(of_pairs);
-  return choose_batch<kChoices, kStride>(sums, wanted,
-                                         [&](int i) { return of_columns[i / kFragmentSums * 2 + i % 2]; });
+  return choose_batch<kBatchSums, kChoices, kStride>(sums, wanted,
+                                                     [&](int i) { return of_columns[i / kFragmentSums * 2 + i % 2]; });
 }
 
 /// The part of a patch that holds one batch.
-template <class T>
+template <class T, int kBatchColumns>
 class BatchInPatch {
  public:
+  static constexpr int kBatchSums = sums_in_batch(kBatchColumns);
+
   FKQ_DEVICE BatchInPatch(const Patch& patch, int batch) : start_(patch.memory + batch * kBatchColumns * sizeof(T)) {}
 
-  [[nodiscard]] FKQ_DEVICE Batch read() const {
+  [[nodiscard]] FKQ_DEVICE Vector<float, kBatchSums> read() const {
     Pairs pairs;
     FKQ_UNROLL
     for (int i = 0; i < kBatchSums; i += 2) pairs[i / 2] = load_packed<2>(cell(i));

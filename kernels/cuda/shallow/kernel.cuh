@@ -125,7 +125,8 @@ struct WarpOutputs {
 template <class T, Shape kShape>
 FKQ_DEVICE void store_sums(const WarpOutputs<kShape>& outputs, const float* sums) {
   constexpr int kPatchColumns = std::min<int>(kRowBytes / sizeof(T), kShape.columns());
-  constexpr int kPatchBatches = kPatchColumns / kBatchColumns;
+  constexpr int kPatchBatches = kPatchColumns / kNarrowBatchColumns;
+  constexpr int kBatchSums = sums_in_batch(kNarrowBatchColumns);
   constexpr int kPatchesAcross = kShape.columns() / kPatchColumns;
   constexpr int kPatches = kShape.rows() / kWarpRows * kPatchesAcross;
   const Parameters& p = outputs.p;
@@ -139,10 +140,10 @@ FKQ_DEVICE void store_sums(const WarpOutputs<kShape>& outputs, const float* sums
     __syncwarp();
     FKQ_UNROLL
     for (int batch = 0; batch < kPatchBatches; ++batch) {
-      const int filter = kShape.has_pixel_rows ? patch.column + batch * kBatchColumns : patch.row;
-      Batch values = scaled_batch<kPatches, kPatchBatches * kBatchSums>(sums + batch * kBatchSums, number,
-                                                                        affines + filter, !kShape.has_pixel_rows);
-      BatchInPatch<T>(patch, batch).write(epilogue.activate_and_pack<T>(values));
+      const int filter = kShape.has_pixel_rows ? patch.column + batch * kNarrowBatchColumns : patch.row;
+      auto values = scaled_batch<kBatchSums, kPatches, kPatchBatches * kBatchSums>(
+          sums + batch * kBatchSums, number, affines + filter, !kShape.has_pixel_rows);
+      BatchInPatch<T, kNarrowBatchColumns>(patch, batch).write(epilogue.activate_and_pack<T>(values));
     }
     __syncwarp();
     with_copier<T>(outputs, patch, [&](const auto& copier) { copier.store(static_cast<T*>(p.destination.data)); });

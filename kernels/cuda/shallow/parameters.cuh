@@ -24,7 +24,7 @@ struct Shape {
   [[nodiscard]] constexpr int columns() const { return has_pixel_rows ? filters : kWarpPixels; }
   [[nodiscard]] constexpr int sums() const { return kWarpPixels * filters / kWarpLanes; }
   /// That many blocks of `kMostWarps` have the registers to share a multiprocessor.
-  [[nodiscard]] constexpr int resident_blocks() const { return filters > kBatchColumns ? 1 : 2; }
+  [[nodiscard]] constexpr int resident_blocks() const { return filters > kNarrowBatchColumns ? 1 : 2; }
 };
 
 inline constexpr std::array<Shape, 5> kShapes = {{{16, false}, {32, false}, {64, false}, {32, true}, {64, true}}};

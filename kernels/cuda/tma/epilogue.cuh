@@ -79,9 +79,16 @@ class Finisher {
 
  private:
   static constexpr int kPatchColumns = kRowBytes / sizeof(T);
+  /// A whole patch is one batch where the tile leaves registers for that.
+  static constexpr int kMostSumsBesideWholePatch = 128;
+  static constexpr int kBatchColumns =
+      kTile.sums() <= kMostSumsBesideWholePatch && kForm != Form::scattered_channels_first ? kPatchColumns
+                                                                                           : kNarrowBatchColumns;
+  static constexpr int kBatchSums = sums_in_batch(kBatchColumns);
   static constexpr int kPatchBatches = kPatchColumns / kBatchColumns;
   static constexpr int kPatchesAcross = kTile.columns / kPatchColumns;
   static constexpr int kPatches = kTile.blocks * kPatchesAcross;
+  using Batch = Vector<float, kBatchSums>;
 
   [[nodiscard]] FKQ_DEVICE bool has_addend() const { return p_.destination.addend != nullptr; }
 
@@ -123,8 +130,8 @@ class Finisher {
   [[nodiscard]] FKQ_DEVICE Batch batch_of(const float* sums, int number, int batch) const {
     const Patch corner = patch(number);
     const int first = p_.affine_follows_rows ? corner.row : corner.column + batch * kBatchColumns;
-    return scaled_batch<kPatches, kPatchBatches * kBatchSums>(sums + batch * kBatchSums, number, affine_ + first,
-                                                              p_.affine_follows_rows);
+    return scaled_batch<kBatchSums, kPatches, kPatchBatches * kBatchSums>(sums + batch * kBatchSums, number,
+                                                                          affine_ + first, p_.affine_follows_rows);
   }
 
   FKQ_DEVICE void store_patch(const float* sums, int number) const {
@@ -132,7 +139,7 @@ class Finisher {
     __syncwarp();
     FKQ_UNROLL
     for (int batch = 0; batch < kPatchBatches; ++batch) {
-      const BatchInPatch<T> cells(patch(number), batch);
+      const BatchInPatch<T, kBatchColumns> cells(patch(number), batch);
       Batch values = batch_of(sums, number, batch);
       if (has_addend()) {
         const Batch addends = cells.read();
