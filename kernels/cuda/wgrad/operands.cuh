@@ -5,6 +5,25 @@
 
 namespace fkq::cuda {
 
+/// The outputs that a thread of `wgrad` or `sliding` takes at once. The sides of most layers are multiples of this.
+inline constexpr int kRun = 7;
+
+/// Whether every index and step of those kernels fits 32 bits, with a tile's overhang.
+inline bool is_narrow(const Problem& problem) {
+  constexpr double kMostCells = 0x1p30;
+  for (int axis = 0; axis < kSpatialRank; ++axis) {
+    const auto past = [&](const Operand& operand, std::int64_t step) {
+      return static_cast<double>(operand.size(2 + axis) + 2 * kRun) * static_cast<double>(step);
+    };
+    const double cells = past(problem.b(), problem.stride[axis]) + past(problem.out, problem.dilation[axis]) +
+                         static_cast<double>(problem.padding[axis]);
+    if (cells > kMostCells) return false;
+  }
+  const std::int64_t step =
+      std::max(ceil_div<std::int64_t>(problem.b().size(4), kRun) * problem.stride[2], problem.dilation[2]);
+  return problem.largest_span() <= kMostIndexed && step * problem.a().stride(4) <= kMostIndexed;
+}
+
 /// One spatial axis.
 struct WgradAxis {
   /// The place in x where that tap meets that output.

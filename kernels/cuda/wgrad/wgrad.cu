@@ -25,22 +25,6 @@ constexpr std::int64_t kMostGroupSize = 8;
 constexpr auto kBlockCounts = std::to_array<std::int64_t>({8, 4, 16});
 constexpr std::size_t kMostProposedTiles = 3;
 
-/// Whether every index and step of the kernel fits 32 bits, with a tile's overhang.
-bool is_narrow(const Problem& problem) {
-  constexpr double kMostCells = 0x1p30;
-  for (int axis = 0; axis < kSpatialRank; ++axis) {
-    const auto past = [&](const Operand& operand, std::int64_t step) {
-      return static_cast<double>(operand.size(2 + axis) + 2 * kRun) * static_cast<double>(step);
-    };
-    const double cells = past(problem.b(), problem.stride[axis]) + past(problem.out, problem.dilation[axis]) +
-                         static_cast<double>(problem.padding[axis]);
-    if (cells > kMostCells) return false;
-  }
-  const std::int64_t step =
-      std::max(ceil_div<std::int64_t>(problem.b().size(4), kRun) * problem.stride[2], problem.dilation[2]);
-  return problem.largest_span() <= kMostIndexed && step * problem.a().stride(4) <= kMostIndexed;
-}
-
 bool has_few_channels(const Problem& problem) {
   const DType dtype = problem.a().dtype;
   if (!PartialSums::covers(problem) || problem.b().dtype != dtype || (!is_half(dtype) && dtype != DType::fp32))

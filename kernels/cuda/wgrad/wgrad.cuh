@@ -10,8 +10,6 @@ namespace fkq::cuda {
 
 inline constexpr int kWgradThreads = 128;
 inline constexpr int kWgradWarps = kWgradThreads / 32;
-/// The outputs that a thread takes at once. The heights of most layers are multiples of this.
-inline constexpr int kRun = 7;
 
 /// The sums of one thread. With several rows of taps, a run goes down a column of dy, and its windows share cells of
 /// x. With one, it goes along a row, in steps of `Wgrad::across`, and any geometry will do.
