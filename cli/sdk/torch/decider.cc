@@ -128,9 +128,9 @@ void Decider::on_callers_stream(int index, Caller& caller, const std::function<v
     const auto start = Clock::now();
     stream.use_allocator([&](std::int64_t bytes) { return caller.allocate(bytes); });
     const auto give_back = [&] {
-      charge(start);
       stream.use_allocator({});
       stream.release_memory();
+      charge(start);
     };
     try {
       work(stream);
@@ -197,7 +197,9 @@ void Decider::check_and_race(Decision& decision, const Statement& statement, Cal
       fail(Code::unsupported, "the file of choices has none for it");
   };
   require_choice([&] { return !context.records_near(statement.job.work.problem).empty(); });
+  const auto start = Clock::now();
   require_spare_memory(context.device(), statement, caller);
+  charge(start);
   on_callers_stream(statement.device, caller, [&](Stream& stream) {
     if (decision.plan == nullptr || decision.effort < demand.effort) {
       Job job = statement.job;

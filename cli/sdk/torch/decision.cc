@@ -38,11 +38,8 @@ void Decision::note_race(const RaceResult& result, const json::value& timed_as) 
 }
 
 void Decision::note_reason(std::string_view reason) {
-  {
-    const std::scoped_lock lock(mutex_);
-    const json::value* const known = description_.if_contains("reason");
-    if (known != nullptr && known->as_string() == reason) return;
-  }
+  const std::size_t hash = std::hash<std::string_view>()(reason);
+  if (reason_hash_.exchange(hash) == hash) return;
   note({{"reason", as_valid_text(std::string(reason))}});
 }
 

@@ -80,6 +80,8 @@ class Decision {
   Tally::Row& row_;
   std::atomic<std::int64_t> calls_ = 0;
   std::atomic<std::int64_t> taken_ = 0;
+  /// Most calls repeat the last reason, and this tells so without a look at the description.
+  std::atomic<std::size_t> reason_hash_ = 0;
   mutable std::mutex mutex_;
   json::object description_;
   std::vector<std::unique_ptr<BuiltPlan>> plans_;

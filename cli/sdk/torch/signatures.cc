@@ -1,5 +1,7 @@
 #include "cli/sdk/torch/signatures.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 
 #include "kernels/plan/range.h"
@@ -8,7 +10,8 @@
 namespace fkq::torch {
 namespace {
 
-void spell_signature(const Call& call, std::string& bytes) {
+Fingerprint fingerprint_of(const Call& call) {
+  thread_local std::string bytes;
   const Operator& op = operators_for_shims()[call.op];
   bytes.assign(reinterpret_cast<const char*>(call.words.data()), call.word_count * sizeof(std::int64_t));
   bytes += static_cast<char>(call.op);
@@ -18,16 +21,17 @@ void spell_signature(const Call& call, std::string& bytes) {
     const auto misalignment = reinterpret_cast<std::uintptr_t>(call.addresses[place]) % kFullAlignment;
     bytes += is_number ? static_cast<char>(class_of(call.numbers[place])) : static_cast<char>(misalignment);
   }
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.low64, hash.high64};
 }
 
 }  // namespace
 
 std::shared_ptr<const Signature> Signatures::find(Caller& caller) {
-  thread_local std::string bytes;
-  spell_signature(caller.call(), bytes);
+  const Fingerprint fingerprint = fingerprint_of(caller.call());
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = signatures_.find(bytes); found != signatures_.end()) return found->second;
+    if (const auto found = signatures_.find(fingerprint); found != signatures_.end()) return found->second;
   }
 
   Signature signature;
@@ -44,7 +48,7 @@ std::shared_ptr<const Signature> Signatures::find(Caller& caller) {
   if (signatures_.size() >= kMostSignatures) make_room();
   signature.decision =
       signature.statement ? decision_for(*signature.statement, row.is_fused()) : decision_for(row.name, reason);
-  return signatures_.try_emplace(bytes, std::make_shared<const Signature>(std::move(signature))).first->second;
+  return signatures_.try_emplace(fingerprint, std::make_shared<const Signature>(std::move(signature))).first->second;
 }
 
 /// A fused operator races against other code than PyTorch's operator for the same problem does.

@@ -3,6 +3,8 @@
 
 #include <unordered_map>
 
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include "cli/sdk/torch/caller.h"
 #include "cli/sdk/torch/decision.h"
 #include "cli/sdk/torch/statement.h"
@@ -15,6 +17,9 @@ struct Signature {
   std::optional<Statement> statement;
   std::shared_ptr<Decision> decision;
 };
+
+/// A signature's hash of 128 bits stands for it. Comparing its hundreds of bytes would miss the cache at each call.
+using Fingerprint = std::pair<std::uint64_t, std::uint64_t>;
 
 /// Thread-safe, and bounded: when it is full, it forgets what was not called for longest.
 class Signatures {
@@ -33,7 +38,7 @@ class Signatures {
 
   Tally& tally_;
   std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<const Signature>> signatures_;
+  boost::unordered_flat_map<Fingerprint, std::shared_ptr<const Signature>> signatures_;
   /// By device and problem, or by operator and reason.
   std::unordered_map<std::string, std::shared_ptr<Decision>> decisions_;
   std::unordered_map<std::string, std::shared_ptr<RangeState>> ranges_;
