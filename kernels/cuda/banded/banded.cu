@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/banded/kernel.cuh"
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/common/ranked_family.h"
 #include "kernels/cuda/common/windows.cuh"
 
@@ -117,15 +118,13 @@ double model_us(const Tiling& tiling, const Shape& shape, const Hardware& hardwa
 
 using Entry = void (*)(Parameters);
 
-template <class T, std::size_t... kNumbers>
-Entry entry_among(std::size_t number, std::index_sequence<kNumbers...> /*all*/) {
-  return std::array<Entry, sizeof...(kNumbers)>{convolve_bands<T, kNumbers>...}.at(number);
+template <class T>
+Entry entry_for(std::size_t number) {
+  return instance<kShapes.size()>(number, [](auto row) -> Entry { return convolve_bands<T, row()>; });
 }
 
 Entry entry_of(DType dtype, std::size_t shape_number) {
-  constexpr auto kAll = std::make_index_sequence<kShapes.size()>();
-  return dtype == DType::fp16 ? entry_among<__half>(shape_number, kAll)
-                              : entry_among<__nv_bfloat16>(shape_number, kAll);
+  return dtype == DType::fp16 ? entry_for<__half>(shape_number) : entry_for<__nv_bfloat16>(shape_number);
 }
 
 class BandedKernel final : public Kernel {

@@ -1,5 +1,6 @@
 // The depthwise family: picks a kernel for the filter and layout, and lays out its work.
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/common/with_arguments.cuh"
 #include "kernels/cuda/depthwise/transposed.cuh"
 #include "kernels/operations/conv_relation.h"
@@ -67,16 +68,12 @@ Entry<T> unrolled_entry(int taps, bool is_strided) {
   return convolve_patches<T, 7, 1, kRows, kChannels, kHasDepth>;
 }
 
-template <class T, int kChannels, std::size_t... kNumbers>
-Entry<T> transposed_entry(std::size_t number, std::index_sequence<kNumbers...> /*all*/) {
-  return std::array<Entry<T>, sizeof...(kNumbers)>{convolve_transposed<T, kNumbers, kChannels>...}.at(number);
-}
-
 template <class T, int kChannels>
 Entry<T> patch_entry(const Problem& problem, std::int64_t rows) {
   if (is_data_pass(problem.op)) {
-    return transposed_entry<T, kChannels>(transposed_axis_number(problem).value(),
-                                          std::make_index_sequence<kTransposedAxes.size()>());
+    return instance<kTransposedAxes.size()>(transposed_axis_number(problem).value(), [](auto row) -> Entry<T> {
+      return convolve_transposed<T, row(), kChannels>;
+    });
   }
   const int taps = unrolled_taps(problem);
   const bool is_strided = problem.stride[2] == 2;

@@ -1,8 +1,7 @@
 // The experts kernel: a block computes one tile of one group, and all its threads both load and multiply.
 #pragma once
 
-#include <utility>
-
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/experts/epilogue.cuh"
 #include "kernels/cuda/experts/loader.cuh"
 #include "kernels/cuda/experts/tiling.cuh"
@@ -78,14 +77,10 @@ using Entry = void (*)(Parameters);
 /// Null for a tile that the type does not have.
 template <class T>
 Entry entry_for(std::size_t tile_number) {
-  const auto entry = []<std::size_t kNumber>(std::integral_constant<std::size_t, kNumber>) -> Entry {
-    if constexpr (suits_type(kTileShapes[kNumber], sizeof(T))) return multiply_groups<T, kNumber>;
+  return instance<kTileShapes.size()>(tile_number, [](auto row) -> Entry {
+    if constexpr (suits_type(kTileShapes[row()], sizeof(T))) return multiply_groups<T, row()>;
     return nullptr;
-  };
-  return [&]<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array{entry(std::integral_constant<std::size_t, kNumbers>())...};
-  }(std::make_index_sequence<kTileShapes.size()>())
-             .at(tile_number);
+  });
 }
 
 }  // namespace fkq::cuda::experts

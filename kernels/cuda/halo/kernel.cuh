@@ -1,8 +1,7 @@
 // The halo kernel: one producing warpgroup and two consuming ones, in a block that takes tile after tile.
 #pragma once
 
-#include <utility>
-
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/halo/epilogue.cuh"
 #include "kernels/cuda/halo/producer.cuh"
 
@@ -103,10 +102,7 @@ using Entry = void (*)(Parameters);
 
 template <class T>
 Entry entry_for(std::size_t tile_number) {
-  return []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array<Entry, kTileShapes.size()>{convolve_halos<T, kNumbers>...};
-  }(std::make_index_sequence<kTileShapes.size()>())
-             .at(tile_number);
+  return instance<kTileShapes.size()>(tile_number, [](auto row) -> Entry { return convolve_halos<T, row()>; });
 }
 
 }  // namespace fkq::cuda::halo

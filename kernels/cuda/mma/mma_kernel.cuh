@@ -1,8 +1,7 @@
 // The mma kernel's main loop. Include it only to instantiate `mma_entry`.
 #pragma once
 
-#include <utility>
-
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/common/mma_sync.cuh"
 #include "kernels/cuda/mma/mma_epilogue.cuh"
 
@@ -212,12 +211,12 @@ __global__ void __launch_bounds__(kMmaThreads, kTileShapes[kTileNumber].most_blo
 
 template <class T, Path kPath>
 MmaEntry mma_entry(std::size_t tile, Feed feed) {
-  const auto entries = []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array{std::array<MmaEntry, 4>{
-        multiply_tiles<T, kPath, kNumbers, Feed::rows>, multiply_tiles<T, kPath, kNumbers, Feed::taps>,
-        multiply_tiles<T, kPath, kNumbers, Feed::columns>, multiply_tiles<T, kPath, kNumbers, Feed::gather>}...};
-  }(std::make_index_sequence<kTileShapes.size()>());
-  return entries.at(tile).at(static_cast<std::size_t>(feed));
+  const auto by_feed = instance<kTileShapes.size()>(tile, [](auto row) {
+    return std::array<MmaEntry, 4>{
+        multiply_tiles<T, kPath, row(), Feed::rows>, multiply_tiles<T, kPath, row(), Feed::taps>,
+        multiply_tiles<T, kPath, row(), Feed::columns>, multiply_tiles<T, kPath, row(), Feed::gather>};
+  });
+  return by_feed.at(static_cast<std::size_t>(feed));
 }
 
 template <class T>

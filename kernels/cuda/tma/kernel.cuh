@@ -1,8 +1,7 @@
 // The tma kernel: two producing threads and two consuming warpgroups, in a block that takes tile after tile.
 #pragma once
 
-#include <utility>
-
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/tma/block_scales.cuh"
 #include "kernels/cuda/tma/epilogue.cuh"
 #include "kernels/cuda/tma/producer.cuh"
@@ -157,21 +156,12 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
 using Entry = void (*)(Parameters);
 
 /// Null unless `has_kernel`.
-template <class T, Form kForm, std::size_t kTileNumber>
-Entry entry_of_tile() {
-  if constexpr (has_kernel(kTileShapes[kTileNumber], sizeof(T), kForm)) {
-    return multiply_tiles<T, kTileNumber, kForm>;
-  } else {
-    return nullptr;
-  }
-}
-
 template <class T, Form kForm>
 Entry entry_for(std::size_t tile_number) {
-  return []<std::size_t... kNumbers>(std::index_sequence<kNumbers...>) {
-    return std::array{entry_of_tile<T, kForm, kNumbers>()...};
-  }(std::make_index_sequence<kTileShapes.size()>())
-             .at(tile_number);
+  return instance<kTileShapes.size()>(tile_number, [](auto row) -> Entry {
+    if constexpr (has_kernel(kTileShapes[row()], sizeof(T), kForm)) return multiply_tiles<T, row(), kForm>;
+    return nullptr;
+  });
 }
 
 }  // namespace fkq::cuda::tma

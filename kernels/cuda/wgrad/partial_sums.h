@@ -24,4 +24,29 @@ class PartialSums {
   std::int64_t slices_;
 };
 
+/// A kernel that writes the slices, and then their sum. `Parameters` are `WgradOperands` and more.
+template <class Parameters>
+class SlicedKernel final : public Kernel {
+ public:
+  using Entry = void (*)(Parameters);
+
+  SlicedKernel(Entry entry, const Grid& grid, const Parameters& parameters, PartialSums partial_sums)
+      : entry_(entry), grid_(grid), parameters_(parameters), partial_sums_(std::move(partial_sums)) {}
+
+  [[nodiscard]] std::int64_t workspace_bytes() const override { return partial_sums_.bytes(); }
+
+  void launch(Stream& stream, const Arguments& arguments) const override {
+    Parameters p = parameters_;
+    p.take_addresses(arguments);
+    CudaStream::from(stream).launch(entry_, grid_, p);
+    partial_sums_.finish(stream, arguments);
+  }
+
+ private:
+  Entry entry_;
+  Grid grid_;
+  Parameters parameters_;
+  PartialSums partial_sums_;
+};
+
 }  // namespace fkq::cuda

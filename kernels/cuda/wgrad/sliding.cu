@@ -1,7 +1,6 @@
 // The sliding family: picks a strip and a block's channels, and cuts the sums into slices that fill the GPU.
-#include <utility>
-
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/common/ranked_family.h"
 #include "kernels/cuda/wgrad/partial_sums.h"
 #include "kernels/cuda/wgrad/sliding.cuh"
@@ -48,7 +47,7 @@ bool fits(const Strip& strip, const Problem& problem) {
 /// How some options cover a problem.
 struct Covering {
   Covering(const Problem& problem, const Options& options, int multiprocessors)
-      : strip(options.strip()), thread_channels(strip.bytes / static_cast<int>(size_of(problem.a().dtype))) {
+      : strip(options.strip()), thread_channels(strip.bytes / size_of(problem.a().dtype)) {
     Parameters& p = parameters;
     p.describe(problem);
     p.channels = static_cast<int>(problem.groups);
@@ -93,41 +92,18 @@ struct Covering {
 
 using Entry = void (*)(Parameters);
 
-template <class T, std::size_t... kNumbers>
-constexpr std::array<Entry, sizeof...(kNumbers)> entries(std::index_sequence<kNumbers...> /*numbers*/) {
-  return {slide_taps<T, kStrips[kNumbers].columns, kStrips[kNumbers].stride, kStrips[kNumbers].bytes>...};
+template <class T>
+Entry entry_for(std::size_t number) {
+  return instance<kStrips.size()>(number, [](auto row) -> Entry {
+    constexpr auto kRow = kStrips[row()];
+    return slide_taps<T, kRow.columns, kRow.stride, kRow.bytes>;
+  });
 }
 
 Entry entry_of(DType dtype, std::size_t strip_number) {
-  constexpr auto kNumbers = std::make_index_sequence<kStrips.size()>();
-  if (dtype == DType::fp32) return entries<float>(kNumbers)[strip_number];
-  return (dtype == DType::fp16 ? entries<__half>(kNumbers) : entries<__nv_bfloat16>(kNumbers))[strip_number];
+  if (dtype == DType::fp32) return entry_for<float>(strip_number);
+  return dtype == DType::fp16 ? entry_for<__half>(strip_number) : entry_for<__nv_bfloat16>(strip_number);
 }
-
-class SlidingKernel final : public Kernel {
- public:
-  SlidingKernel(const Problem& problem, const Covering& covering, Entry entry)
-      : parameters_(covering.parameters),
-        partial_sums_(problem, covering.slices()),
-        entry_(entry),
-        grid_{dim3(covering.slices() * covering.slice_blocks()), kThreads,
-              kThreads * share_pitch(covering.thread_sums()) * int{sizeof(float)}} {}
-
-  [[nodiscard]] std::int64_t workspace_bytes() const override { return partial_sums_.bytes(); }
-
-  void launch(Stream& stream, const Arguments& arguments) const override {
-    Parameters p = parameters_;
-    p.take_addresses(arguments);
-    CudaStream::from(stream).launch(entry_, grid_, p);
-    partial_sums_.finish(stream, arguments);
-  }
-
- private:
-  Parameters parameters_;
-  PartialSums partial_sums_;
-  Entry entry_;
-  Grid grid_;
-};
 
 class Sliding final : public RankedFamily<Options> {
  public:
@@ -168,8 +144,11 @@ class Sliding final : public RankedFamily<Options> {
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& /*stream*/, const Problem& problem,
                                                     const Options& options) const override {
-    return std::make_unique<SlidingKernel>(problem, Covering(problem, options, hardware().multiprocessors),
-                                           entry_of(problem.a().dtype, options.strip_number));
+    const Covering covering(problem, options, hardware().multiprocessors);
+    const int shared_bytes = kThreads * share_pitch(covering.thread_sums()) * int{sizeof(float)};
+    const Grid grid{dim3(covering.slices() * covering.slice_blocks()), kThreads, shared_bytes};
+    return std::make_unique<SlicedKernel<Parameters>>(entry_of(problem.a().dtype, options.strip_number), grid,
+                                                      covering.parameters, PartialSums(problem, covering.slices()));
   }
 };
 

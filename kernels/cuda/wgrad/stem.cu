@@ -1,7 +1,6 @@
 // The stem family: lays a weight gradient out in tiles of pixels, and ranks the kernel's shapes.
-#include <utility>
-
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/common/ranked_family.h"
 #include "kernels/cuda/wgrad/partial_sums.h"
 #include "kernels/cuda/wgrad/stem.cuh"
@@ -118,39 +117,14 @@ double model_us(const Parameters& p, const Options& options, const Hardware& har
 
 using Entry = void (*)(Parameters);
 
-template <class T, std::size_t... kNumbers>
-Entry entry_for(std::size_t number, std::index_sequence<kNumbers...> /*all*/) {
-  return std::array<Entry, sizeof...(kNumbers)>{sum_pixels<T, kNumbers>...}.at(number);
+template <class T>
+Entry entry_for(std::size_t number) {
+  return instance<kTileShapes.size()>(number, [](auto row) -> Entry { return sum_pixels<T, row()>; });
 }
 
-Entry entry_of(DType dtype, std::size_t number) {
-  constexpr auto kAll = std::make_index_sequence<kTileShapes.size()>();
-  return dtype == DType::fp16 ? entry_for<__half>(number, kAll) : entry_for<__nv_bfloat16>(number, kAll);
+Entry entry_of(DType dtype, std::size_t shape_number) {
+  return dtype == DType::fp16 ? entry_for<__half>(shape_number) : entry_for<__nv_bfloat16>(shape_number);
 }
-
-class StemKernel final : public Kernel {
- public:
-  StemKernel(CudaStream& stream, const Problem& problem, const Options& options)
-      : parameters_(lay_out(problem, options, stream.hardware()).value()),
-        partial_sums_(problem, parameters_.slices),
-        entry_(entry_of(problem.a().dtype, options.shape_number)) {
-    stream.allow_all_shared_memory(entry_);
-  }
-
-  [[nodiscard]] std::int64_t workspace_bytes() const override { return partial_sums_.bytes(); }
-
-  void launch(Stream& stream, const Arguments& arguments) const override {
-    Parameters p = parameters_;
-    p.take_addresses(arguments);
-    CudaStream::from(stream).launch(entry_, {dim3(p.slices * blocks_in_slice(p)), kThreads, shared_bytes(p)}, p);
-    partial_sums_.finish(stream, arguments);
-  }
-
- private:
-  Parameters parameters_;
-  PartialSums partial_sums_;
-  Entry entry_;
-};
 
 class Stem final : public RankedFamily<Options> {
  public:
@@ -182,7 +156,11 @@ class Stem final : public RankedFamily<Options> {
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,
                                                     const Options& options) const override {
-    return std::make_unique<StemKernel>(stream, problem, options);
+    const Parameters p = lay_out(problem, options, stream.hardware()).value();
+    const Entry entry = entry_of(problem.a().dtype, options.shape_number);
+    stream.allow_all_shared_memory(entry);
+    const Grid grid{dim3(p.slices * blocks_in_slice(p)), kThreads, shared_bytes(p)};
+    return std::make_unique<SlicedKernel<Parameters>>(entry, grid, p, PartialSums(problem, p.slices));
   }
 };
 

@@ -1,7 +1,6 @@
 // The wgrad family: picks a tile of taps, and cuts the sums into slices that fill the GPU.
-#include <utility>
-
 #include "kernels/cuda/common/families.h"
+#include "kernels/cuda/common/instances.h"
 #include "kernels/cuda/wgrad/partial_sums.h"
 #include "kernels/cuda/wgrad/wgrad.cuh"
 
@@ -107,16 +106,17 @@ std::vector<Covering> coverings_of(const Problem& problem) {
 
 using WgradEntry = void (*)(Wgrad);
 
-template <class T, std::size_t... kNumbers>
-constexpr std::array<WgradEntry, sizeof...(kNumbers)> wgrad_entries(std::index_sequence<kNumbers...> /*numbers*/) {
-  return {sum_taps<T, kTapTiles[kNumbers].rows, kTapTiles[kNumbers].columns, kTapTiles[kNumbers].stride,
-                   kTapTiles[kNumbers].filters>...};
+template <class T>
+WgradEntry entry_for(std::size_t number) {
+  return instance<kTapTiles.size()>(number, [](auto row) -> WgradEntry {
+    constexpr auto kRow = kTapTiles[row()];
+    return sum_taps<T, kRow.rows, kRow.columns, kRow.stride, kRow.filters>;
+  });
 }
 
-WgradEntry wgrad_entry(DType dtype, std::size_t number) {
-  constexpr auto kNumbers = std::make_index_sequence<kTapTiles.size()>();
-  if (dtype == DType::fp16) return wgrad_entries<__half>(kNumbers)[number];
-  return dtype == DType::bf16 ? wgrad_entries<__nv_bfloat16>(kNumbers)[number] : wgrad_entries<float>(kNumbers)[number];
+WgradEntry entry_of(DType dtype, std::size_t tile_number) {
+  if (dtype == DType::fp32) return entry_for<float>(tile_number);
+  return dtype == DType::fp16 ? entry_for<__half>(tile_number) : entry_for<__nv_bfloat16>(tile_number);
 }
 
 /// So many that there are about `blocks` blocks, and every thread has as many runs as the others.
@@ -126,34 +126,15 @@ int runs_in_slice(const Covering& covering, std::int64_t blocks) {
   return round_up(ceil_div(p.runs, slices), kWgradThreads / p.lanes);
 }
 
-class WgradKernel final : public Kernel {
- public:
-  WgradKernel(const Problem& problem, const Covering& covering, int slice_runs)
-      : parameters_(covering.parameters),
-        slices_(ceil_div(parameters_.runs, slice_runs)),
-        partial_sums_(problem, slices_),
-        entry_(wgrad_entry(problem.a().dtype, covering.number)),
-        grid_{dim3(slices_ * covering.slice_blocks()), kWgradThreads,
-              covering.tile.sums() * kWgradWarps * parameters_.lanes * int{sizeof(float)}} {
-    parameters_.slice_runs = slice_runs;
-  }
-
-  [[nodiscard]] std::int64_t workspace_bytes() const override { return partial_sums_.bytes(); }
-
-  void launch(Stream& stream, const Arguments& arguments) const override {
-    Wgrad p = parameters_;
-    p.take_addresses(arguments);
-    CudaStream::from(stream).launch(entry_, grid_, p);
-    partial_sums_.finish(stream, arguments);
-  }
-
- private:
-  Wgrad parameters_;
-  int slices_;
-  PartialSums partial_sums_;
-  WgradEntry entry_;
-  Grid grid_;
-};
+std::unique_ptr<Kernel> make_kernel(const Problem& problem, const Covering& covering, std::int64_t blocks) {
+  Wgrad p = covering.parameters;
+  p.slice_runs = runs_in_slice(covering, blocks);
+  const int slices = ceil_div(p.runs, p.slice_runs);
+  const int shared_bytes = covering.tile.sums() * kWgradWarps * p.lanes * int{sizeof(float)};
+  const Grid grid{dim3(slices * covering.slice_blocks()), kWgradThreads, shared_bytes};
+  return std::make_unique<SlicedKernel<Wgrad>>(entry_of(problem.a().dtype, covering.number), grid, p,
+                                               PartialSums(problem, slices));
+}
 
 class WgradFamily final : public KernelFamily {
  public:
@@ -186,7 +167,7 @@ class WgradFamily final : public KernelFamily {
     for (const Covering& covering : coverings_of(problem)) {
       for (const std::int64_t blocks : kBlockCounts) {
         if (covering.settings(blocks) != spec.settings) continue;
-        return std::make_unique<WgradKernel>(problem, covering, runs_in_slice(covering, blocks * multiprocessors_));
+        return make_kernel(problem, covering, blocks * multiprocessors_);
       }
     }
     decline("wgrad has no such kernel for this problem");
