@@ -35,11 +35,10 @@ void note_library_folders(Tally& tally) {
   dl_iterate_phdr(note, &tally);
 }
 
-void require_spare_memory(const Device& device, const Statement& statement, const Caller& caller) {
+bool has_spare_memory(const Device& device, const Statement& statement, const Caller& caller) {
   const Problem& problem = statement.job.work.problem;
-  if (statement.device < 0 || problem.deterministic) return;
-  if (caller.spare_bytes() < kSpareTimesNeed * (problem.bytes() + device.rates().cache_bytes))
-    fail(Code::out_of_memory, "memory is short");
+  if (statement.device < 0 || problem.deterministic) return true;
+  return caller.spare_bytes() >= kSpareTimesNeed * (problem.bytes() + device.rates().cache_bytes);
 }
 
 /// Lets the plan serve untimed for now, if its route has won clearly at other sizes.
@@ -198,8 +197,9 @@ void Decider::check_and_race(Decision& decision, const Statement& statement, Cal
   };
   require_choice([&] { return !context.records_near(statement.job.work.problem).empty(); });
   const auto start = Clock::now();
-  require_spare_memory(context.device(), statement, caller);
+  const bool has_room = has_spare_memory(context.device(), statement, caller);
   charge(start);
+  if (!has_room) fail(Code::out_of_memory, "memory is short");
   on_callers_stream(statement.device, caller, [&](Stream& stream) {
     if (decision.plan == nullptr || decision.effort < demand.effort) {
       Job job = statement.job;

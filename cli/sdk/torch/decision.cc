@@ -39,8 +39,11 @@ void Decision::note_race(const RaceResult& result, const json::value& timed_as) 
 
 void Decision::note_reason(std::string_view reason) {
   const std::size_t hash = std::hash<std::string_view>()(reason);
-  if (reason_hash_.exchange(hash) == hash) return;
-  note({{"reason", as_valid_text(std::string(reason))}});
+  if (reason_hash_ == hash) return;
+  const std::scoped_lock lock(mutex_);
+  reason_hash_ = hash;
+  description_["reason"] = as_valid_text(std::string(reason));
+  tally_.describe(row_, description_);
 }
 
 json::object Decision::description() const {

@@ -9,7 +9,7 @@ namespace fkq::cuda {
 inline constexpr int kRun = 7;
 
 /// Whether every index and step of those kernels fits 32 bits, with a tile's overhang.
-inline bool is_narrow(const Problem& problem) {
+inline bool fits_32_bits(const Problem& problem) {
   constexpr double kMostCells = 0x1p30;
   for (int axis = 0; axis < kSpatialRank; ++axis) {
     const auto past = [&](const Operand& operand, std::int64_t step) {

@@ -34,7 +34,7 @@ bool is_depthwise_with_channels_last(const Problem& problem) {
   if (!PartialSums::covers(problem) || problem.b().dtype != dtype || (!is_half(dtype) && dtype != DType::fp32))
     return false;
   const bool is_depthwise = problem.out.size(1) == 1 && problem.out.size(0) == problem.groups;
-  return is_depthwise && problem.a().stride(1) == 1 && problem.b().stride(1) == 1 && is_narrow(problem);
+  return is_depthwise && problem.a().stride(1) == 1 && problem.b().stride(1) == 1 && fits_32_bits(problem);
 }
 
 bool fits(const Strip& strip, const Problem& problem) {
@@ -129,12 +129,13 @@ class Sliding final : public RankedFamily<Options> {
     return all;
   }
 
-  /// A multiprocessor issues one instruction of a block in a cycle, if enough blocks hide each other's waits.
+  /// A multiprocessor can issue one instruction for a whole block in each cycle.
   [[nodiscard]] double model_us(const Covering& covering) const {
-    constexpr double kIssuesPerUs = 1100;
+    constexpr double kCyclesPerUs = 1700;
+    constexpr double kShareOfCyclesThatIssue = 0.65;
     constexpr int kBlocksThatHideWaits = 4;
     const int blocks = ceil_div(covering.slices() * covering.slice_blocks(), hardware().multiprocessors);
-    return std::max(blocks, kBlocksThatHideWaits) * covering.instructions() / kIssuesPerUs;
+    return std::max(blocks, kBlocksThatHideWaits) * covering.instructions() / (kShareOfCyclesThatIssue * kCyclesPerUs);
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {

@@ -64,15 +64,16 @@ FKQ_DEVICE Packed<T, kChannels> load_or_zeros(const T* from, bool is_absent) {
   }
 }
 
-/// `unpack` takes two instructions for half of all bf16 values. Such a value is the upper half of a float.
+/// A bf16 value is the upper half of a float, so one shift or mask converts it. `unpack` takes more instructions.
 template <class T, int kCount>
 FKQ_DEVICE Vector<float, kCount> to_floats(const Packed<T, kCount>& packed) {
   if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     constexpr int kHalfBits = 16;
+    constexpr unsigned kUpperHalf = ~0U << kHalfBits;
     const auto pairs = from_bits<Vector<unsigned, kCount / 2>>(packed);
     Vector<unsigned, kCount> bits;
     FKQ_UNROLL
-    for (int i = 0; i < kCount; ++i) bits[i] = i % 2 == 0 ? pairs[i / 2] << kHalfBits : pairs[i / 2] & ~0U << kHalfBits;
+    for (int i = 0; i < kCount; ++i) bits[i] = i % 2 == 0 ? pairs[i / 2] << kHalfBits : pairs[i / 2] & kUpperHalf;
     return from_bits<Vector<float, kCount>>(bits);
   } else {
     return unpack<float>(packed);
@@ -117,6 +118,7 @@ FKQ_DEVICE void add_run(const Parameters& p, const Corner& corner, int number, V
     FKQ_UNROLL
     for (int tap = 0; tap < kStrip.columns; ++tap) {
       const int step = output * kStrip.stride + tap;
+      // Each cell is converted once, by the first window that holds it.
       const bool is_new = output == 0 || tap + kStrip.stride >= kStrip.columns;
       if (is_new) values[step] = to_floats(cells[step]);
       FKQ_UNROLL
@@ -140,8 +142,8 @@ FKQ_DEVICE void write_slice(const Parameters& p, const Corner& block, int slice,
   float* const weights = p.partial + std::int64_t{slice} * p.weights + block.depth * p.depth.w_stride;
   for (int number = thread_number(); number < team_threads * kSums; number += kThreads) {
     const int column = number % kColumns;
-    int channel = number / kColumns;
-    const int row = p.rows.take(channel);
+    const int channel = p.rows.divide(number / kColumns);
+    const int row = number / kColumns - channel * p.rows.value;
     const bool has_tap = block.column + column < p.width.taps && block.row + row < p.height.taps;
     if (!has_tap || block.channel + channel >= p.channels) continue;
     const int owner = row * p.lanes.value + channel / kChannels;
@@ -156,15 +158,19 @@ FKQ_DEVICE void write_slice(const Parameters& p, const Corner& block, int slice,
 template <class T, int kColumns, int kStride, int kBytes>
 __global__ void __launch_bounds__(kThreads) slide_taps(const __grid_constant__ Parameters p) {
   constexpr int kChannels = kBytes / sizeof(T);
-  int slice = static_cast<int>(blockIdx.x);
-  const Corner block{.column = p.column_tiles.take(slice) * kColumns,
-                     .row = p.row_tiles.take(slice) * p.rows.value,
-                     .depth = p.depth_taps.take(slice),
-                     .channel = p.channel_blocks.take(slice) * p.lanes.value * kChannels};
-  int team = thread_number();
+  int block_number = static_cast<int>(blockIdx.x);
+  Corner block{};
+  block.column = p.column_tiles.take(block_number) * kColumns;
+  block.row = p.row_tiles.take(block_number) * p.rows.value;
+  block.depth = p.depth_taps.take(block_number);
+  block.channel = p.channel_blocks.take(block_number) * p.lanes.value * kChannels;
+  const int slice = block_number;
+
+  int own_number = thread_number();
   Corner own = block;
-  own.channel += p.lanes.take(team) * kChannels;
-  own.row += p.rows.take(team);
+  own.channel += p.lanes.take(own_number) * kChannels;
+  own.row += p.rows.take(own_number);
+  const int team = own_number;
   const bool has_sums = team < p.teams && own.channel < p.channels && own.row < p.height.taps;
   const int first = slice * p.slice_runs;
   const int end = has_sums ? first + std::min(p.slice_runs, p.runs - first) : 0;

@@ -28,7 +28,7 @@ bool has_few_channels(const Problem& problem) {
   const DType dtype = problem.a().dtype;
   if (!PartialSums::covers(problem) || problem.b().dtype != dtype || (!is_half(dtype) && dtype != DType::fp32))
     return false;
-  return std::min(problem.out.size(1), problem.out.size(0) / problem.groups) <= kMostGroupSize && is_narrow(problem);
+  return std::min(problem.out.size(1), problem.out.size(0) / problem.groups) <= kMostGroupSize && fits_32_bits(problem);
 }
 
 /// How one tile covers a problem.
