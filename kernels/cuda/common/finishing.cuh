@@ -25,7 +25,7 @@ FKQ_DEVICE void take_batch(Vector<float, kCount>& values, const float* sums, int
   // The compiler would merge plain assignments of all batches into one, which indexes the sums in memory.
   FKQ_UNROLL
   for (int i = 0; i < kCount; ++i)
-    asm volatile("mov.f32 %0, %1; // %2" : "=f"(values[i]) : "f"(sums[index_of(kLast, i)]), "n"(kLast));
+    asm volatile("mov.f32 %0, %1; // %2" : "=f"(values[i]) : "f"(sums[index_of(kLast, i)]), "n"(kBatches - 1));
 }
 
 /// The output of one launch, and all that joins the sums on their way there.
