@@ -112,6 +112,7 @@ class CudaDevice final : public Device {
     registry_.add(make_thin());
     registry_.add(make_wgrad(hardware_));
     registry_.add(make_sliding(hardware_));
+    registry_.add(make_diagonal(hardware_));
     registry_.add(make_stem(hardware_));
     registry_.add(make_cublaslt_by_image(hardware_));
     registry_.add(make_tiny());

@@ -151,6 +151,10 @@ constexpr std::array kJobs = {
     "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','x':[2,4,9,23,40],'dy':[2,3,5,12,40],'w_shape':[40,2,3,3,1],"
         "'groups':40,'stride':[1,2,2],'padding':[0,1,1]",
     "'op':'conv_backward_weight','dtype':'fp32','layout':'nhwc','x':[5,37,6],'dy':[5,34,6],'w_shape':[6,4,1],'groups':6",
+    "'op':'conv_backward_weight','dtype':'bf16','layout':'nhwc','x':[3,17,21,40],'dy':[3,17,21,40],'w_shape':[40,7,7,1],"
+        "'groups':40,'padding':3",
+    "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','w_layout':'nchw','x':[5,12,9,8],'dy':[5,9,6,8],"
+        "'w_shape':[8,1,4,6],'groups':8,'padding':[0,1]",
     "'op':'conv_backward_weight','dtype':'bf16','x':[1,3,601],'dy':[1,3,604],'w_shape':[3,1,4],'groups':3,'padding':3",
     "'op':'conv_backward_weight','dtype':'fp32','x':[2,4,4,7,9],'dy':[2,6,4,7,9],'w_shape':[6,2,3,3,3],'groups':2,'padding':1",
     "'op':'conv_backward_weight','dtype':'fp16','x':[9,24,4,10],'dy':[9,40,4,10],'w_shape':[40,24,1,1],'alpha':2,"

@@ -20,6 +20,7 @@ std::unique_ptr<KernelFamily> make_shallow(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_thin();
 std::unique_ptr<KernelFamily> make_wgrad(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_sliding(const Hardware& hardware);
+std::unique_ptr<KernelFamily> make_diagonal(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_stem(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_cublaslt_by_image(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_tiny();

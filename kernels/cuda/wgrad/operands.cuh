@@ -24,6 +24,14 @@ inline bool fits_32_bits(const Problem& problem) {
   return problem.largest_span() <= kMostIndexed && step * problem.a().stride(4) <= kMostIndexed;
 }
 
+/// Of a weight gradient, whose factors must also have one type that our kernels take.
+inline bool is_depthwise_with_channels_last(const Problem& problem) {
+  const DType dtype = problem.a().dtype;
+  if (problem.b().dtype != dtype || (!is_half(dtype) && dtype != DType::fp32)) return false;
+  const bool is_depthwise = problem.out.size(1) == 1 && problem.out.size(0) == problem.groups;
+  return is_depthwise && problem.a().stride(1) == 1 && problem.b().stride(1) == 1 && fits_32_bits(problem);
+}
+
 /// One spatial axis.
 struct WgradAxis {
   /// The place in x where that tap meets that output.

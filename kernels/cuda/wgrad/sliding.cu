@@ -29,14 +29,6 @@ struct Options {
   int blocks;
 };
 
-bool is_depthwise_with_channels_last(const Problem& problem) {
-  const DType dtype = problem.a().dtype;
-  if (!PartialSums::covers(problem) || problem.b().dtype != dtype || (!is_half(dtype) && dtype != DType::fp32))
-    return false;
-  const bool is_depthwise = problem.out.size(1) == 1 && problem.out.size(0) == problem.groups;
-  return is_depthwise && problem.a().stride(1) == 1 && problem.b().stride(1) == 1 && fits_32_bits(problem);
-}
-
 bool fits(const Strip& strip, const Problem& problem) {
   const WgradAxis width = axis_of(problem, 2);
   const int alignment = std::min(run_alignment(problem.a(), 1), run_alignment(problem.b(), 1));
@@ -116,7 +108,7 @@ class Sliding final : public RankedFamily<Options> {
  private:
   [[nodiscard]] std::vector<Modelled> models(const Problem& problem) const override {
     std::vector<Modelled> all;
-    if (!is_depthwise_with_channels_last(problem)) return all;
+    if (!PartialSums::covers(problem) || !is_depthwise_with_channels_last(problem)) return all;
     for (std::size_t number = 0; number < kStrips.size(); ++number) {
       if (!fits(kStrips[number], problem)) continue;
       for (const int block_bytes : kBlockBytes) {
@@ -135,7 +127,7 @@ class Sliding final : public RankedFamily<Options> {
     constexpr double kShareOfCyclesThatIssue = 0.65;
     constexpr int kBlocksThatHideWaits = 4;
     const int blocks = ceil_div(covering.slices() * covering.slice_blocks(), hardware().multiprocessors);
-    return std::max(blocks, kBlocksThatHideWaits) * covering.instructions() / (kShareOfCyclesThatIssue * kCyclesPerUs);
+    return round_up(blocks, kBlocksThatHideWaits) * covering.instructions() / (kShareOfCyclesThatIssue * kCyclesPerUs);
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {

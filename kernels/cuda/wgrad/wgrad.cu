@@ -147,8 +147,13 @@ class WgradFamily final : public KernelFamily {
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     if (!has_few_channels(problem)) return std::nullopt;
     // An instruction may do two operations, and not every cycle issues one.
-    const double issuing = 2 * 1.7 * coverings_of(problem).front().instructions() / rates.fp32_flops;
-    return std::max(1.3 * memory_us(problem, rates), issuing) + 2 * rates.launch_us;
+    const Covering covering = coverings_of(problem).front();
+    const double issuing = 2 * 1.7 * covering.instructions() / rates.fp32_flops;
+    // Each lane writes its sums apart from the others'.
+    constexpr double kWritesPerUs = 500;
+    const double writing =
+        static_cast<double>(kBlockCounts.front()) * covering.parameters.lanes * covering.tile.sums() / kWritesPerUs;
+    return std::max(1.3 * memory_us(problem, rates), issuing) + writing + 2 * rates.launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {

@@ -53,7 +53,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'wgrad','dtype':'fp16','x':[3,5,9,9],'dy':[3,5,7,7],'w_shape':[5,1,3,3],'groups':5,'deterministic':true",
         {"wgrad"}},
        {"'op':'wgrad','dtype':'bf16','layout':'nhwc','x':[2,9,9,8],'dy':[2,7,7,8],'w_shape':[8,3,3,1],'groups':8",
-        {"sliding"}},
+        {"sliding", "diagonal"}},
        {"'op':'wgrad','dtype':'bf16','x':[3,24,8,8],'dy':[3,40,8,8],'w_shape':[40,24,1,1]", {"cublaslt_by_image"}},
        {"'op':'wgrad','dtype':'bf16','x':[3,3,18,18],'dy':[3,40,16,16],'w_shape':[40,3,3,3]", {"stem"}},
        {"'op':'deconv','x':[2,8,9],'w':[8,4,4],'stride':2,'bias':[4]", {"cudnn", "flip", "unfuse"}},
