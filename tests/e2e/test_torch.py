@@ -1,8 +1,11 @@
 """The Python package on PyTorch's tensors."""
 
 import concurrent.futures
+import contextlib
+import ctypes
 import subprocess
 import sys
+import threading
 
 import pytest
 from python_package import environment, fkq, own_places  # noqa: F401
@@ -166,6 +169,22 @@ def test_what_cannot_be_used_is_refused():
         fkq.gemm(a.cpu().numpy(), a)
 
 
+@contextlib.contextmanager
+def held(stream, most_seconds=30):
+    """The stream runs nothing meanwhile. The limit frees a test that waits for it by mistake."""
+    gate = torch.zeros(1, dtype=torch.int32).pin_memory()
+    wait_for_value = ctypes.CDLL("libcuda.so.1").cuStreamWaitValue32_v2
+    assert wait_for_value(ctypes.c_void_p(stream.cuda_stream), ctypes.c_void_p(gate.data_ptr()), 1, 0) == 0
+    limit = threading.Timer(most_seconds, gate.fill_, [1])
+    limit.start()
+    try:
+        yield
+    finally:
+        limit.cancel()
+        gate.fill_(1)
+        stream.synchronize()
+
+
 @needs_gpu
 def test_a_call_follows_the_current_stream():
     a, b = values(64, 64), values(64, 64)
@@ -173,9 +192,9 @@ def test_a_call_follows_the_current_stream():
     fkq.gemm(a.neg_(), b)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)
-        got = fkq.gemm(a.neg_(), b)
-        assert not torch.cuda.current_stream().query()
+        with held(torch.cuda.current_stream()):
+            got = fkq.gemm(a.neg_(), b)
+            assert not torch.cuda.current_stream().query()
         assert_equal(got, a @ b)
 
 
