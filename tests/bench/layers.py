@@ -5,7 +5,7 @@ import argparse
 import json
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import timm
@@ -17,19 +17,21 @@ LAYERS_OF_A_MODEL = 4
 BATCHES = (1, 4, 16, 32, 64)
 IMAGE = (3, 224, 224)
 CLIP = (3, 16, 112, 112)
+CLIP_MODELS = torchvision.models.list_models(torchvision.models.video)
 SHAPE_KEYS = ("x", "w", "a", "b")
 
 
-def models(draws: random.Random) -> Iterator[tuple[str, Any, tuple[int, ...]]]:
-    """Each with the shape of one input. They come from the two libraries in turn."""
+def builders(draws: random.Random) -> Iterator[tuple[str, Callable[[str], Any]]]:
+    """Names of models, each with what builds it. They come from the two libraries in turn."""
     vision = torchvision.models
-    clip_models = vision.list_models(vision.video)
     while True:
-        name = draws.choice(timm.list_models())
-        model = timm.create_model(name)
-        yield name, model, getattr(model, "pretrained_cfg", {}).get("input_size", IMAGE)
-        name = draws.choice(vision.list_models(vision) + clip_models)
-        yield name, vision.get_model(name), CLIP if name in clip_models else IMAGE
+        yield draws.choice(timm.list_models()), timm.create_model
+        yield draws.choice(vision.list_models(vision) + CLIP_MODELS), vision.get_model
+
+
+def without_values(_module: Any, _name: str, parameter: Any) -> Any:
+    """A model cannot be built on the meta device if it computes its widths with tensors, as RegNets do."""
+    return torch.nn.Parameter(parameter.to("meta"), requires_grad=False)
 
 
 def job_of(layer: Any, x: list[int], draws: random.Random) -> Json:
@@ -47,13 +49,15 @@ def job_of(layer: Any, x: list[int], draws: random.Random) -> Json:
     return job | ({"allow_tf32": True} if job["dtype"] == "fp32" else {})
 
 
-def jobs_of(model: Any, shape: tuple[int, ...], draws: random.Random) -> list[Json]:
+def jobs_of(name: str, model: Any, draws: random.Random) -> list[Json]:
+    shape = getattr(model, "pretrained_cfg", {}).get("input_size", CLIP if name in CLIP_MODELS else IMAGE)
     jobs = []
     for layer in model.modules():
         is_conv = isinstance(layer, (torch.nn.Conv2d, torch.nn.Conv3d)) and not isinstance(layer.padding, str)
         if is_conv or isinstance(layer, torch.nn.Linear):
             layer.register_forward_pre_hook(lambda one, inputs: jobs.append(job_of(one, list(inputs[0].shape), draws)))
-    model.eval()(torch.empty(draws.choice(BATCHES), *shape))
+    with torch.device("meta"):
+        model.to("meta").eval()(torch.empty(draws.choice(BATCHES), *shape))
     return jobs
 
 
@@ -64,9 +68,9 @@ def shapes_of(job: Json) -> str:
 def draw(count: int, draws: random.Random) -> Iterator[Json]:
     lines = [line for path in (HERE / "suites").iterdir() for line in path.read_text().splitlines()]
     seen = {shapes_of(json.loads(line)) for line in lines}
-    for name, model, shape in models(draws):
+    for name, build in builders(draws):
         try:
-            jobs = jobs_of(model, shape, draws)
+            jobs = jobs_of(name, build(name), draws)
         except (RuntimeError, NotImplementedError) as error:
             print(f"{name} cannot run without values: {error}", file=sys.stderr)
             continue
@@ -85,7 +89,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 30), help="default: a new one")
     arguments = parser.parse_args()
     print(f"drawing with the seed {arguments.seed}", file=sys.stderr)
-    with torch.device("meta"), torch.no_grad():
+    torch.nn.modules.module.register_module_parameter_registration_hook(without_values)
+    with torch.no_grad():
         for job in draw(arguments.count, random.Random(arguments.seed)):
             print(json.dumps(job))
 
