@@ -78,6 +78,12 @@ constexpr std::array kJobs = {
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,5,9,7,40],'w':[168,3,3,3,40],'stride':2,'padding':1",
     "'op':'conv','dtype':'fp16','x':[3,40,70,150],'w':{'shape':[34,40,3,3],'constant':true},'padding':1,'bias':[34],"
         "'residual':[3,34,70,150],'activation':'silu'",
+    "'op':'conv','dtype':'bf16','x':[2,24,11,74],'w':[20,24,3,3],'stride':2,'padding':1,'bias':[20]",
+    "'op':'conv','dtype':'fp16','x':[2,16,5,38],'w':[6,8,2,5],'groups':2,'stride':[1,4],'padding':[[0,1],[3,0]]",
+    "'op':'conv','dtype':'fp16','x':[2,8,3,9,40],'w':[9,8,2,3,2],'stride':[1,2,1],'dilation':[1,1,3],"
+        "'padding':[[0,0],[1,1],[3,1]]",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,36,9,11],'w':[18,36,3,3],'stride':2,'padding':1",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,68,134],'w':[10,68,3],'stride':2,'padding':1",
     "'op':'conv','dtype':'bf16','x':[2,24,700],'w':[20,12,11],'groups':2,'dilation':5,'padding':25",
     "'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,21,13,14],'w':[70,21,3,3],'padding':1,'bias':[70]",
     "'op':'conv','dtype':'fp32','allow_tf32':true,'layout':'nhwc','x':[2,13,9,44],'w':[36,1,1,44],'scale':[36],"

@@ -5,7 +5,7 @@
 
 namespace fkq::cuda::halo {
 
-inline int plane_bytes(const Parameters& p) { return p.chunks * p.input.cell_groups.value * kWarpLanes * kChunkBytes; }
+inline int plane_bytes(const Parameters& p) { return p.chunks * p.plane_chunks * kChunkBytes; }
 
 /// For one tile. The matrix units bound it, or else shared memory does.
 inline double multiplying_cycles(const Parameters& p, const TileShape& tile) {
@@ -18,16 +18,23 @@ inline double multiplying_cycles(const Parameters& p, const TileShape& tile) {
   return p.k_tiles * (stage + kStageCycles);
 }
 
-inline double loading_cycles(const Parameters& p, int value_bytes) {
+inline double loaded_bytes_per_cycle(Load load, int value_bytes) {
   constexpr double kCopiedBytesPerCycle = 13;
-  constexpr double kGatheredValuesPerCycle = 2.8;
+  constexpr double kPairedBytesPerCycle = 20;
+  constexpr double kSinglesPerCycle = 4.5;
+  constexpr double kTermsPerCycle = 2.8;
+  if (load == Load::chunks) return kCopiedBytesPerCycle;
+  if (load == Load::pairs) return kPairedBytesPerCycle;
+  return (load == Load::singles ? kSinglesPerCycle : kTermsPerCycle) * value_bytes;
+}
+
+inline double loading_cycles(const Parameters& p, int value_bytes) {
   constexpr double kWaitingCycles = 970;
   constexpr double kLocatingCycles = 420;
-  const double bytes_per_cycle =
-      p.input.has_whole_chunks ? kCopiedBytesPerCycle : kGatheredValuesPerCycle * value_bytes;
-  const bool is_in_background = p.input.has_whole_chunks && value_bytes == 2;
+  const double bytes_per_cycle = loaded_bytes_per_cycle(p.input.load, value_bytes);
+  const bool is_in_background = p.input.load == Load::chunks && value_bytes == 2;
   const double stage = plane_bytes(p) / bytes_per_cycle + (is_in_background ? 0 : kWaitingCycles);
-  return p.k_tiles * stage + kLocatingCycles * ceil_div(p.input.cell_groups.value, kWarpgroupWarps);
+  return p.k_tiles * stage + kLocatingCycles * ceil_div(p.input.place_groups, kWarpgroupWarps);
 }
 
 inline double finishing_cycles(const Parameters& p, const TileShape& tile, bool has_addend) {

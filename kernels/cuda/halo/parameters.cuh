@@ -92,6 +92,18 @@ struct Sheets {
   int images;
 };
 
+/// How the producer brings inputs into the planes.
+enum class Load : std::uint8_t {
+  /// Each chunk is contiguous and aligned, and is copied as it is.
+  chunks,
+  /// Two neighbouring pixels of each of a chunk's channels at a time, which are then dealt out to two cells.
+  pairs,
+  /// Likewise, one at a time.
+  singles,
+  /// Term by term, since a chunk may lack some.
+  terms,
+};
+
 struct Input {
   const void* data;
   int image_stride;
@@ -104,14 +116,19 @@ struct Input {
   int depth_taps;
   /// 1, or all of the filter's.
   int folded_columns;
-  /// Each chunk is contiguous and aligned.
-  bool has_whole_chunks;
+  int channel_stride;
+  /// Those that exist in the last block of channels.
+  int last_chunks;
+  Load load;
   /// Of one phase.
   Divisor halo_cells;
   int phases;
   std::array<uchar2, kMostPhases> phase_starts;
-  /// The cells of all phases, in whole warps.
-  Divisor cell_groups;
+  /// A table has the place of each cell of all phases, or of each pair's first. This counts those in whole warps.
+  int place_groups;
+  /// From the cell of one place to that of the next, and from a pair's first cell to its second.
+  int place_cells;
+  int pair_cells;
   std::array<Place, kMostTerms> terms;
 };
 
@@ -157,6 +174,8 @@ struct Parameters {
   int chunks;
   /// Its logarithm, where it is a power of two.
   int chunk_bits;
+  /// The steps of one tap.
+  Divisor tap_steps;
   int stages;
   /// Each stage always gets the same weights, so they are loaded once.
   bool weights_stay;
@@ -172,7 +191,7 @@ struct Parameters {
   int stage_bytes;
   int affine_at;
   int patches_at;
-  int cells_at;
+  int places_at;
   int stages_at;
 };
 
@@ -203,14 +222,17 @@ FKQ_DEVICE unsigned as_factor(unsigned bits) {
 template <class T>
 inline constexpr int kChunkValues = kChunkBytes / sizeof(T);
 
-template <class T>
-FKQ_DEVICE uint4 as_chunk(const unsigned (&values)[kChunkValues<T>]) {
+/// Each word may hold a value of two pixels.
+template <class T, class Word>
+FKQ_DEVICE uint4 as_chunk(const Word (&words)[kChunkValues<T>], int pixel = 0) {
   if constexpr (sizeof(T) == 2) {
     constexpr unsigned kLowHalves = 0x5410;
-    return {__byte_perm(values[0], values[1], kLowHalves), __byte_perm(values[2], values[3], kLowHalves),
-            __byte_perm(values[4], values[5], kLowHalves), __byte_perm(values[6], values[7], kLowHalves)};
+    constexpr unsigned kHighHalves = 0x7632;
+    const auto pair = [&](int i) { return __byte_perm(words[i], words[i + 1], pixel == 0 ? kLowHalves : kHighHalves); };
+    return {pair(0), pair(2), pair(4), pair(6)};
   } else {
-    return {as_factor<T>(values[0]), as_factor<T>(values[1]), as_factor<T>(values[2]), as_factor<T>(values[3])};
+    const auto value = [&](int i) { return as_factor<T>(std::uint64_t{words[i]} >> (pixel == 0 ? 0 : 32)); };
+    return {value(0), value(1), value(2), value(3)};
   }
 }
 

@@ -44,12 +44,18 @@ class PlaneLoader {
         tail_bit_(channel_block + 1 == p.channel_blocks ? kPastLastChannel : 0),
         planes_(planes) {}
 
-  static FKQ_DEVICE Place* cells(const Parameters& p) { return reinterpret_cast<Place*>(shared_memory() + p.cells_at); }
-  static FKQ_DEVICE int cell_count(const Parameters& p) { return p.input.cell_groups.value * kWarpLanes; }
+  static FKQ_DEVICE Place* places(const Parameters& p) {
+    return reinterpret_cast<Place*>(shared_memory() + p.places_at);
+  }
+  static FKQ_DEVICE int place_count(const Parameters& p) { return p.input.place_groups * kWarpLanes; }
 
   FKQ_DEVICE void load(int warp, const Barrier& full) const {
-    if (!p_.input.has_whole_chunks) {
-      gather(warp);
+    if (p_.input.load == Load::pairs) {
+      gather<Load::pairs>(warp);
+    } else if (p_.input.load == Load::singles) {
+      gather<Load::singles>(warp);
+    } else if (p_.input.load == Load::terms) {
+      gather<Load::terms>(warp);
     } else if constexpr (sizeof(T) == 2) {
       start_copies();
       return full.arrive_after_copies();
@@ -92,19 +98,19 @@ class PlaneLoader {
   FKQ_DEVICE void start_copies() const {
     constexpr int kCells = 4;
     const Share share(p_);
-    const int count = cell_count(p_);
+    const int count = place_count(p_);
 #pragma unroll 1
     for (int first = share.first_cell; first < count; first += kCells * share.cell_step) {
-      Place places[kCells];
+      Place cells[kCells];
       FKQ_UNROLL
       for (int i = 0; i < kCells; ++i)
-        places[i] = in_stage(cells(p_)[std::min(first + i * share.cell_step, count - 1)]);
+        cells[i] = in_stage(places(p_)[std::min(first + i * share.cell_step, count - 1)]);
       FKQ_UNROLL
       for (int i = 0; i < kCells; ++i) {
         const int cell = first + i * share.cell_step;
         if (cell < count)
-          copy_async<kChunkBytes>(destination(share.chunk, cell), source(places[i], share.term),
-                                  places[i].mask & share.term.mask);
+          copy_async<kChunkBytes>(destination(share.chunk, cell), source(cells[i], share.term),
+                                  cells[i].mask & share.term.mask);
       }
     }
   }
@@ -112,14 +118,14 @@ class PlaneLoader {
   FKQ_DEVICE void copy_rounding() const {
     constexpr int kCells = kRegisters / kValues;
     const Share share(p_);
-    const int count = cell_count(p_);
+    const int count = place_count(p_);
 #pragma unroll 1
     for (int first = share.first_cell; first < count; first += kCells * share.cell_step) {
       unsigned values[kCells][kValues];
       FKQ_UNROLL
       for (int i = 0; i < kCells; ++i) {
         const int cell = first + i * share.cell_step;
-        const Place place = in_stage(cells(p_)[std::min(cell, count - 1)]);
+        const Place place = in_stage(places(p_)[std::min(cell, count - 1)]);
         load_words_unless(values[i], source(place, share.term), cell < count ? place.mask & share.term.mask : 1);
       }
       FKQ_UNROLL
@@ -130,37 +136,67 @@ class PlaneLoader {
     }
   }
 
-  /// A warp takes one chunk of 32 neighbouring cells at a time, value by value. That is a piece.
-  FKQ_DEVICE void gather(int warp) const {
-    constexpr int kPieces = kRegisters / kValues;
-    const int count = p_.chunks * p_.input.cell_groups.value;
-    const auto cell_of = [&](int& piece) {
-      return p_.input.cell_groups.take(piece) * kWarpLanes + thread_number() % kWarpLanes;
-    };
-#pragma unroll 1
-    for (int first = warp; first < count; first += kPieces * kWarpgroupWarps) {
-      unsigned values[kPieces][kValues];
-      int chunk = first;
-      Place next = cells(p_)[cell_of(chunk)];
+  template <Load kLoad>
+  static constexpr int kPixels = kLoad == Load::pairs ? 2 : 1;
+
+  /// One chunk's values, each with those of the pixels that are loaded along with it.
+  template <Load kLoad>
+  using Gathered = Vector<decltype(load_unless<kPixels<kLoad> * sizeof(T)>(nullptr, 0)), kValues>;
+
+  template <Load kLoad>
+  [[nodiscard]] FKQ_DEVICE Gathered<kLoad> gather_chunk(const Place& cell, int chunk) const {
+    constexpr int kBytes = kPixels<kLoad> * sizeof(T);
+    const Input& in = p_.input;
+    Gathered<kLoad> values;
+    if constexpr (kLoad == Load::terms) {
+      const Place* const terms = &in.terms[chunk * kValues];
       FKQ_UNROLL
-      for (int i = 0; i < kPieces; ++i) {
-        if (first + i * kWarpgroupWarps >= count) break;
-        const Place cell = in_stage(next);
-        const Place* const terms = &p_.input.terms[chunk * kValues];
-        chunk = first + (i + 1) * kWarpgroupWarps;
-        next = cells(p_)[cell_of(chunk)];
-        FKQ_UNROLL
-        for (int v = 0; v < kValues; ++v)
-          values[i][v] = load_unless<sizeof(T)>(source(cell, terms[v]), cell.mask & terms[v].mask);
-      }
+      for (int v = 0; v < kValues; ++v)
+        values[v] = load_unless<kBytes>(source(cell, terms[v]), cell.mask & terms[v].mask);
+    } else {
+      const T* const first = source(cell, {wrapping_product(chunk * kValues, in.channel_stride)});
+      const unsigned obstacles = tail_bit_ != 0 && chunk >= in.last_chunks ? 1 : cell.mask & kColumnBits;
       FKQ_UNROLL
-      for (int i = 0; i < kPieces; ++i) {
-        chunk = first + i * kWarpgroupWarps;
-        if (chunk >= count) break;
-        const int cell = cell_of(chunk);
-        store_shared(destination(chunk, cell), as_chunk<T>(values[i]));
-      }
+      for (int v = 0; v < kValues; ++v)
+        values[v] = load_unless<kBytes>(advanced(first, v * in.channel_stride), obstacles);
     }
+    return values;
+  }
+
+  /// A warp takes one step's chunks at 32 neighbouring places at a time. That is a piece.
+  [[nodiscard]] FKQ_DEVICE int piece_count() const { return p_.tap_steps.value * p_.input.place_groups; }
+
+  /// Loads up to `kPieces` before it stores any. A loop would leave values undefined where it ends early, and those
+  /// would hold their registers throughout the producer.
+  template <Load kLoad, int kPieces>
+  FKQ_DEVICE void gather_pieces(int piece) const {
+    const Input& in = p_.input;
+    int place_group = piece;
+    const int first_chunk = p_.tap_steps.take(place_group) * kStepChunks;
+    const int place = place_group * kWarpLanes + lane_number();
+    const Place cell = in_stage(places(p_)[place]);
+    const Gathered<kLoad> chunks[kStepChunks] = {gather_chunk<kLoad>(cell, first_chunk),
+                                                 gather_chunk<kLoad>(cell, first_chunk + 1)};
+    if constexpr (kPieces > 1) {
+      if (piece + kWarpgroupWarps < piece_count()) gather_pieces<kLoad, kPieces - 1>(piece + kWarpgroupWarps);
+    }
+    FKQ_UNROLL
+    for (int turn = 0; turn < kPixels<kLoad>; ++turn) {
+      // Every other four lanes store their second pixel first, so that eight neighbours use different banks.
+      const int pixel = (lane_number() / 4 + turn) % kPixels<kLoad>;
+      const int to = kLoad == Load::pairs ? place * in.place_cells + pixel * in.pair_cells : place;
+      FKQ_UNROLL
+      for (int i = 0; i < kStepChunks; ++i)
+        store_shared(destination(first_chunk + i, to), as_chunk<T>(chunks[i].values, pixel));
+    }
+  }
+
+  template <Load kLoad>
+  FKQ_DEVICE void gather(int warp) const {
+    constexpr int kPieces = kRegisters * sizeof(unsigned) / (kStepChunks * sizeof(Gathered<kLoad>));
+#pragma unroll 1
+    for (int piece = warp; piece < piece_count(); piece += kPieces * kWarpgroupWarps)
+      gather_pieces<kLoad, kPieces>(piece);
   }
 
   const Parameters& p_;
@@ -179,8 +215,8 @@ FKQ_DEVICE void produce(const Parameters& p, int warp, int tile_positions) {
     const Tile tile(p, number, tile_positions);
     meet(kProducerMeeting, kWarpgroupThreads);
 #pragma unroll 1
-    for (int cell = thread_number(); cell < Loader::cell_count(p); cell += kWarpgroupThreads)
-      Loader::cells(p)[cell] = locate_cell(p, tile, cell);
+    for (int place = thread_number(); place < Loader::place_count(p); place += kWarpgroupThreads)
+      Loader::places(p)[place] = locate_cell(p, tile, place * p.input.place_cells);
     meet(kProducerMeeting, kWarpgroupThreads);
     await_inputs();
 

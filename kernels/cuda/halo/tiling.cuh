@@ -54,8 +54,9 @@ class Tiler {
 
   std::optional<Tiling> lay_out() {
     describe_tensors();
-    if (!list_terms() || !cut_sheets() || !list_steps() || !place_in_shared_memory() || !describe_packing())
-      return std::nullopt;
+    if (!list_terms() || !cut_sheets() || !list_phases()) return std::nullopt;
+    list_steps();
+    if (!place_in_shared_memory() || !describe_packing()) return std::nullopt;
     return tiling_;
   }
 
@@ -78,17 +79,38 @@ class Tiler {
     return axis == kX && options_.folds_columns() ? 1 : static_cast<int>(conv_.b().size(2 + axis));
   }
 
-  /// How many positions further on the last tap lies.
-  [[nodiscard]] int reach(int axis) const {
-    return static_cast<int>((taps(axis) - 1) * conv_.dilation[axis] / conv_.stride[axis]);
+  /// A pair starts at an even input. An odd padding therefore grows by one input, which the taps pass over.
+  [[nodiscard]] int passed_over(int axis) const {
+    return axis == kX && load_ == Load::pairs && conv_.padding[kX] % 2 != 0 ? 1 : 0;
   }
+
+  /// How many positions further on a tap lies, and in which phase.
+  [[nodiscard]] std::div_t distance(int axis, int tap) const {
+    return std::div(tap * static_cast<int>(conv_.dilation[axis]) + passed_over(axis),
+                    static_cast<int>(conv_.stride[axis]));
+  }
+
+  [[nodiscard]] int reach(int axis) const { return distance(axis, taps(axis) - 1).quot; }
+
+  [[nodiscard]] Load choose_load() const {
+    const Operand& x = conv_.a();
+    if (options_.folds_columns() || channels_ % chunk_values_ != 0) return Load::terms;
+    if (has_runs(x, 1, chunk_values_, channels_)) return Load::chunks;
+    const bool needs_neighbours =
+        conv_.stride[kX] == 1 || (conv_.stride[kX] % 2 == 0 && conv_.dilation[kX] == 1 && taps(kX) > 1);
+    return needs_neighbours && has_runs(x, 4, 2, x.size(4)) ? Load::pairs : Load::singles;
+  }
+
+  /// With a stride, the inputs of a pair are of two phases, and else they are neighbouring cells.
+  [[nodiscard]] bool pairs_phases() const { return load_ == Load::pairs && conv_.stride[kX] > 1; }
+  [[nodiscard]] int place_cells() const { return load_ == Load::pairs && !pairs_phases() ? 2 : 1; }
 
   void describe_tensors() {
     const Operand& x = conv_.a();
     const Operand& out = conv_.out;
     const auto axis_of = [&](int axis) {
       return Axis{static_cast<int>(x.size(2 + axis)), stride_of(x, 2 + axis), static_cast<int>(conv_.stride[axis]),
-                  static_cast<int>(conv_.dilation[axis]), static_cast<int>(conv_.padding[axis])};
+                  static_cast<int>(conv_.dilation[axis]), static_cast<int>(conv_.padding[axis]) + passed_over(axis)};
     };
     p_.input = {.image_stride = stride_of(x, 0),
                 .group_stride = conv_.groups > 1 ? channels_ * stride_of(x, 1) : 0,
@@ -97,7 +119,9 @@ class Tiler {
                 .x = axis_of(kX),
                 .depth_taps = taps(kZ),
                 .folded_columns = options_.folds_columns() ? static_cast<int>(conv_.b().size(4)) : 1,
-                .has_whole_chunks = !options_.folds_columns() && has_runs(x, 1, chunk_values_, channels_)};
+                .channel_stride = stride_of(x, 1),
+                .load = load_,
+                .place_cells = place_cells()};
     p_.output = {.store = Store::singles,
                  .height = static_cast<int>(out.size(3)),
                  .width = static_cast<int>(out.size(4)),
@@ -117,11 +141,13 @@ class Tiler {
     const int all_terms = channels_ * columns;
     p_.chunks = options_.folds_columns() ? round_up(ceil_div(all_terms, chunk_values_), kStepChunks) : options_.chunks;
     p_.chunk_bits = std::countr_zero(static_cast<unsigned>(p_.chunks));
+    p_.tap_steps = Divisor(p_.chunks / kStepChunks);
     const int terms = p_.chunks * chunk_values_;
     if (terms > kMostTerms) return false;
     p_.channel_blocks = ceil_div(all_terms, terms);
     p_.k_tiles = p_.input.depth_taps * p_.channel_blocks;
     const int last_terms = all_terms - (p_.channel_blocks - 1) * terms;
+    p_.input.last_chunks = last_terms / chunk_values_;
     const auto offset = [&](const Operand& operand, int term, std::int64_t dilation) {
       return static_cast<unsigned>(term / columns * operand.stride(1) + term % columns * dilation * operand.stride(4));
     };
@@ -140,13 +166,14 @@ class Tiler {
   bool cut_sheets() {
     const Output& out = p_.output;
     const int strips = options_.strip > 0 ? ceil_div(out.width, options_.strip) : 1;
-    const int multiple = out.store == Store::pairs ? 2 : 1;
+    const int multiple = out.store == Store::pairs ? 2 : place_cells();
     const int strip_width = round_up(ceil_div(out.width, strips), multiple);
     const int pitch =
         round_up(strip_width + reach(kX) - (strips == 1 ? shared_zeros(conv_, kX, reach(kX)) : 0), multiple);
     const int rows = out.height + reach(kY) - shared_zeros(conv_, kY, reach(kY));
     const std::int64_t positions = conv_.out.size(0) * conv_.out.size(2) * strips * rows * pitch;
-    const std::int64_t halo_cells = tile_.positions() + std::int64_t{reach(kY)} * pitch + reach(kX);
+    const std::int64_t halo_cells =
+        tile_.positions() + std::int64_t{reach(kY)} * pitch + round_up(reach(kX), place_cells());
     const int filter_tiles = ceil_div(out.filters, tile_.filters);
     const std::int64_t tiles = ceil_div<std::int64_t>(positions, tile_.positions()) * filter_tiles * conv_.groups;
     if (positions > kMostIndexed || tiles > kMostIndexed || halo_cells * kChunkBytes > hardware_.shared_bytes)
@@ -161,36 +188,52 @@ class Tiler {
     return true;
   }
 
-  /// The cell at which a tap reads for a tile's first position. It adds the tap's phase, if that is new.
-  std::optional<int> cell_of_tap(int row, int column) {
-    Input& in = p_.input;
-    const auto y = std::div(row * in.y.dilation, in.y.step);
-    const auto x = std::div(column * in.x.dilation, in.x.step);
-    int phase = 0;
-    while (phase < in.phases && (in.phase_starts[phase].y != y.rem || in.phase_starts[phase].x != x.rem)) ++phase;
-    if (phase == kMostPhases) return std::nullopt;
-    in.phase_starts[phase] = {static_cast<std::uint8_t>(x.rem), static_cast<std::uint8_t>(y.rem)};
-    in.phases = std::max(in.phases, phase + 1);
-    return phase * in.halo_cells.value + y.quot * p_.sheets.pitch.value + x.quot;
+  /// Of the inputs that a tap reads. The second inputs of pairs count with the first.
+  [[nodiscard]] uchar2 phase_start(int tap) const {
+    const int x = distance(kX, tap % taps(kX)).rem;
+    return {static_cast<std::uint8_t>(pairs_phases() ? x - x % 2 : x),
+            static_cast<std::uint8_t>(distance(kY, tap / taps(kX)).rem)};
   }
 
-  bool list_steps() {
+  /// `phases` if it is not listed yet.
+  [[nodiscard]] int phase_number(int tap) const {
+    const Input& in = p_.input;
+    const uchar2 start = phase_start(tap);
+    int phase = 0;
+    while (phase < in.phases && (in.phase_starts[phase].y != start.y || in.phase_starts[phase].x != start.x)) ++phase;
+    return phase;
+  }
+
+  bool list_phases() {
+    Input& in = p_.input;
     if (taps(kY) * taps(kX) * p_.chunks / kStepChunks > kMostSteps) return false;
-    std::vector<int> cells;
     for (int tap = 0; tap < taps(kY) * taps(kX); ++tap) {
-      const auto cell = cell_of_tap(tap / taps(kX), tap % taps(kX));
-      if (!cell) return false;
-      cells.push_back(*cell);
+      if (phase_number(tap) < in.phases) continue;
+      if (in.phases == kMostPhases) return false;
+      in.phase_starts[in.phases++] = phase_start(tap);
     }
-    p_.input.cell_groups = Divisor(ceil_div(p_.input.phases * p_.input.halo_cells.value, kWarpLanes));
+    in.place_groups = ceil_div(in.phases * in.halo_cells.value / in.place_cells, kWarpLanes);
+    const int places = in.place_groups * kWarpLanes;
+    in.pair_cells = pairs_phases() ? places : 1;
     // Planes start in different banks, for the threads that copy one cell's chunks.
-    const int skew = p_.input.has_whole_chunks ? std::max(kLineChunks / p_.chunks, 1) : 0;
-    p_.plane_chunks = p_.input.cell_groups.value * kWarpLanes + skew;
-    for (const int cell : cells) {
-      for (int chunk = 0; chunk < p_.chunks; chunk += kStepChunks)
-        p_.step_starts[p_.steps++] = chunk * p_.plane_chunks + cell;
-    }
+    const int skew = load_ == Load::chunks ? std::max(kLineChunks / p_.chunks, 1) : 0;
+    p_.plane_chunks = (load_ == Load::pairs ? 2 * places : places) + skew;
     return true;
+  }
+
+  /// The cell at which a tap reads for a tile's first position.
+  [[nodiscard]] int cell_of_tap(int tap) const {
+    const std::div_t x = distance(kX, tap % taps(kX));
+    const int in_halo = distance(kY, tap / taps(kX)).quot * p_.sheets.pitch.value + x.quot;
+    return phase_number(tap) * p_.input.halo_cells.value + in_halo +
+           (pairs_phases() ? x.rem % 2 * p_.input.pair_cells : 0);
+  }
+
+  void list_steps() {
+    for (int tap = 0; tap < taps(kY) * taps(kX); ++tap) {
+      for (int chunk = 0; chunk < p_.chunks; chunk += kStepChunks)
+        p_.step_starts[p_.steps++] = chunk * p_.plane_chunks + cell_of_tap(tap);
+    }
   }
 
   bool place_in_shared_memory() {
@@ -201,8 +244,8 @@ class Tiler {
     p_.stage_bytes = round_up(p_.weight_bytes + p_.chunks * p_.plane_chunks * kChunkBytes, kLineBytes);
     p_.affine_at = Ring::kBytes;
     p_.patches_at = p_.affine_at + 2 * kConsumers * tile_.filters * int{sizeof(float2)};
-    p_.cells_at = p_.patches_at + (p_.output.store == Store::runs ? 0 : kConsumerWarps * patch_bytes);
-    p_.stages_at = round_up(p_.cells_at + p_.input.cell_groups.value * kWarpLanes * int{sizeof(Place)}, kLineBytes);
+    p_.places_at = p_.patches_at + (p_.output.store == Store::runs ? 0 : kConsumerWarps * patch_bytes);
+    p_.stages_at = round_up(p_.places_at + p_.input.place_groups * kWarpLanes * int{sizeof(Place)}, kLineBytes);
     p_.stages = std::min((hardware_.shared_bytes - p_.stages_at) / p_.stage_bytes, Ring::kMostStages);
     if (p_.stages < 2) return false;
 
@@ -254,6 +297,7 @@ class Tiler {
   int channels_ = static_cast<int>(conv_.b().size(1));
   int value_bytes_ = size_of(conv_.out.dtype);
   int chunk_values_ = kChunkBytes / value_bytes_;
+  Load load_ = choose_load();
 };
 
 }  // namespace fkq::cuda::halo
