@@ -44,6 +44,8 @@ constexpr std::array kJobs = {
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,40,10],'w':[10,4,1],'groups':10,'dilation':3,'padding':2",
     "'op':'conv','dtype':'fp16','x':[2,3,601],'w':[3,1,37],'groups':3,'padding':[[20,3]],'bias':[3],'residual':[2,3,588]",
     "'op':'conv','dtype':'fp32','x':[3,5,21,19],'w':[3,5,3,3],'bias':[3],'residual':[3,3,19,17],'activation':'gelu_tanh'",
+    "'op':'conv','dtype':'fp32','layout':'nhwc','x':[2,11,23,6],'w':[14,3,2,3],'groups':2,'padding':[[2,1],[1,0]],"
+        "'stride':[1,2]",
     "'op':'conv','dtype':'fp32','x':[2,12,301],'w':[70,6,2],'groups':2,'dilation':2,'padding':1,'bias':[70]",
     "'op':'conv','dtype':'fp32','x':[2,4,25,31],'w':[6,2,9,11],'groups':2,'padding':[[4,1],[0,5]],'bias':[6],'alpha':3",
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,150,2],'w':[3,70,2],'padding':'same','activation':'relu'",

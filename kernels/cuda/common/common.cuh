@@ -96,6 +96,23 @@ struct Epilogue {
     }
   }
 
+  /// Gives what `clamp` and `pack` would, without a branch.
+  template <class T, int kCount>
+  [[nodiscard]] FKQ_DEVICE Packed<T, kCount> clamp_and_pack(Vector<float, kCount>& values) const {
+    if constexpr (sizeof(T) == 2 && kCount % 2 == 0) {
+      Vector<unsigned, kCount / 2> pairs;
+      FKQ_UNROLL
+      for (int i = 0; i < kCount; i += 2) {
+        const auto raised = __hmax2_nan(to_pair<T>(values[i], values[i + 1]), to_pair<T>(least, least));
+        pairs[i / 2] = from_bits<unsigned>(__hmin2_nan(raised, to_pair<T>(most, most)));
+      }
+      return from_bits<Packed<T, kCount>>(pairs);
+    } else {
+      clamp(values);
+      return pack<T>(values);
+    }
+  }
+
   /// Gives what `activate` and `pack` would. A clamp takes fewer instructions once 16-bit values are in pairs.
   template <class T, int kCount>
   [[nodiscard]] FKQ_DEVICE Packed<T, kCount> activate_and_pack(Vector<float, kCount>& values) const {

@@ -62,18 +62,15 @@ struct Destination {
         for (int i = 0; i < kWidth; ++i) values[run * kWidth + i] += epilogue.beta * added[i];
       }
     }
-    if constexpr (kOnlyClamps) {
-      epilogue.clamp(values);
-    } else {
-      epilogue.activate(values);
-    }
+    if constexpr (!kOnlyClamps) epilogue.activate(values);
     FKQ_UNROLL
     for (int run = 0; run < kRuns; ++run) {
       Vector<float, kWidth> some;
       FKQ_UNROLL
       for (int i = 0; i < kWidth; ++i) some[i] = values[run * kWidth + i];
       const Spot spot = spot_of_run(run);
-      store_packed_if(spot.exists, advanced(static_cast<T*>(data), spot.offset), pack<T>(some));
+      store_packed_if(spot.exists, advanced(static_cast<T*>(data), spot.offset),
+                      kOnlyClamps ? epilogue.clamp_and_pack<T>(some) : pack<T>(some));
     }
   }
 

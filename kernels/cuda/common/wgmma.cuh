@@ -38,6 +38,18 @@ FKQ_DEVICE std::uint64_t planes_at(unsigned address, unsigned plane_chunks, unsi
   return std::uint64_t{row_group_chunks} << 32 | (plane_chunks << 16 | (address & 0x3ffff) >> 4);
 }
 
+/// Describes a tile whose rows have 2, 4 or 8 chunks. The next eight rows lie `row_group_chunks` further on. It may
+/// start at any row, since the swizzling goes by the address: see `swizzled_address`.
+FKQ_DEVICE std::uint64_t rows_at(unsigned address, unsigned row_chunks, unsigned row_group_chunks) {
+  const std::uint64_t swizzle = row_chunks == 8 ? 1 : 4 - row_chunks / 2;
+  return swizzle << 62 | planes_at(address, 1, row_group_chunks);
+}
+
+/// Where a chunk of such a tile really lies.
+FKQ_DEVICE unsigned swizzled_address(unsigned address, unsigned row_chunks) {
+  return address ^ (address / kRowBytes & (row_chunks - 1)) * kChunkBytes;
+}
+
 #define FKQ_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
 #define FKQ_SUMS_8(i) FKQ_SUMS_4(i), FKQ_SUMS_4((i) + 4)
 #define FKQ_SUMS_16(i) FKQ_SUMS_8(i), FKQ_SUMS_8((i) + 8)

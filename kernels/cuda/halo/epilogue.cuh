@@ -32,6 +32,8 @@ class Finisher {
     const bool only_clamps = p_.destination.epilogue.only_clamps();
     if (out_.store == Store::runs) {
       only_clamps ? store_runs<true>(sums) : store_runs<false>(sums);
+    } else if (sizeof(T) == 2 && out_.store == Store::pairs && only_clamps && p_.destination.addend == nullptr) {
+      if constexpr (sizeof(T) == 2) store_rounded_patches(sums);
     } else if (out_.store == Store::pairs) {
       only_clamps ? store_patches<2, true>(sums) : store_patches<2, false>(sums);
     } else {
@@ -87,45 +89,87 @@ class Finisher {
     }
   }
 
-  /// Lays a few filters' sums out by position, so that a warp's stores run along the pixels. A lane takes two
-  /// positions.
+  /// A patch lays a batch of sums out by filter and position, so that a warp's stores run along the pixels. A lane
+  /// takes two positions from it.
+  static constexpr int kBatchSums = kPatchValues / kWarpLanes;
+  static constexpr int kBlockSums = kBatchSums / kTile.blocks;
+  static constexpr int kPatchFilters = kTile.patch_filters();
+  static constexpr int kPatches = kTile.filters / kPatchFilters;
+  static constexpr int kRowLanes = kTile.warp_positions() / 2;
+
+  static FKQ_DEVICE int sum_in_patch(int patch, int i) {
+    return i / kBlockSums * (kTile.filters / 2) + patch * kBlockSums + i % kBlockSums;
+  }
+  /// The corner of the 8 filters by 8 positions that hold sum `i` of a batch.
+  static FKQ_DEVICE int corner_filter(int i) { return i % kBlockSums / 4 * 8; }
+  static FKQ_DEVICE int corner_position(int i) { return 8 * (i % 4 / 2 * kTile.blocks + i / kBlockSums); }
+  /// The row from which this lane takes its values `i` and `i` + 1.
+  static FKQ_DEVICE int row_of(int i) { return lane() / kRowLanes + i / 2 * (kWarpLanes / kRowLanes); }
+
+  /// Finishes the sums first, so that only 16-bit pairs pass through the patch.
+  FKQ_DEVICE void store_rounded_patches(const float* sums) const {
+    constexpr int kPitch = kTile.warp_positions() + kChunkValues<T>;
+    constexpr int kSumsOfFourMatrices = 8;
+    T* const patch = reinterpret_cast<T*>(patch_);
+    const int position = lane() % kRowLanes * 2;
+    const Spot pixel = spot_of(position);
+    FKQ_UNROLL
+    for (int number = 0; number < kPatches; ++number) {
+      if (number * kPatchFilters >= filters_) break;
+      __syncwarp();
+      FKQ_UNROLL
+      for (int first = 0; first < kBatchSums; first += kSumsOfFourMatrices) {
+        Vector<float, kSumsOfFourMatrices> values;
+        FKQ_UNROLL
+        for (int i = 0; i < kSumsOfFourMatrices; i += 2) {
+          const int filter = number * kPatchFilters + corner_filter(first + i) + lane() % 4 * 2;
+          const auto two = *reinterpret_cast<const float4*>(affine_ + filter);
+          values[i] = sums[sum_in_patch(number, first + i)] * two.x + two.y;
+          values[i + 1] = sums[sum_in_patch(number, first + i + 1)] * two.z + two.w;
+        }
+        const int own = first + lane() / 8 * 2;
+        const T* const row = patch + (corner_filter(own) + lane() % 8) * kPitch + corner_position(own);
+        store_matrices<true>(shared_address(row), from_bits<uint4>(p_.destination.epilogue.clamp_and_pack<T>(values)));
+      }
+      __syncwarp();
+      Packed<T, 2> pairs[kBatchSums / 2];
+      FKQ_UNROLL
+      for (int i = 0; i < kBatchSums; i += 2) pairs[i / 2] = load_packed<2>(patch + row_of(i) * kPitch + position);
+      FKQ_UNROLL
+      for (int i = 0; i < kBatchSums; i += 2) {
+        const int filter = number * kPatchFilters + row_of(i);
+        T* const to = advanced(static_cast<T*>(p_.destination.data), pixel.offset + filter * out_.filter_stride);
+        store_packed_if(pixel.exists && filter < filters_, to, pairs[i / 2]);
+      }
+    }
+  }
+
   template <int kWidth, bool kOnlyClamps>
   FKQ_DEVICE void store_patches(const float* sums) const {
-    constexpr int kCount = kPatchValues / kWarpLanes;
-    constexpr int kFilters = kTile.patch_filters();
-    constexpr int kRowLanes = kTile.warp_positions() / 2;
-    constexpr int kRowStep = kWarpLanes / kRowLanes;
-    constexpr int kBlockCount = kCount / kTile.blocks;
     const int position = lane() % kRowLanes * kWidth;
     const int second = kWidth == 2 ? 1 : kRowLanes;
     const Spot spots[] = {spot_of(position), kWidth == 2 ? Spot{} : spot_of(position + second)};
-    const auto sum_index = [](int batch, int i) {
-      return i / kBlockCount * (kTile.filters / 2) + batch * kBlockCount + i % kBlockCount;
-    };
     float* const own = patch_ + lane() % 4 * 2 * kTile.patch_pitch() + lane() / 4;
-#pragma unroll unrolling(kOnlyClamps, kTile.filters / kFilters)
-    for (int batch = 0; batch < kTile.filters / kFilters; ++batch) {
-      if (batch * kFilters >= filters_) break;
-      Vector<float, kCount> values;
-      take_batch<kCount, kTile.filters / kFilters>(values, sums, batch, sum_index);
+#pragma unroll unrolling(kOnlyClamps, kPatches)
+    for (int batch = 0; batch < kPatches; ++batch) {
+      if (batch * kPatchFilters >= filters_) break;
+      Vector<float, kBatchSums> values;
+      take_batch<kBatchSums, kPatches>(values, sums, batch, [](int patch, int i) { return sum_in_patch(patch, i); });
       __syncwarp();
       FKQ_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        const int filter = i % kBlockCount / 4 * 8 + i % 2;
-        own[filter * kTile.patch_pitch() + 8 * (i % 4 / 2 * kTile.blocks + i / kBlockCount)] = values[i];
-      }
+      for (int i = 0; i < kBatchSums; ++i)
+        own[(corner_filter(i) + i % 2) * kTile.patch_pitch() + corner_position(i)] = values[i];
       __syncwarp();
-      const auto row_of = [&](int i) { return lane() / kRowLanes + i / 2 * kRowStep; };
       FKQ_UNROLL
-      for (int i = 0; i < kCount; i += 2) {
-        const float2 affine = affine_[batch * kFilters + row_of(i)];
+      for (int i = 0; i < kBatchSums; i += 2) {
+        const float2 affine = affine_[batch * kPatchFilters + row_of(i)];
         const float* const from = patch_ + row_of(i) * kTile.patch_pitch() + position;
         const float2 two = kWidth == 2 ? *reinterpret_cast<const float2*>(from) : float2{from[0], from[second]};
         values[i] = two.x * affine.x + affine.y;
         values[i + 1] = two.y * affine.x + affine.y;
       }
       p_.destination.write<T, kWidth, kOnlyClamps>(values, [&](int run) {
-        const int filter = batch * kFilters + row_of(run * kWidth);
+        const int filter = batch * kPatchFilters + row_of(run * kWidth);
         const Spot pixel = spots[run * kWidth % 2];
         return Spot{pixel.offset + filter * out_.filter_stride, pixel.exists && filter < filters_};
       });

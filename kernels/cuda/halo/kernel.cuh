@@ -1,4 +1,4 @@
-// The halo kernel: one producing warpgroup and two consuming ones, in a block that takes tile after tile.
+// The halo kernel: one or two producing warpgroups and two consuming ones, in a block that takes tile after tile.
 #pragma once
 
 #include "kernels/cuda/common/instances.h"
@@ -7,7 +7,7 @@
 
 namespace fkq::cuda::halo {
 
-/// A thread's registers, by role. The three warpgroups start with 168 each.
+/// A thread's registers, by role. All warpgroups start with an even share of 512.
 struct Registers {
   int consumer;
   int producer;
@@ -16,15 +16,18 @@ struct Registers {
 };
 
 constexpr Registers registers_for(const TileShape& tile) {
-  return tile.sums() > 128 ? Registers{216, 72, 32} : Registers{192, 120, 64};
+  if (tile.sums() > 128) return {216, 72, 32};
+  return tile.sums() > 64 ? Registers{184, 72, 32} : Registers{144, 112, 64};
 }
 
 template <class T, TileShape kTile>
 FKQ_DEVICE void multiply_stage(const Parameters& p, int consumer, unsigned stage, bool adds,
                                float (&sums)[kTile.sums()]) {
   constexpr int kGroupRows = 8;
-  const unsigned planes = stage + p.weight_bytes + consumer * kTile.blocks * kStepRows * kChunkBytes;
-  const std::uint64_t inputs = planes_at(planes, p.plane_chunks, kGroupRows * kTile.blocks);
+  const int block_chunks = kGroupRows * p.cell_chunks;
+  const unsigned cells = stage + p.weight_bytes + consumer * kTile.blocks * kStepRows * p.cell_chunks * kChunkBytes;
+  const std::uint64_t inputs = p.cell_chunks > 1 ? rows_at(cells, p.cell_chunks, kTile.blocks * block_chunks)
+                                                 : planes_at(cells, p.plane_chunks, kTile.blocks * block_chunks);
   std::uint64_t weights = planes_at(stage, kTile.filters, kGroupRows);
   publish_tiles();
 #pragma unroll 1
@@ -33,7 +36,7 @@ FKQ_DEVICE void multiply_stage(const Parameters& p, int consumer, unsigned stage
     FKQ_UNROLL
     for (int block = 0; block < kTile.blocks; ++block) {
       start_product<T, kTile.filters>(sums + block * kTile.filters / 2,
-                                      inputs + p.step_starts[step] + block * kGroupRows, weights, adds || step > 0);
+                                      inputs + p.step_starts[step] + block * block_chunks, weights, adds || step > 0);
     }
     commit_products();
   }
@@ -83,18 +86,19 @@ FKQ_DEVICE void consume(const Parameters& p, int warp) {
 }
 
 template <class T, std::size_t kTileNumber>
-__global__ void __launch_bounds__(kPipelineThreads, 1) convolve_halos(const __grid_constant__ Parameters p) {
+__global__ void __launch_bounds__(kTileShapes[kTileNumber].threads(), 1)
+    convolve_halos(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   constexpr Registers kRegisters = registers_for(kTile);
   p.prefetch.start();
-  Ring::initialise(kWarpgroupThreads, kConsumerWarps);
+  Ring::initialise(kTile.producer_warps() * kWarpLanes, kConsumerWarps);
   const int warp = warp_number();
-  if (warp < kWarpgroupWarps) {
+  if (warp < kTile.producer_warps()) {
     shrink_registers_to<kRegisters.producer>();
-    produce<T, kRegisters.in_flight>(p, warp, kTile.positions());
+    produce<T, kTile, kRegisters.in_flight>(p, warp);
   } else {
     grow_registers_to<kRegisters.consumer>();
-    consume<T, kTile>(p, warp - kWarpgroupWarps);
+    consume<T, kTile>(p, warp - kTile.producer_warps());
   }
 }
 

@@ -23,7 +23,7 @@ inline double loaded_bytes_per_cycle(Load load, int value_bytes) {
   constexpr double kPairedBytesPerCycle = 20;
   constexpr double kSinglesPerCycle = 4.5;
   constexpr double kTermsPerCycle = 2.8;
-  if (load == Load::chunks) return kCopiedBytesPerCycle;
+  if (load <= Load::chunks) return kCopiedBytesPerCycle;
   if (load == Load::pairs) return kPairedBytesPerCycle;
   return (load == Load::singles ? kSinglesPerCycle : kTermsPerCycle) * value_bytes;
 }
@@ -32,7 +32,7 @@ inline double loading_cycles(const Parameters& p, int value_bytes) {
   constexpr double kWaitingCycles = 970;
   constexpr double kLocatingCycles = 420;
   const double bytes_per_cycle = loaded_bytes_per_cycle(p.input.load, value_bytes);
-  const bool is_in_background = p.input.load == Load::chunks && value_bytes == 2;
+  const bool is_in_background = p.input.load == Load::copies;
   const double stage = plane_bytes(p) / bytes_per_cycle + (is_in_background ? 0 : kWaitingCycles);
   return p.k_tiles * stage + kLocatingCycles * ceil_div(p.input.place_groups, kWarpgroupWarps);
 }

@@ -7,7 +7,8 @@
 // halo of its own.
 //
 // In shared memory, each 16-byte chunk of channels has a plane that holds that chunk for every cell of the halos. The
-// matrix units read a tap from there by starting that many cells later.
+// matrix units read a tap from there by starting that many cells later. Copies in the background would reach such
+// planes one chunk a cycle, so they fill a single plane in which each cell is a swizzled row of chunks.
 #pragma once
 
 #include "kernels/cuda/common/finishing.cuh"
@@ -48,6 +49,9 @@ struct TileShape {
   [[nodiscard]] constexpr int positions() const { return kConsumers * blocks * kStepRows; }
   [[nodiscard]] constexpr int warp_positions() const { return positions() / kConsumerWarps; }
   [[nodiscard]] constexpr int sums() const { return blocks * filters / 2; }
+  /// One producing warpgroup hardly keeps up with gathering, but the widest tile leaves no registers for a second.
+  [[nodiscard]] constexpr int producer_warps() const { return (sums() > 128 ? 1 : 2) * kWarpgroupWarps; }
+  [[nodiscard]] constexpr int threads() const { return (producer_warps() + kConsumerWarps) * kWarpLanes; }
   [[nodiscard]] constexpr int patch_filters() const { return kPatchValues / warp_positions(); }
   [[nodiscard]] constexpr int patch_pitch() const { return warp_positions() + kPatchPadding; }
   /// With channels last, a thread holds runs of this many neighbouring filters.
@@ -94,7 +98,9 @@ struct Sheets {
 
 /// How the producer brings inputs into the planes.
 enum class Load : std::uint8_t {
-  /// Each chunk is contiguous and aligned, and is copied as it is.
+  /// Each chunk is contiguous and aligned, and is copied in the background.
+  copies,
+  /// Likewise, but its fp32 values are rounded on their way.
   chunks,
   /// Two neighbouring pixels of each of a chunk's channels at a time, which are then dealt out to two cells.
   pairs,
@@ -187,6 +193,7 @@ struct Parameters {
 
   /// Shared memory. A stage holds its weights, and then its planes.
   int plane_chunks;
+  int cell_chunks;
   int weight_bytes;
   int stage_bytes;
   int affine_at;

@@ -1,4 +1,4 @@
-// The warpgroup that fills the halo kernel's stages.
+// The warps that fill the halo kernel's stages.
 #pragma once
 
 #include "kernels/cuda/halo/parameters.cuh"
@@ -33,7 +33,7 @@ FKQ_DEVICE Place locate_cell(const Parameters& p, const Tile& tile, int cell) {
 }
 
 /// Loads the planes of one stage. `kRegisters` of each thread hold values that are on their way.
-template <class T, int kRegisters>
+template <class T, int kWarps, int kRegisters>
 class PlaneLoader {
  public:
   FKQ_DEVICE PlaneLoader(const Parameters& p, int depth_tap, int channel_block, unsigned planes)
@@ -74,7 +74,7 @@ class PlaneLoader {
     FKQ_DEVICE explicit Share(const Parameters& p)
         : chunk(thread_number() & (p.chunks - 1)),
           first_cell(thread_number() >> p.chunk_bits),
-          cell_step(kWarpgroupThreads >> p.chunk_bits),
+          cell_step(kWarps * kWarpLanes >> p.chunk_bits),
           term(p.input.terms[chunk * kValues]) {}
 
     int chunk;
@@ -95,6 +95,10 @@ class PlaneLoader {
     return planes_ + (chunk * p_.plane_chunks + cell) * kChunkBytes;
   }
 
+  [[nodiscard]] FKQ_DEVICE unsigned destination_in_row(int chunk, int cell) const {
+    return swizzled_address(planes_ + (cell * p_.cell_chunks + chunk) * kChunkBytes, p_.cell_chunks);
+  }
+
   FKQ_DEVICE void start_copies() const {
     constexpr int kCells = 4;
     const Share share(p_);
@@ -109,7 +113,7 @@ class PlaneLoader {
       for (int i = 0; i < kCells; ++i) {
         const int cell = first + i * share.cell_step;
         if (cell < count)
-          copy_async<kChunkBytes>(destination(share.chunk, cell), source(cells[i], share.term),
+          copy_async<kChunkBytes>(destination_in_row(share.chunk, cell), source(cells[i], share.term),
                                   cells[i].mask & share.term.mask);
       }
     }
@@ -178,7 +182,7 @@ class PlaneLoader {
     const Gathered<kLoad> chunks[kStepChunks] = {gather_chunk<kLoad>(cell, first_chunk),
                                                  gather_chunk<kLoad>(cell, first_chunk + 1)};
     if constexpr (kPieces > 1) {
-      if (piece + kWarpgroupWarps < piece_count()) gather_pieces<kLoad, kPieces - 1>(piece + kWarpgroupWarps);
+      if (piece + kWarps < piece_count()) gather_pieces<kLoad, kPieces - 1>(piece + kWarps);
     }
     FKQ_UNROLL
     for (int turn = 0; turn < kPixels<kLoad>; ++turn) {
@@ -195,8 +199,7 @@ class PlaneLoader {
   FKQ_DEVICE void gather(int warp) const {
     constexpr int kPieces = kRegisters * sizeof(unsigned) / (kStepChunks * sizeof(Gathered<kLoad>));
 #pragma unroll 1
-    for (int piece = warp; piece < piece_count(); piece += kPieces * kWarpgroupWarps)
-      gather_pieces<kLoad, kPieces>(piece);
+    for (int piece = warp; piece < piece_count(); piece += kPieces * kWarps) gather_pieces<kLoad, kPieces>(piece);
   }
 
   const Parameters& p_;
@@ -206,18 +209,19 @@ class PlaneLoader {
   unsigned planes_;
 };
 
-template <class T, int kRegisters>
-FKQ_DEVICE void produce(const Parameters& p, int warp, int tile_positions) {
-  using Loader = PlaneLoader<T, kRegisters>;
+template <class T, TileShape kTile, int kRegisters>
+FKQ_DEVICE void produce(const Parameters& p, int warp) {
+  constexpr int kThreads = kTile.producer_warps() * kWarpLanes;
+  using Loader = PlaneLoader<T, kTile.producer_warps(), kRegisters>;
   Ring ring;
 #pragma unroll 1
   for (int number = static_cast<int>(blockIdx.x); number < p.tiles; number += static_cast<int>(gridDim.x)) {
-    const Tile tile(p, number, tile_positions);
-    meet(kProducerMeeting, kWarpgroupThreads);
+    const Tile tile(p, number, kTile.positions());
+    meet(kProducerMeeting, kThreads);
 #pragma unroll 1
-    for (int place = thread_number(); place < Loader::place_count(p); place += kWarpgroupThreads)
+    for (int place = thread_number(); place < Loader::place_count(p); place += kThreads)
       Loader::places(p)[place] = locate_cell(p, tile, place * p.input.place_cells);
-    meet(kProducerMeeting, kWarpgroupThreads);
+    meet(kProducerMeeting, kThreads);
     await_inputs();
 
     const std::int64_t first_k_tile = std::int64_t{tile.group * p.filter_tiles.value + tile.filter_tile} * p.k_tiles;

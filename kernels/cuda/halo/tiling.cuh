@@ -95,7 +95,7 @@ class Tiler {
   [[nodiscard]] Load choose_load() const {
     const Operand& x = conv_.a();
     if (options_.folds_columns() || channels_ % chunk_values_ != 0) return Load::terms;
-    if (has_runs(x, 1, chunk_values_, channels_)) return Load::chunks;
+    if (has_runs(x, 1, chunk_values_, channels_)) return is_half(x.dtype) ? Load::copies : Load::chunks;
     const bool needs_neighbours =
         conv_.stride[kX] == 1 || (conv_.stride[kX] % 2 == 0 && conv_.dilation[kX] == 1 && taps(kX) > 1);
     return needs_neighbours && has_runs(x, 4, 2, x.size(4)) ? Load::pairs : Load::singles;
@@ -218,6 +218,7 @@ class Tiler {
     // Planes start in different banks, for the threads that copy one cell's chunks.
     const int skew = load_ == Load::chunks ? std::max(kLineChunks / p_.chunks, 1) : 0;
     p_.plane_chunks = (load_ == Load::pairs ? 2 * places : places) + skew;
+    p_.cell_chunks = load_ == Load::copies ? p_.chunks : 1;
     return true;
   }
 
@@ -230,9 +231,10 @@ class Tiler {
   }
 
   void list_steps() {
+    const int chunk_stride = load_ == Load::copies ? 1 : p_.plane_chunks;
     for (int tap = 0; tap < taps(kY) * taps(kX); ++tap) {
       for (int chunk = 0; chunk < p_.chunks; chunk += kStepChunks)
-        p_.step_starts[p_.steps++] = chunk * p_.plane_chunks + cell_of_tap(tap);
+        p_.step_starts[p_.steps++] = chunk * chunk_stride + cell_of_tap(tap) * p_.cell_chunks;
     }
   }
 
@@ -261,7 +263,7 @@ class Tiler {
       p_.stages = even_stages;
     }
     p_.lead = p_.tiles > blocks ? std::min({p_.stages / 2, p_.k_tiles, 2}) : 0;
-    tiling_.grid = {dim3(blocks), kPipelineThreads, p_.stages_at + p_.stages * p_.stage_bytes};
+    tiling_.grid = {dim3(blocks), tile_.threads(), p_.stages_at + p_.stages * p_.stage_bytes};
     return true;
   }
 

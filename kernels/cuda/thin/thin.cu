@@ -1,163 +1,64 @@
-// fp32 convolutions with short sums or few filters, which are too thin to fill a library's tiles. The weights sit in
-// shared memory, and each thread keeps the sums of a few pixels for a block of filters.
+// The thin family: picks how many filters and which pixels a thread takes.
 #include "kernels/cuda/common/families.h"
-#include "kernels/cuda/common/windows.cuh"
 #include "kernels/cuda/common/with_arguments.cuh"
+#include "kernels/cuda/thin/kernel.cuh"
 
 namespace fkq::cuda {
+namespace thin {
 namespace {
 
-constexpr int kThreads = 128;
 constexpr int kMostSharedBytes = 48 << 10;
-/// Terms whose loads are in flight together.
-constexpr int kBatch = 4;
 constexpr int kPlentyOfBlocks = 2048;
 
-struct Thin {
-  const float* x;
-  const float* w;
-  const float* addend;
-  float* out;
-  Bias bias;
-  Scale scale;
-  Epilogue epilogue;
-  Prefetch prefetch;
-  Windows windows;
-  Divisor plane;
-  Divisor filter_blocks;
-  int filters;
-  int image_stride;
-  int filter_stride;
-  int pixel_stride;
-};
-
-template <int kFilters, int kPixels>
-using Sums = Vector<float, kPixels>[kFilters];
-
-/// This thread's pixels are a block's width apart.
-template <int kFilters, int kPixels>
-FKQ_DEVICE void sum_terms(const Thin& p, int first_pixel, const float* weights, const Windows::Term* table,
-                          Sums<kFilters, kPixels>& sums) {
-  const Windows& windows = p.windows;
-  const float* corners[kPixels];
-  unsigned missing[kPixels];
-  FKQ_UNROLL
-  for (int i = 0; i < kPixels; ++i) {
-    const Windows::Corner corner = windows.corner(first_pixel + i * kThreads);
-    corners[i] =
-        advanced(p.x, static_cast<int>(blockIdx.y) * windows.channels.value * windows.channel_stride + corner.offset);
-    missing[i] = corner.missing;
-  }
-#pragma unroll 1
-  for (int first = 0; first < windows.terms; first += kBatch) {
-    const auto terms = unpack<Windows::Term>(load_packed<kBatch>(table + first));
-    float cells[kBatch][kPixels];
-    FKQ_UNROLL
-    for (int term = 0; term < kBatch; ++term) {
-      FKQ_UNROLL
-      for (int i = 0; i < kPixels; ++i) {
-        cells[term][i] =
-            __uint_as_float(load_unless<4>(advanced(corners[i], terms[term].offset), terms[term].needs & missing[i]));
-      }
-    }
-    FKQ_UNROLL
-    for (int term = 0; term < kBatch; ++term) {
-      const auto row = unpack<float>(load_packed<kFilters>(weights + (first + term) * kFilters));
-      FKQ_UNROLL
-      for (int cell = 0; cell < kFilters * kPixels; ++cell)
-        sums[cell / kPixels][cell % kPixels] += row[cell / kPixels] * cells[term][cell % kPixels];
-    }
-  }
-}
-
-/// `kIsPlain`: there is no addend, and the activation only clamps.
-template <int kFilters, int kPixels, bool kIsPlain>
-FKQ_DEVICE void finish(const Thin& p, int first_pixel, int first_filter, const float* bias,
-                       Sums<kFilters, kPixels>& sums) {
-  int offsets[kPixels];
-  FKQ_UNROLL
-  for (int i = 0; i < kPixels; ++i) {
-    int image = first_pixel + i * kThreads;
-    const int pixel = p.plane.take(image);
-    offsets[i] = image * p.image_stride + pixel * p.pixel_stride +
-                 (static_cast<int>(blockIdx.y) * p.filters + first_filter) * p.filter_stride;
-  }
-  FKQ_UNROLL
-  for (int row = 0; row < kFilters; ++row) {
-    if (first_filter + row >= p.filters) return;
-    const auto exists = [&](int i) { return first_pixel + i * kThreads < p.windows.pixels; };
-    FKQ_UNROLL
-    for (int i = 0; i < kPixels; ++i) {
-      sums[row][i] = p.epilogue.alpha * sums[row][i] + bias[row];
-      if (kIsPlain) continue;
-      sums[row][i] += __uint_as_float(
-          load_unless<4>(advanced(p.addend, offsets[i] + row * p.filter_stride), p.addend == nullptr || !exists(i)));
-    }
-    kIsPlain ? p.epilogue.clamp(sums[row]) : p.epilogue.activate(sums[row]);
-    float* const plane = advanced(p.out, row * p.filter_stride);
-    FKQ_UNROLL
-    for (int i = 0; i < kPixels; ++i) {
-      if (exists(i)) *advanced(plane, offsets[i]) = sums[row][i];
-    }
-  }
-}
-
-template <int kFilters, int kPixels>
-__global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Thin p) {
-  p.prefetch.start();
-  const Windows& windows = p.windows;
-  const int terms = round_up(windows.terms, int{kBatch});
-  auto* const bias = reinterpret_cast<float*>(shared_memory());
-  float* const weights = bias + kFilters;
-  auto* const table = reinterpret_cast<Windows::Term*>(weights + terms * kFilters);
-  int block = static_cast<int>(blockIdx.x);
-  const int first_filter = p.filter_blocks.take(block) * kFilters;
-  const int group_filter = static_cast<int>(blockIdx.y) * p.filters;
-  for (int term = thread_number(); term < terms; term += kThreads) table[term] = windows.term(term);
-  await_inputs();
-  admit_next_kernel();
-  const int filter = group_filter + std::min(first_filter + thread_number() % kFilters, p.filters - 1);
-  if (thread_number() < kFilters) bias[thread_number()] = p.bias.at<float>(filter);
-  const float scale = p.scale.at<float>(filter);
-  for (int cell = thread_number(); cell < terms * kFilters; cell += kThreads) {
-    weights[cell] = cell / kFilters < windows.terms ? scale * p.w[filter * windows.terms + cell / kFilters] : 0;
-  }
-  __syncthreads();
-
-  const int step = p.filter_blocks.divide(static_cast<int>(gridDim.x)) * kThreads * kPixels;
-#pragma unroll 1
-  for (int pixel = block * kThreads * kPixels + thread_number(); pixel < windows.pixels; pixel += step) {
-    Sums<kFilters, kPixels> sums = {};
-    sum_terms<kFilters, kPixels>(p, pixel, weights, table, sums);
-    if (p.addend == nullptr && p.epilogue.only_clamps()) {
-      finish<kFilters, kPixels, true>(p, pixel, first_filter, bias, sums);
-    } else {
-      finish<kFilters, kPixels, false>(p, pixel, first_filter, bias, sums);
-    }
-  }
-}
+std::int64_t filters_of_group(const Problem& conv) { return conv.out.size(1) / conv.groups; }
+std::int64_t bands_of(const Problem& conv) { return ceil_div<std::int64_t>(conv.out.size(3), Stacked::kPixels); }
 
 struct Shape {
   int filters;
-  int pixels;
-  void (*entry)(Thin);
+  bool is_stacked;
+  void (*entry)(Parameters);
 
-  [[nodiscard]] std::int64_t shared_bytes(const Problem& problem) const {
-    return (round_up<std::int64_t>(problem.depth(), kBatch) + 1) *
-           (filters * std::int64_t{sizeof(float)} + std::int64_t{sizeof(Windows::Term)});
+  [[nodiscard]] Settings settings() const {
+    return is_stacked ? Settings{{"filters", filters}, {"rows", Stacked::kPixels}} : Settings{{"filters", filters}};
   }
 
-  /// Instructions per term and pixel: the loads of each block of filters, and a multiplication for each in it.
-  [[nodiscard]] std::int64_t cost(const Problem& problem) const {
-    return ceil_div<std::int64_t>(problem.out.size(1) / problem.groups, filters) * (filters + 5);
+  [[nodiscard]] int batch_terms() const { return is_stacked ? Stacked::kBatchTerms : Scattered::kBatchTerms; }
+  [[nodiscard]] int thread_pixels() const { return is_stacked ? Stacked::kPixels : Scattered::kPixels; }
+
+  [[nodiscard]] std::int64_t turns(const Problem& conv) const {
+    const std::int64_t rows = is_stacked ? bands_of(conv) * Stacked::kPixels : conv.out.size(3);
+    return ceil_div<std::int64_t>(conv.out.size(0) * rows * conv.out.size(4), kThreads * thread_pixels());
+  }
+
+  [[nodiscard]] std::int64_t shared_bytes(const Problem& conv) const {
+    const std::int64_t term_bytes = round_up(filters, kWeightRun) * sizeof(float) + sizeof(Windows::Term);
+    return (round_up<std::int64_t>(conv.depth(), batch_terms()) + batch_terms()) * term_bytes;
+  }
+
+  [[nodiscard]] bool fits(const Problem& conv) const {
+    const bool rows_overlap = conv.b().size(3) == Stacked::kBatchTerms && conv.stride[1] == 1 && conv.dilation[1] == 1;
+    const bool overhang_fits = Stacked::kRows * std::max(conv.a().stride(3), conv.out.size(4)) <= kMostPixels / 2;
+    return shared_bytes(conv) <= kMostSharedBytes && (!is_stacked || (rows_overlap && overhang_fits));
+  }
+
+  /// Instructions for each term of the problem. A GPU that is not full takes as long as a full one.
+  [[nodiscard]] double cost(const Problem& conv) const {
+    constexpr double kOfScatteredLoad = 5;
+    constexpr double kOfStackedLoad = 2.2;
+    constexpr std::int64_t kBlocksThatFill = 256;
+    const std::int64_t blocks = turns(conv) * conv.groups * ceil_div<std::int64_t>(filters_of_group(conv), filters);
+    const std::int64_t pixels = std::max(blocks, kBlocksThatFill) * kThreads * thread_pixels();
+    return static_cast<double>(pixels) * (filters + (is_stacked ? kOfStackedLoad : kOfScatteredLoad));
   }
 };
 
 /// Those that fit the problem, the cheapest first.
-std::vector<Shape> shapes_for(const Problem& problem) {
-  std::vector<Shape> shapes = {{16, 4, convolve<16, 4>}, {8, 4, convolve<8, 4>}, {4, 4, convolve<4, 4>}};
-  std::erase_if(shapes, [&](const Shape& shape) { return shape.shared_bytes(problem) > kMostSharedBytes; });
-  std::ranges::stable_sort(shapes, {}, [&](const Shape& shape) { return shape.cost(problem); });
+std::vector<Shape> shapes_for(const Problem& conv) {
+  std::vector<Shape> shapes = {{16, false, convolve<16, Scattered>}, {8, false, convolve<8, Scattered>},
+                               {4, false, convolve<4, Scattered>},   {8, true, convolve<8, Stacked>},
+                               {4, true, convolve<4, Stacked>},      {3, true, convolve<3, Stacked>}};
+  std::erase_if(shapes, [&](const Shape& shape) { return !shape.fits(conv); });
+  std::ranges::stable_sort(shapes, {}, [&](const Shape& shape) { return shape.cost(conv); });
   return shapes;
 }
 
@@ -165,18 +66,21 @@ class ThinKernel final : public Kernel {
  public:
   ThinKernel(Problem problem, const Shape& shape) : problem_(std::move(problem)), entry_(shape.entry) {
     const Operand& out = problem_.out;
-    Thin& p = parameters_;
+    Parameters& p = parameters_;
     p.windows = Windows(problem_);
     p.plane = Divisor(out.size(3) * out.size(4));
-    p.filters = static_cast<int>(out.size(1) / problem_.groups);
+    p.filters = static_cast<int>(filters_of_group(problem_));
+    p.bands = Divisor(bands_of(problem_));
+    p.turns = static_cast<int>(shape.turns(problem_));
+    p.batches = ceil_div(p.windows.terms, shape.batch_terms());
     p.filter_blocks = Divisor(ceil_div(p.filters, shape.filters));
     p.image_stride = static_cast<int>(out.stride(0));
     p.filter_stride = static_cast<int>(out.stride(1));
     p.pixel_stride = static_cast<int>(merged(out, 2, kSpatialRank).value().stride(2));
     // A block that takes several turns loads its weights once for all of them.
-    const int turns = ceil_div(p.windows.pixels, kThreads * shape.pixels);
-    grid_ = {dim3(ceil_div(turns, std::clamp(turns / kPlentyOfBlocks, 1, 8)) * p.filter_blocks.value, problem_.groups),
-             kThreads, static_cast<int>(shape.shared_bytes(problem_))};
+    const int blocks = ceil_div(p.turns, std::clamp(p.turns / kPlentyOfBlocks, 1, 8));
+    grid_ = {dim3(blocks * p.filter_blocks.value, problem_.groups), kThreads,
+             static_cast<int>(shape.shared_bytes(problem_))};
   }
 
   void launch(Stream& stream, const Arguments& arguments) const override {
@@ -185,8 +89,8 @@ class ThinKernel final : public Kernel {
 
  private:
   Problem problem_;
-  void (*entry_)(Thin);
-  Thin parameters_{};
+  void (*entry_)(Parameters);
+  Parameters parameters_{};
   Grid grid_;
 };
 
@@ -201,34 +105,33 @@ class ThinFamily final : public KernelFamily {
       return std::nullopt;
     const auto shapes = shapes_for(problem);
     if (shapes.empty() || problem.groups > 65535 || !Windows(problem).fits_mask()) return std::nullopt;
-    const double padded =
-        static_cast<double>(shapes.front().cost(problem) * problem.groups) / static_cast<double>(problem.out.size(1));
+    const double operations = 2 * shapes.front().cost(problem) * static_cast<double>(problem.depth());
     // With channels last, neighbouring threads read and write far apart.
     const double scattering = problem.out.runs_along(-1) ? 1.7 : 5;
     const double one_thread_us = static_cast<double>(problem.depth()) * 0.08;
-    return std::max({1.9 * padded * flops(problem) / rates.fp32_flops, scattering * memory_us(problem, rates),
-                     one_thread_us}) +
+    return std::max({1.9 * operations / rates.fp32_flops, scattering * memory_us(problem, rates), one_thread_us}) +
            rates.launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem,
                                               Tune /*effort*/) const override {
     std::vector<Settings> proposals;
-    for (const Shape& shape : shapes_for(problem)) proposals.push_back({{"filters", shape.filters}});
+    for (const Shape& shape : shapes_for(problem)) proposals.push_back(shape.settings());
     return proposals;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> build(Stream& /*stream*/, const Problem& problem,
                                               const KernelSpec& spec) const override {
     for (const Shape& shape : shapes_for(problem)) {
-      if (shape.filters == setting_or(spec.settings, "filters", 0)) return std::make_unique<ThinKernel>(problem, shape);
+      if (shape.settings() == spec.settings) return std::make_unique<ThinKernel>(problem, shape);
     }
     decline("thin has no such kernel for this problem");
   }
 };
 
 }  // namespace
+}  // namespace thin
 
-std::unique_ptr<KernelFamily> make_thin() { return std::make_unique<ThinFamily>(); }
+std::unique_ptr<KernelFamily> make_thin() { return std::make_unique<thin::ThinFamily>(); }
 
 }  // namespace fkq::cuda
