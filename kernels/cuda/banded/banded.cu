@@ -178,7 +178,8 @@ class Banded final : public RankedFamily<Options> {
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
     constexpr double kMemorySlowdown = 1.2;
-    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + rates.launch_us;
+    constexpr double kShareOfLaunch = 0.5;
+    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + kShareOfLaunch * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,

@@ -86,13 +86,16 @@ Entry<T> patch_entry(const Problem& problem, std::int64_t rows) {
                    : unrolled_entry<T, 4, kChannels>(taps, is_strided);
 }
 
-/// The patch heights that have kernels, the one with the least work first. 0 stands for the kernel for lines.
+/// The patch heights that have kernels, the most promising first. 0 stands for the kernel for lines.
 std::vector<int> heights_for(const Problem& problem) {
   if (is_data_pass(problem.op)) return {kTransposedRows};
   if (has_depth_axis(problem)) return {kVolumeRows};
   std::vector<int> heights = unrolled_taps(problem) != 0 ? std::vector{7, 4} : std::vector{4, 1};
-  std::ranges::stable_sort(heights, {},
-                           [&](std::int64_t rows) { return ceil_div(problem.out.size(3), rows) * (rows + 1); });
+  // With fewer, the GPU is not full, and small patches give it more threads.
+  constexpr std::int64_t kOutputsThatFill = 380'000;
+  const bool fills_gpu = product(problem.out.shape) >= kOutputsThatFill * (has_channels_first(problem) ? 1 : 2);
+  const auto work = [&](std::int64_t rows) { return ceil_div(problem.out.size(3), rows) * (rows + 1); };
+  std::ranges::stable_sort(heights, {}, [&](std::int64_t rows) { return fills_gpu ? work(rows) : rows; });
   if (is_line(problem)) heights.insert(problem.out.size(4) >= kSegment / 8 ? heights.begin() : heights.end(), 0);
   return heights;
 }
@@ -195,7 +198,11 @@ class DepthwiseFamily final : public KernelFamily {
       return std::nullopt;
     if (!has_channels_first(problem) && !has_channel_pairs(problem)) return std::nullopt;
     const double slowdown = is_transposed ? kUnrolledSlowdown : slowdown_of(problem);
-    return std::max(1.3 * memory_us(problem, rates), slowdown * flops(problem) / rates.fp32_flops) + rates.launch_us;
+    constexpr double kMemorySlowdown = 1.3;
+    // A thread goes through its taps in order, however few threads there are.
+    constexpr double kUsPerTap = 0.04;
+    return std::hypot(kMemorySlowdown * memory_us(problem, rates), slowdown * flops(problem) / rates.fp32_flops) +
+           kUsPerTap * static_cast<double>(problem.depth()) + rates.launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem,

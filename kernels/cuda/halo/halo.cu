@@ -98,7 +98,9 @@ class Halo final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::max(model_us, 1.3 * memory_us(problem, rates) + 1.5 * rates.launch_us);
+    constexpr double kMemorySlowdown = 1.8;
+    constexpr double kLaunchSlowdown = 1.15;
+    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + kLaunchSlowdown * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,

@@ -53,6 +53,48 @@ std::vector<std::int32_t> capability(const cublasLtMatmulAlgo_t& algo, cublasLtM
   return values;
 }
 
+/// How many times as long the arithmetic takes if only the kernels of older GPUs are left to the library. That is so
+/// with misaligned rows, and with 8-bit factors that do not run along k.
+std::optional<double> slowdown_of_older_kernels(const Problem& problem, const Orientation& orientation) {
+  constexpr double kOfEightBits = 11;
+  constexpr double kOfAlignedWords = 3.7;
+  constexpr double kOfSingleValues = 6.4;
+  const int width = size_of(problem.a().dtype);
+  if (width == 1 && (!orientation.a.row_major || orientation.b.row_major)) return kOfEightBits;
+  const int alignment = orientation.alignment(problem);
+  if (alignment >= kFullAlignment || (width > 2 && !problem.allow_tf32)) return std::nullopt;
+  return alignment >= 4 ? kOfAlignedWords : kOfSingleValues;
+}
+
+/// A block of threads goes through its terms in order, however few blocks there are.
+double summing_us(const Problem& problem, bool is_batch_of_older_kernels) {
+  constexpr double kUsPerTerm = 0.0015;
+  constexpr double kUsPerTermOfOlderKernels = 0.018;
+  // Longer sums are split among blocks, but not by those kernels in a batch.
+  constexpr double kMostTermsOfBlock = 2048;
+  const auto terms = static_cast<double>(problem.depth());
+  return is_batch_of_older_kernels ? terms * kUsPerTermOfOlderKernels : std::min(terms, kMostTermsOfBlock) * kUsPerTerm;
+}
+
+double first_pick_us(const Problem& problem, const Orientation& orientation, const Rates& rates) {
+  constexpr double kMemorySlowdown = 1.15;
+  constexpr double kOlderMemorySlowdown = 2;
+  constexpr double kNarrowSlowdown = 1.1;
+  constexpr double kWideSlowdown = 1.7;
+  constexpr double kQuickStartUs = 1.5;
+  constexpr double kSlowStartUs = 2.5;
+  // However small a matrix is, it takes a block of threads.
+  constexpr double kMatricesPerUs = 750;
+  const bool is_wide = size_of(problem.a().dtype) > 2;
+  const auto older = slowdown_of_older_kernels(problem, orientation);
+  const double slowdown = older.value_or(is_wide ? kWideSlowdown : kNarrowSlowdown);
+  const auto matrices = static_cast<double>(product(Dims(problem.out.shape.begin(), problem.out.shape.end() - 2)));
+  const double memory = (older ? kOlderMemorySlowdown : kMemorySlowdown) * memory_us(problem, rates);
+  const double busy = std::max({memory, slowdown * arithmetic_us(problem, rates),
+                                summing_us(problem, older && matrices > 1), matrices / kMatricesPerUs});
+  return busy + rates.launch_us + (older || is_wide ? kSlowStartUs : kQuickStartUs);
+}
+
 class Cublaslt final : public KernelFamily {
  public:
   explicit Cublaslt(const Hardware& hardware)
@@ -65,19 +107,7 @@ class Cublaslt final : public KernelFamily {
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     const auto orientation = Orientation::of(problem);
     if (!orientation) return std::nullopt;
-    const int alignment = orientation->alignment(problem);
-    const int width = size_of(problem.a().dtype);
-    // Misaligned rows, or 8-bit factors that do not run along k, leave it the kernels of older GPUs or none.
-    double slowdown = 1;
-    if (alignment < kFullAlignment && (width <= 2 || problem.allow_tf32)) slowdown = alignment >= 4 ? 3.5 : 7;
-    if (width == 1 && (!orientation->a.row_major || orientation->b.row_major)) slowdown = 10;
-    const double memory = memory_us(problem, rates) * (slowdown > 1 ? 2 : 1);
-    // However small a matrix is, it takes a block of threads.
-    constexpr double kMatricesPerUs = 750;
-    const Dims batch(problem.out.shape.begin(), problem.out.shape.end() - 2);
-    const double scheduling = static_cast<double>(product(batch)) / kMatricesPerUs;
-    const double busy = std::max({memory, slowdown * arithmetic_us(problem, rates), scheduling});
-    return 1.1 * busy + rates.launch_us + (slowdown > 1 ? 4 : 1);
+    return first_pick_us(problem, *orientation, rates);
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& stream, const Problem& problem, Tune effort) const override {

@@ -149,19 +149,31 @@ class CudnnKernel final : public Kernel {
   std::vector<std::int64_t> ids_;
 };
 
+constexpr std::int64_t kTileFilters = 64;
+
+/// It has quick kernels that put several such groups into one tile.
+bool packs_groups(const Problem& problem) {
+  constexpr std::int64_t kFewestChannels = 4;
+  if (problem.op != Op::conv || problem.groups == 1 || !is_half(problem.out.dtype)) return false;
+  const std::int64_t channels = problem.b().size(1);
+  return problem.b().size(2) == 1 && channels * problem.groups == problem.out.size(1) && channels >= kFewestChannels &&
+         kTileFilters % channels == 0;
+}
+
 /// How much longer its first pick takes than `forward_estimate_us` says.
 double slowdown_of(const Problem& problem) {
   constexpr double kOfForwardPass = 1.2;
   constexpr double kOfOtherPasses = 1.45;
   constexpr double kOfGroups = 3;
   constexpr double kOfGroupsThatSpread = 4.8;
+  constexpr double kOfPackedGroups = 1.5;
+  if (packs_groups(problem)) return kOfPackedGroups;
   if (problem.groups == 1) return problem.op == Op::conv ? kOfForwardPass : kOfOtherPasses;
   return is_data_pass(problem.op) && std::ranges::max(problem.stride) > 1 ? kOfGroupsThatSpread : kOfGroups;
 }
 
 double forward_estimate_us(const Problem& problem, Layout layout, const Rates& rates) {
   constexpr std::int64_t kTileChannels = 32;
-  constexpr std::int64_t kTileFilters = 64;
   constexpr double kMostPadding = 8;
   const double memory = memory_us(problem, rates);
   const double launches = 2.5 * rates.launch_us;
@@ -182,7 +194,8 @@ double forward_estimate_us(const Problem& problem, Layout layout, const Rates& r
   // Matrix units want channels last and in whole vectors. cuDNN copies to get them, more slowly than we do.
   const bool is_product = taps_of(conv) == 1 && std::ranges::max(problem.stride) == 1 && conv.out.stride(1) % 8 == 0;
   const bool copies = (layout == Layout::channels_first && !is_product) || channels % 8 != 0 || filters % 8 != 0;
-  const double padding = std::min(padded(channels, kTileChannels) * padded(filters, kTileFilters), kMostPadding);
+  const double channel_padding = packs_groups(problem) ? 1 : padded(channels, kTileChannels);
+  const double padding = std::min(channel_padding * padded(filters, kTileFilters), kMostPadding);
   return std::max(1.2 * memory, 1.4 * padding * arithmetic) + launches + (copies ? 3 * memory + launches : 0);
 }
 

@@ -64,8 +64,11 @@ class Mma final : public KernelFamily {
     // The model counts Hopper's cycles, and other cards' matrix units may be several times slower.
     constexpr double kPortableShare = 0.6;
     const double least_us = hardware_.is_hopper ? 0 : arithmetic_us(problem, rates) / kPortableShare;
+    constexpr double kLaunchesOfGemm = 1.1;
+    constexpr double kLaunchesOfConv = 0.75;
+    const double launch_us = (problem.op == Op::gemm ? kLaunchesOfGemm : kLaunchesOfConv) * rates.launch_us;
     return std::hypot(std::max(tilings.front().estimate_us, least_us), memory_us(problem, rates)) +
-           throttling_us(problem, rates) + 0.9 * rates.launch_us;
+           throttling_us(problem, rates) + launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {

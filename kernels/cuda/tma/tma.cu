@@ -105,8 +105,11 @@ class Tma final : public RankedFamily<Options> {
   }
 
   [[nodiscard]] double with_memory_us(double model_us, const Problem& problem, const Rates& rates) const override {
-    return std::hypot(model_us, 1.1 * memory_us(problem, rates)) + throttling_us(problem, rates) +
-           1.1 * rates.launch_us;
+    constexpr double kMemorySlowdown = 1.2;
+    // Part of its start hides behind the kernel ahead.
+    constexpr double kShareOfLaunch = 0.7;
+    return std::hypot(model_us, kMemorySlowdown * memory_us(problem, rates)) + throttling_us(problem, rates) +
+           kShareOfLaunch * rates.launch_us;
   }
 
   [[nodiscard]] std::unique_ptr<Kernel> make_kernel(CudaStream& stream, const Problem& problem,
