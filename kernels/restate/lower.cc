@@ -63,14 +63,24 @@ void pad_image(Draft& draft, const Problem& conv) {
   draft.gather(kA, conv.a(), dense(conv.a().dtype, shape, present_axes(conv, conv.a())), conv.padding);
 }
 
-Operand unfold(Draft& draft, const Problem& conv) {
+/// Whether the windows are wide and far apart, as a vision transformer's patches are. Their terms are then neighbours
+/// in x, and their pixels are not.
+bool has_patches(const Problem& conv) {
+  constexpr std::int64_t kLeastWidth = 8;
+  constexpr std::int64_t kLeastStride = 5;
+  return conv.a().runs_along(-1) && conv.b().size(4) >= kLeastWidth && conv.stride[2] >= kLeastStride;
+}
+
+/// Whether the usual copy has each window's terms side by side, or else each term's pixels.
+bool unfolds_by_rows(const Problem& conv) { return conv.out.runs_along(1) || size_of(conv.a().dtype) == 1; }
+
+Operand unfold(Draft& draft, const Problem& conv, bool by_rows) {
   if (is_padded(conv)) pad_image(draft, conv);
   const Operand windows = windows_of(conv, draft.core().a());
   if (auto in_place = windows_in_place(windows)) return *in_place;
 
   const Dims shape = {conv.groups, conv.out.size(0), product(conv.out.shape) / conv.out.size(0) / conv.out.size(1),
                       conv.depth()};
-  const bool by_rows = conv.out.runs_along(1) || size_of(windows.dtype) == 1;
   Operand matrices = staging_for(dense(windows.dtype, shape), windows.dtype, shape, matrix_axes(4, by_rows),
                                  kFullAlignment / size_of(windows.dtype));
   Operand target = matrices;
@@ -157,13 +167,14 @@ std::vector<std::string> lower_variants(const Problem& problem) {
   if (problem.op != Op::conv || !others_are_matrices(problem)) return {};
   if (!is_padded(problem) && windows_in_place(windows_of(problem, problem.a()))) return {"view"};
   if (unfolded_bytes(problem) > kMostUnfoldedBytes) return {};
+  if (has_patches(problem) && !unfolds_by_rows(problem)) return {"patches", "unfold"};
   return {"unfold"};
 }
 
-void lower_forward_pass(Draft& draft) {
+void lower_forward_pass(Draft& draft, const std::string& variant) {
   const Problem conv = draft.core();
   Problem gemm = as_gemm(conv);
-  gemm.inputs[kA] = unfold(draft, conv);
+  gemm.inputs[kA] = unfold(draft, conv, variant == "patches" || unfolds_by_rows(conv));
   gemm.inputs[kB] = as_filters(conv).value();
   gemm.out = as_products(conv, conv.out).value();
   for (const Role role : {kAddend, kBias, kScaleB}) {
@@ -172,9 +183,9 @@ void lower_forward_pass(Draft& draft) {
   draft.reinterpret(with_merged_batches(std::move(gemm)));
 }
 
-void apply_lower(Draft& draft, const std::string& /*variant*/) {
+void apply_lower(Draft& draft, const std::string& variant) {
   if (draft.core().op == Op::conv) {
-    lower_forward_pass(draft);
+    lower_forward_pass(draft, variant);
   } else {
     lower_weight_pass(draft);
   }

@@ -29,6 +29,8 @@ constexpr std::array kJobs = {
         "'residual':[2,13,11,40],'activation':'relu'",
     "'op':'conv','dtype':'bf16','x':[3,19,9,10],'w':[37,19,3,2],'padding':[[2,0],[1,1]],'stride':[2,1],'dilation':[1,2],"
         "'bias':[37],'alpha':2",
+    "'op':'conv','dtype':'fp16','x':[3,3,43,71],'w':[50,3,14,14],'stride':14,'bias':[50]",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'x':[2,4,203],'w':[18,2,10],'groups':2,'stride':5,'padding':[[3,1]]",
     "'op':'conv','dtype':'fp16','x':[3,72,14,14],'w':[50,72,1,1],'bias':[50],'residual':[3,50,14,14],'activation':'relu6'",
     "'op':'conv','dtype':'fp16','x':[2,136,7,7],'w':[72,136,1,1],'bias':[72],'activation':'relu'",
     "'op':'conv','dtype':'bf16','x':[2,16,8,12],'w':[24,16,1,1],'bias':{'shape':[24],'dtype':'fp32'}",

@@ -1,4 +1,5 @@
-// Guesses how long a tiling of the halo kernel takes. The costs are fitted to an H200's times for layers of many models.
+// Guesses how long a tiling of the halo kernel takes. The costs are fitted to an H200's times for layers of many
+// models.
 #pragma once
 
 #include "kernels/cuda/halo/tiling.cuh"

@@ -66,14 +66,17 @@ std::optional<double> slowdown_of_older_kernels(const Problem& problem, const Or
   return alignment >= 4 ? kOfAlignedWords : kOfSingleValues;
 }
 
-/// A block of threads goes through its terms in order, however few blocks there are.
-double summing_us(const Problem& problem, bool is_batch_of_older_kernels) {
+/// A block of threads goes through its terms in order, however few blocks there are. Long sums are split among blocks,
+/// but the older kernels do that only so far, and not in a batch.
+double summing_us(const Problem& problem, bool has_older_kernels, bool is_batch) {
   constexpr double kUsPerTerm = 0.0015;
-  constexpr double kUsPerTermOfOlderKernels = 0.018;
-  // Longer sums are split among blocks, but not by those kernels in a batch.
   constexpr double kMostTermsOfBlock = 2048;
+  constexpr double kOlderUsPerTerm = 0.018;
+  constexpr double kMostOlderSplits = 64;
   const auto terms = static_cast<double>(problem.depth());
-  return is_batch_of_older_kernels ? terms * kUsPerTermOfOlderKernels : std::min(terms, kMostTermsOfBlock) * kUsPerTerm;
+  const double usual = std::min(terms, kMostTermsOfBlock) * kUsPerTerm;
+  if (!has_older_kernels) return usual;
+  return std::max(usual, terms * kOlderUsPerTerm / (is_batch ? 1 : kMostOlderSplits));
 }
 
 double first_pick_us(const Problem& problem, const Orientation& orientation, const Rates& rates) {
@@ -91,7 +94,7 @@ double first_pick_us(const Problem& problem, const Orientation& orientation, con
   const auto matrices = static_cast<double>(product(Dims(problem.out.shape.begin(), problem.out.shape.end() - 2)));
   const double memory = (older ? kOlderMemorySlowdown : kMemorySlowdown) * memory_us(problem, rates);
   const double busy = std::max({memory, slowdown * arithmetic_us(problem, rates),
-                                summing_us(problem, older && matrices > 1), matrices / kMatricesPerUs});
+                                summing_us(problem, older.has_value(), matrices > 1), matrices / kMatricesPerUs});
   return busy + rates.launch_us + (older || is_wide ? kSlowStartUs : kQuickStartUs);
 }
 

@@ -57,12 +57,15 @@ Entries entries_for(const Problem& map) {
   return needs_fp64 ? entries<Converting<double>>() : entries<Converting<float>>();
 }
 
+std::int64_t tiles_of_plane(std::int64_t inner, std::int64_t cross, int shift) {
+  const std::int64_t length = kChunk << shift;
+  return ceil_div(inner, length) * ceil_div(cross, kTileValues / length);
+}
+
 /// The logarithm of the tile length along the output's rows, in chunks, that wastes least; square if all do alike.
 int best_inner_shift(std::int64_t inner, std::int64_t cross) {
   return std::ranges::min({3, 2, 4, 1, 5, 0, 6}, {}, [&](int shift) {
-    const std::int64_t length = kChunk << shift;
-    return static_cast<double>(ceil_div(inner, length) * ceil_div(cross, kTileValues / length)) *
-           (1 + 0.15 * std::abs(shift - 3));
+    return static_cast<double>(tiles_of_plane(inner, cross, shift)) * (1 + 0.15 * std::abs(shift - 3));
   });
 }
 
@@ -120,9 +123,16 @@ double estimate_map_us(const Problem& map, const Rates& rates) {
     inner.out_stride = axes.back().out_stride;
   }
   auto chunks = static_cast<double>(ceil_div<std::int64_t>(inner.size, kChunk));
+  const auto cross = has_columns ? axes.cend() : transposed_axis(axes, inner);
+  const bool has_tiles = cross != axes.end();
+  if (has_tiles) {
+    const std::int64_t tiles = tiles_of_plane(inner.size, cross->size, best_inner_shift(inner.size, cross->size));
+    chunks = static_cast<double>(tiles) * kTileValues / kChunk;
+    axes.erase(cross);
+  }
   for (const MapAxis& axis : axes) chunks *= static_cast<double>(axis.size);
   const bool is_strided = inner.strides[kA] != 1 || inner.out_stride != 1;
-  const bool is_scattered = is_strided && !has_columns && transposed_axis(axes, inner) == axes.end();
+  const bool is_scattered = is_strided && !has_columns && !has_tiles;
   const double issuing_us = chunks * (is_scattered ? kCostOfScatteredChunk : kCostOfChunk) / rates.fp32_flops;
   return std::max(kMemorySlowdown * memory_us(map, rates), issuing_us) + 0.9 * rates.launch_us;
 }

@@ -65,7 +65,7 @@ class Mma final : public KernelFamily {
     constexpr double kPortableShare = 0.6;
     const double least_us = hardware_.is_hopper ? 0 : arithmetic_us(problem, rates) / kPortableShare;
     constexpr double kLaunchesOfGemm = 1.1;
-    constexpr double kLaunchesOfConv = 0.75;
+    constexpr double kLaunchesOfConv = 0.9;
     const double launch_us = (problem.op == Op::gemm ? kLaunchesOfGemm : kLaunchesOfConv) * rates.launch_us;
     return std::hypot(std::max(tilings.front().estimate_us, least_us), memory_us(problem, rates)) +
            throttling_us(problem, rates) + launch_us;

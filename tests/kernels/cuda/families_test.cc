@@ -32,6 +32,17 @@ TEST_P(Ragged, LibrariesAreDescribedRightly) {
 
 INSTANTIATE_TEST_SUITE_P(Jobs, Ragged, testing::ValuesIn(ragged_jobs()));
 
+TEST_F(GpuTest, TheRuleAvoidsPlansThatAreKnownToBeSlow) {
+  const std::vector<std::pair<std::string, std::string>> slow_plans = {
+      {"'op':'conv','dtype':'fp16','x':[64,3,224,224],'w':[1408,3,16,16],'stride':16", "lower(unfold)"},
+      {"'op':'conv','dtype':'bf16','x':[16,1872,14,14],'w':[192,1872,1,1]", "lower(view) > cublaslt"},
+      {"'op':'gemm','dtype':'bf16','a':[100000,3],'b':[100000,100],'trans_a':true", "cublaslt"}};
+  for (const auto& [job, slow_plan] : slow_plans) {
+    const std::string pick = describe(routes_for(*device_, problem_of(job)).front().plan);
+    EXPECT_THAT(pick, testing::Not(testing::StartsWith(slow_plan))) << job;
+  }
+}
+
 TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
   expect_offered(
       *device_,

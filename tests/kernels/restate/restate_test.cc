@@ -109,6 +109,7 @@ TEST(Restatements, GradientsCostFewPassesOverMemory) {
     std::size_t steps;
   };
   const std::vector<Case> cases = {
+      {"'op':'conv','x':[2,3,32,48],'w':[20,3,16,16],'stride':16", {{"lower", "patches"}}, 2},
       {"'op':'dgrad','dy':[2,40,7,7],'w':[40,24,1,1],'x_shape':[2,24,7,7]", {{"flip", "filter"}, {"lower", "view"}}, 1},
       {"'op':'wgrad','layout':'nhwc','x':[4,7,7,24],'dy':[4,7,7,40],'w_shape':[40,1,1,24]", {{"lower", "view"}}, 1},
       {"'op':'dgrad','dy':[2,8,7,7],'w':[8,8,3,3],'x_shape':[2,8,7,7],'padding':1",
