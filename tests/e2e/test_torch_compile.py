@@ -169,6 +169,25 @@ def test_the_backend_takes_the_convolutions_of_a_training_step(layout, dynamic):
     assert DEVICE == "cuda" or not any(name.startswith("aten::conv") for name in names)
 
 
+def test_a_single_channel_that_lies_last_trains_at_any_size():
+    model = nn.Sequential(nn.Conv2d(3, 1, 1), nn.Conv2d(1, 5, 1)).to(DEVICE, memory_format=torch.channels_last)
+    compiled = torch.compile(model, backend="fkq")
+    for size in ((6, 7), (8, 10), (9, 12)):
+        x = torch.randn(2, 3, *size, device=DEVICE).contiguous(memory_format=torch.channels_last)
+        ours, theirs = (torch.autograd.grad(one(x).square().mean(), model.parameters()) for one in (compiled, model))
+        torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.01)
+
+
+def test_a_compiled_call_and_its_gradients_serve_all_sizes():
+    w = torch.randn(4, 3, 3, dtype=torch.float64, device=DEVICE, requires_grad=True)
+    compiled = torch.compile(lambda x: fkq.conv(x, w), backend="aot_eager", dynamic=True, fullgraph=True)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for width in (10, 11, 12):
+            x = torch.randn(2, 3, width, dtype=torch.float64, device=DEVICE, requires_grad=True)
+            ours, theirs = (torch.autograd.grad(y.square().sum(), (x, w)) for y in (compiled(x), F.conv1d(x, w)))
+            torch.testing.assert_close(ours, theirs)
+
+
 def test_a_group_norm_after_a_stride_trains_at_any_size():
     model = nn.Sequential(conv(stride=2), nn.GroupNorm(2, 8), conv()).to(DEVICE, DTYPE)
     compiled = torch.compile(model, backend="fkq", dynamic=True, fullgraph=True)

@@ -88,6 +88,15 @@ def test_a_gradient_passes_int8_weights_and_a_wider_result():
     torch.testing.assert_close(got, expected, rtol=0.03, atol=0.03)
 
 
+def test_a_wider_addend_has_its_gradient_summed_in_its_own_type():
+    ones = torch.ones(4, 1, 200, 200, dtype=torch.float16, device=DEVICE)
+    bias, c = leaf(1, dtype=torch.float32), leaf(1, 1, dtype=torch.float32)
+    of_conv = torch.autograd.grad(fkq.conv(ones, ones[:1, :, :1, :1], bias=bias).float().sum(), bias)
+    rows = ones.view(-1, 1)[:1001].bfloat16()
+    of_gemm = torch.autograd.grad(fkq.gemm(rows, rows[:1], bias=bias, c=c).float().sum(), (bias, c))
+    assert [gradient.item() for gradient in (*of_conv, *of_gemm)] == [160000, 1001, 1001]
+
+
 def test_an_addend_may_change_before_the_backward_pass_but_not_a_factor():
     a, b, c = leaf(3, 3), leaf(3, 3).clone(), leaf(3, 3).clone()
     y = fkq.gemm(a, b, c=c).sum()
@@ -117,3 +126,5 @@ def test_a_bad_call_is_refused_as_it_is_without_gradients(keys, message):
 def test_a_transform_that_would_not_see_the_call_is_refused():
     with pytest.raises(fkq.Error, match="wrapped"):
         torch.func.grad(lambda a: fkq.gemm(a, a).sum())(leaf(3, 3).detach())
+    with pytest.raises(fkq.Error, match="wrapped"):
+        torch.autograd.functional.jacobian(lambda a: fkq.gemm(a, a), leaf(3, 3), vectorize=True)

@@ -19,7 +19,6 @@ _is_grad_enabled = torch.is_grad_enabled
 _is_jit_tracing = torch._C._is_tracing
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _has_function_mode = torch._C._is_torch_function_mode_enabled
-_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 # Inductor warms a CUDA graph up inside the graph's pool, where nothing may stay allocated.
@@ -42,6 +41,12 @@ def is_recording() -> bool:
     if _has_function_mode() and torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
         return True
     return bool(_is_jit_tracing())
+
+
+def _is_transformed(tensor: Any) -> bool:
+    """By `torch.func`, or by autograd's own batching of gradients."""
+    functorch = torch._C._functorch
+    return bool(functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor))
 
 
 def has_derivative(tensor: Any) -> bool:

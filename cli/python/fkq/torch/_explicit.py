@@ -17,6 +17,9 @@ from .._views import View, channels_to_first, channels_to_last
 from ._fused import define, empty, with_layout
 from ._gradients import differentiate
 
+# These keys are the output's shape, which may change from call to call.
+_SHAPE_KEYS = {"conv_backward_data": "x_shape", "conv_backward_weight": "w_shape"}
+
 
 def _gemm_shape(a: Sequence[int], b: Sequence[int], keys: Json) -> list[int]:
     rows = [a[-1 if keys.get("trans_a") else -2]] if len(a) > 1 else []
@@ -70,9 +73,21 @@ def _out_dtype(first: Tensor, second: Tensor, keys: Json) -> torch.dtype:
     return torch.bfloat16 if floating.itemsize == 1 else floating
 
 
-def _fake_job(operation: str, tensors: list[Tensor], roles: str, line: str, channels_last: bool) -> list[Tensor]:
-    first, second, *others = tensors
-    keys = json.loads(line) | dict(zip(roles.split(), others, strict=True))
+@functools.lru_cache(maxsize=4096)
+def _parsed(line: str) -> Json:
+    return dict(json.loads(line))
+
+
+def _keys(operation: str, tensors: list[Tensor], roles: str, line: str, sizes: list[int]) -> Json:
+    keys = _parsed(line) | dict(zip(roles.split(), tensors[2:], strict=True))
+    return keys | {_SHAPE_KEYS[operation]: sizes} if sizes else keys
+
+
+def _fake_job(
+    operation: str, tensors: list[Tensor], roles: str, line: str, sizes: list[int], channels_last: bool
+) -> list[Tensor]:
+    first, second, *_ = tensors
+    keys = _keys(operation, tensors, roles, line, sizes)
     shape = _shape(operation, first.shape, second.shape, keys)
     shapes = [shape]
     if len(keys.get("split", ())) > 1:
@@ -81,13 +96,10 @@ def _fake_job(operation: str, tensors: list[Tensor], roles: str, line: str, chan
     return [empty(first, part, channels_last, _out_dtype(first, second, keys)) for part in shapes]
 
 
-@functools.lru_cache(maxsize=4096)
-def _keys(line: str) -> Json:
-    return dict(json.loads(line))
-
-
-def _job(operation: str, tensors: list[Tensor], roles: str, line: str, channels_last: bool) -> list[Tensor]:
-    keys = _keys(line) | dict(zip(roles.split(), tensors[2:], strict=True))
+def _job(
+    operation: str, tensors: list[Tensor], roles: str, line: str, sizes: list[int], channels_last: bool
+) -> list[Tensor]:
+    keys = _keys(operation, tensors, roles, line, sizes)
     token = in_compiled_code.set(True)
     try:
         result = _local.run(PYTORCH, operation, tensors[0], tensors[1], keys)
@@ -98,9 +110,11 @@ def _job(operation: str, tensors: list[Tensor], roles: str, line: str, channels_
     return parts if operation == "gemm" else [with_layout(part, channels_last) for part in parts]
 
 
-# `roles` names the tensors after the two factors, and `line` holds the other keys.
+# `roles` names the tensors after the two factors, `sizes` is a gradient's shape, and `line` holds the other keys.
 job = define(
-    "job(str operation, Tensor[] tensors, str roles, str line, bool channels_last) -> Tensor[]", _job, _fake_job
+    "job(str operation, Tensor[] tensors, str roles, str line, SymInt[] sizes, bool channels_last) -> Tensor[]",
+    _job,
+    _fake_job,
 )
 
 
@@ -113,15 +127,24 @@ def _fixed(value: Any) -> Any:
     return float(value) if isinstance(value, torch.SymFloat) else value
 
 
+def _take_sizes(operation: str, keys: Json) -> list[int]:
+    """Only a shape that has changing sizes leaves the keys."""
+    key = _SHAPE_KEYS.get(operation, "")
+    shape = keys.get(key)
+    is_changing = isinstance(shape, (list, tuple)) and any(isinstance(size, torch.SymInt) for size in shape)
+    return list(keys.pop(key)) if is_changing else []
+
+
 def _run(operation: str, first: Tensor, second: Tensor, given: Mapping[str, Any]) -> Any:
     keys = dict(given)
     tensors = {role: keys.pop(role) for role in operations()[operation]["inputs"] if isinstance(keys.get(role), Tensor)}
+    sizes = _take_sizes(operation, keys)
     line = to_line({key: _fixed(value) for key, value in keys.items()})
     layouts = ("layout", "w_layout") if operation == "conv_backward_weight" else ("layout",)
     channels_last = False
     if operation != "gemm" and not any(is_channels_last(keys.get(key)) for key in layouts):
         channels_last = bool(View("", first.shape, first.stride(), 0).has_channels_last())
-    parts = job(operation, [first, second, *tensors.values()], " ".join(tensors), line, channels_last)
+    parts = job(operation, [first, second, *tensors.values()], " ".join(tensors), line, sizes, channels_last)
     return list(parts) if "split" in keys else parts[0]
 
 

@@ -120,6 +120,11 @@ class _Product(torch.autograd.Function):
             *(tensor if is_kept else None for tensor, is_kept in zip(tensors, multiplied, strict=True))
         )
         ctx.job, ctx.shapes = job, [tensor.shape for tensor in tensors]
+        # An addend that is wider than the output has its gradient summed in its own type.
+        ctx.dtypes = [
+            tensor.dtype if not is_kept and tensor.itemsize > parts[0].itemsize else parts[0].dtype
+            for tensor, is_kept in zip(tensors, multiplied, strict=True)
+        ]
         return parts
 
     @staticmethod
@@ -129,9 +134,10 @@ class _Product(torch.autograd.Function):
         kind: Any = _GemmGradients if job.operation == "gemm" else _ConvGradients
         if "offsets" in job.roles or "block" in job.keys:
             kind = CompoundGradients
-        gradients = kind(job, dict(zip(job.roles, ctx.saved_tensors, strict=True)), whole)
-        wanted = zip(job.roles, ctx.shapes, ctx.needs_input_grad[1:], strict=True)
-        return None, *(gradients.of(role, shape) if is_wanted else None for role, shape, is_wanted in wanted)
+        tensors = dict(zip(job.roles, ctx.saved_tensors, strict=True))
+        gradients = functools.cache(lambda dtype: kind(job, tensors, whole.to(dtype)))
+        inputs = zip(job.roles, ctx.shapes, ctx.dtypes, ctx.needs_input_grad[1:], strict=True)
+        return None, *(gradients(dtype).of(role, shape) if wanted else None for role, shape, dtype, wanted in inputs)
 
 
 class _Gradients(abc.ABC):

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node, map_arg
 
 from . import _fused
 from ._chains import obstacle
-from ._nodes import RESHAPES, arguments, aten, geometry_of, has_channels_last, value
+from ._nodes import RESHAPES, arguments, aten, geometry_of, hint, value
 
 # Its place among the results of `convolution_backward`.
 _BIAS_GRADIENT = 2
@@ -35,10 +35,17 @@ def _replace(old: Node, operator: Any, *given: Any) -> None:
     old.graph.erase_node(old)
 
 
+def _is_traced_with_channels_last(node: Node) -> bool:
+    """Axes of size 1 count too. If a saved value had other strides, they would be constants of the backward graph."""
+    traced = value(node)
+    is_single_pixel = all(hint(size) == 1 for size in traced.shape[2:])
+    return hint(traced.stride(1)) == 1 and (not is_single_pixel or hint(traced.stride(-1)) > 1)
+
+
 def _replace_forward(node: Node) -> None:
     given = arguments(node)
     tensors = given["input"], given["weight"], None, given["bias"], None
-    _replace(node, _fused.conv, *tensors, *geometry_of(node), "identity", 0.0, has_channels_last(value(node)))
+    _replace(node, _fused.conv, *tensors, *geometry_of(node), "identity", 0.0, _is_traced_with_channels_last(node))
 
 
 def _in_own_shape(dy: Node) -> Node:
@@ -59,6 +66,6 @@ def _replace_backward(node: Node) -> None:
         if wanted == _BIAS_GRADIENT:
             _replace(result, aten.sum.dim_IntList, dy, [0, *range(2, value(dy).dim())])
         else:
-            is_last = has_channels_last(value(result))
+            is_last = _is_traced_with_channels_last(result)
             _replace(result, _fused.conv_gradient, dy, x, w, *geometry_of(node), wanted, is_last)
     node.graph.erase_node(node)
