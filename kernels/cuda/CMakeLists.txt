@@ -28,11 +28,12 @@ fkq_library(fkq_cuda_banded banded fkq_cuda_common)
 fkq_library(fkq_cuda_shallow shallow fkq_cuda_common)
 fkq_library(fkq_cuda_thin thin fkq_cuda_common)
 fkq_library(fkq_cuda_tiny tiny fkq_cuda_common)
+fkq_library(fkq_cuda_skinny skinny fkq_cuda_common)
 fkq_library(fkq_cuda_wgrad wgrad fkq_cuda_libraries)
 fkq_library(fkq_cuda_mma mma fkq_cuda_common)
 fkq_library(fkq_cuda_experts experts fkq_cuda_common)
 fkq_library(fkq_cuda . fkq_restate fkq_cuda_libraries fkq_cuda_fft fkq_cuda_depthwise fkq_cuda_thin fkq_cuda_tiny
-            fkq_cuda_banded fkq_cuda_shallow fkq_cuda_wgrad fkq_cuda_mma fkq_cuda_experts)
+            fkq_cuda_banded fkq_cuda_shallow fkq_cuda_skinny fkq_cuda_wgrad fkq_cuda_mma fkq_cuda_experts)
 
 # These need Hopper's own instructions.
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")

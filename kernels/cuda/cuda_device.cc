@@ -116,6 +116,7 @@ class CudaDevice final : public Device {
     registry_.add(make_stem(hardware_));
     registry_.add(make_cublaslt_by_image(hardware_));
     registry_.add(make_tiny());
+    registry_.add(make_skinny(hardware_));
     registry_.add(make_direct());
     registry_.add(make_map());
     if (extra) registry_.add(std::move(extra));

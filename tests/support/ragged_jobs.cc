@@ -13,6 +13,9 @@ constexpr std::array kJobs = {
     "'op':'gemm','dtype':'fp16','a':[2,1,9,17],'b':[3,17,11],'c':[3,1,11],'out_dtype':'fp32'",
     "'op':'gemm','dtype':'fp32','a':[65,33],'b':[19,65],'trans_a':true,'trans_b':true,'split':[3,9,7],'bias':[19]",
     "'op':'gemm','dtype':'fp32','a':[45,70],'b':[70,1],'bias':[1],'allow_tf32':true,'activation':'silu'",
+    "'op':'gemm','dtype':'fp32','a':[5,1100],'b':[70,1100],'trans_b':true,'bias':[70],'activation':'gelu'",
+    "'op':'gemm','dtype':'fp32','a':[75,332],'b':[332,44],'c':[75,44],'scale_b':[44],'beta':2,'activation':'relu'",
+    "'op':'gemm','dtype':'fp32','a':[37,52],'b':[131,52],'trans_b':true,'alpha':3",
     "'op':'gemm','dtype':'fp64','a':[13,21],'b':[21,10],'c':[13,10],'scale_a':[13],'activation':'tanh'",
     "'op':'gemm','dtype':'int8','a':[19,1100],'b':[1100,23]",
     "'op':'gemm','dtype':'int8','a':[2,33,50],'b':[21,50],'trans_b':true,'out_dtype':'int8','scale_b':[21],'bias':[21]",
@@ -48,6 +51,11 @@ constexpr std::array kJobs = {
     "'op':'conv','dtype':'fp32','x':[3,5,21,19],'w':[3,5,3,3],'bias':[3],'residual':[3,3,19,17],'activation':'gelu_tanh'",
     "'op':'conv','dtype':'fp32','layout':'nhwc','x':[2,11,23,6],'w':[14,3,2,3],'groups':2,'padding':[[2,1],[1,0]],"
         "'stride':[1,2]",
+    "'op':'conv','dtype':'fp16','x':[2,3,20,30],'w':[3,1,13,13],'groups':3,'padding':6",
+    "'op':'conv','dtype':'bf16','layout':'nhwc','x':[2,15,13,10],'w':[10,3,3,1],'groups':10,'stride':2,'padding':1",
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,5,9,11,6],'w':[6,3,3,3,1],'groups':6,'padding':1",
+    "'op':'conv','dtype':'fp16','x':[1,6,4,13,15],'w':[6,1,3,5,5],'groups':6,'stride':[1,2,2],'padding':[1,2,2]",
+    "'op':'conv','dtype':'fp32','x':[1,6,4,13,15],'w':[6,1,2,7,7],'groups':6,'padding':[0,3,3]",
     "'op':'conv','dtype':'fp32','x':[2,12,301],'w':[70,6,2],'groups':2,'dilation':2,'padding':1,'bias':[70]",
     "'op':'conv','dtype':'fp32','x':[2,4,25,31],'w':[6,2,9,11],'groups':2,'padding':[[4,1],[0,5]],'bias':[6],'alpha':3",
     "'op':'conv','dtype':'fp16','layout':'nhwc','x':[2,150,2],'w':[3,70,2],'padding':'same','activation':'relu'",
@@ -201,6 +209,14 @@ constexpr std::array kJobs = {
     "'scale_b':[2,1,2],'c':[2,70,72]",
     "'op':'gemm','dtype':'bf16','a':[2,5,70],'b':{'shape':[2,70,21],'dtype':'int8'},'block':[4,32],'scale_b':[2,6,3]",
     "'op':'gemm','dtype':'fp16','a':[5,0],'b':[2,0,6],'offsets':[2],'block':[2,2],'scale_b':[2,3,0],'bias':[2,6],'gate':true",
+    // In these, a block takes several tiles.
+    "'op':'conv','dtype':'fp32','x':[3,2,1201,1203],'w':[5,2,3,3],'padding':1,'scale':[5]",
+    "'op':'conv','dtype':'bf16','layout':'nhwc','x':[5,70,131,72],'w':[136,3,3,72],'padding':1,'activation':'silu'",
+    "'op':'conv','dtype':'fp16','x':[5,24,70,132],'w':[170,24,3,3],'padding':1,'scale':[170],'activation':'relu6'",
+    "'op':'conv','dtype':'fp32','allow_tf32':true,'layout':'nhwc','x':[3,70,131,20],'w':[132,3,3,20],'padding':1,"
+        "'activation':'gelu'",
+    "'op':'conv_backward_weight','dtype':'bf16','layout':'nhwc','x':[9,30,35,520],'dy':[9,30,35,520],"
+        "'w_shape':[520,3,3,1],'groups':520,'padding':1",
 };
 // clang-format on
 

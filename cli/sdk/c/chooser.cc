@@ -13,7 +13,7 @@ namespace {
 /// The families that call no vendor's library, so that a check under other libraries holds for them.
 constexpr auto kOwnKernels =
     std::to_array<std::string_view>({"mma", "halo", "tma", "experts", "depthwise", "banded", "shallow", "thin", "tiny",
-                                     "wgrad", "sliding", "diagonal", "stem", kDirectFamily});
+                                     "skinny", "wgrad", "sliding", "diagonal", "stem", kDirectFamily});
 
 /// What the records that bear on one problem come to on one device.
 struct Selection {

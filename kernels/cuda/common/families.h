@@ -24,6 +24,7 @@ std::unique_ptr<KernelFamily> make_diagonal(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_stem(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_cublaslt_by_image(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_tiny();
+std::unique_ptr<KernelFamily> make_skinny(const Hardware& hardware);
 std::unique_ptr<KernelFamily> make_direct();
 std::unique_ptr<KernelFamily> make_map();
 

@@ -7,7 +7,7 @@ namespace fkq::cuda {
 
 inline constexpr int kWarpgroupWarps = 4;
 inline constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpLanes;
-/// A block's first warpgroup produces, and these consume.
+/// A block's last warpgroups consume what those before them produce.
 inline constexpr int kConsumers = 2;
 inline constexpr int kConsumerWarps = kConsumers * kWarpgroupWarps;
 inline constexpr int kPipelineThreads = (1 + kConsumers) * kWarpgroupThreads;

@@ -12,7 +12,10 @@
 
 namespace fkq::cuda {
 
+inline constexpr int kWarpLanes = 32;
+
 FKQ_DEVICE int thread_number() { return static_cast<int>(threadIdx.x); }
+FKQ_DEVICE int lane_number() { return static_cast<int>(threadIdx.x % kWarpLanes); }
 
 FKQ_DEVICE std::byte* shared_memory() {
   extern __shared__ __align__(1024) uint4 dynamic_shared[];

@@ -11,10 +11,6 @@
 
 namespace fkq::cuda {
 
-inline constexpr int kWarpLanes = 32;
-
-FKQ_DEVICE int lane_number() { return static_cast<int>(threadIdx.x % kWarpLanes); }
-
 /// The matrix units read tiles of 128-byte rows, in which chunk c of row r lies at place c ^ (r % 8).
 inline constexpr int kRowBytes = 128;
 

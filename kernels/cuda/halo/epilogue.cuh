@@ -29,20 +29,24 @@ class Finisher {
         filters_(out_.filters - tile.filter_tile * kTile.filters) {}
 
   FKQ_DEVICE void finish(const float* sums) const {
-    const bool only_clamps = p_.destination.epilogue.only_clamps();
-    if (out_.store == Store::runs) {
-      only_clamps ? store_runs<true>(sums) : store_runs<false>(sums);
-    } else if (sizeof(T) == 2 && out_.store == Store::pairs && only_clamps && p_.destination.addend == nullptr) {
-      if constexpr (sizeof(T) == 2) store_rounded_patches(sums);
-    } else if (out_.store == Store::pairs) {
-      only_clamps ? store_patches<2, true>(sums) : store_patches<2, false>(sums);
-    } else {
+    if (out_.store == Store::singles) {
       store_patches<1, false>(sums);
+    } else if (p_.destination.epilogue.only_clamps()) {
+      store_vectors<true>(sums);
+    } else {
+      store_vectors<false>(sums);
     }
   }
 
  private:
-  static FKQ_DEVICE int lane() { return thread_number() % kWarpLanes; }
+  template <bool kOnlyClamps>
+  FKQ_DEVICE void store_vectors(const float* sums) const {
+    if (out_.store == Store::runs) return store_runs<kOnlyClamps>(sums);
+    if constexpr (kOnlyClamps && sizeof(T) == 2) {
+      if (p_.destination.addend == nullptr) return store_rounded_patches(sums);
+    }
+    store_patches<2, kOnlyClamps>(sums);
+  }
 
   /// Of the tile's first filter at one of the warp's positions.
   [[nodiscard]] FKQ_DEVICE Spot spot_of(int position) const {
@@ -67,7 +71,7 @@ class Finisher {
     };
 #pragma unroll unrolling(kOnlyClamps, kTile.blocks)
     for (int block = 0; block < kTile.blocks; ++block) {
-      const int position = 8 * block + lane() / kQuad;
+      const int position = 8 * block + lane_number() / kQuad;
       const Spot spots[] = {spot_of(position), spot_of(position + 8 * kTile.blocks)};
 #pragma unroll unrolling(kOnlyClamps, kBlockBatches)
       for (int batch = 0; batch < kBlockBatches; ++batch) {
@@ -75,7 +79,9 @@ class Finisher {
         take_batch<kCount, kTile.blocks * kBlockBatches>(values, sums, block * kBlockBatches + batch, sum_index);
         // Without it, the compiler keeps all affines for the next block, and runs out of registers.
         __syncwarp();
-        const auto filter_of = [&](int run) { return batch * kFilters + (run / 2 * kQuad + lane() % kQuad) * kRun; };
+        const auto filter_of = [&](int run) {
+          return batch * kFilters + (run / 2 * kQuad + lane_number() % kQuad) * kRun;
+        };
         FKQ_UNROLL
         for (int i = 0; i < kCount; i += 2) {
           const auto two = *reinterpret_cast<const float4*>(affine_ + filter_of(i / kRun) + i % kRun);
@@ -104,14 +110,14 @@ class Finisher {
   static FKQ_DEVICE int corner_filter(int i) { return i % kBlockSums / 4 * 8; }
   static FKQ_DEVICE int corner_position(int i) { return 8 * (i % 4 / 2 * kTile.blocks + i / kBlockSums); }
   /// The row from which this lane takes its values `i` and `i` + 1.
-  static FKQ_DEVICE int row_of(int i) { return lane() / kRowLanes + i / 2 * (kWarpLanes / kRowLanes); }
+  static FKQ_DEVICE int row_of(int i) { return lane_number() / kRowLanes + i / 2 * (kWarpLanes / kRowLanes); }
 
   /// Finishes the sums first, so that only 16-bit pairs pass through the patch.
   FKQ_DEVICE void store_rounded_patches(const float* sums) const {
     constexpr int kPitch = kTile.warp_positions() + kChunkValues<T>;
     constexpr int kSumsOfFourMatrices = 8;
     T* const patch = reinterpret_cast<T*>(patch_);
-    const int position = lane() % kRowLanes * 2;
+    const int position = lane_number() % kRowLanes * 2;
     const Spot pixel = spot_of(position);
     FKQ_UNROLL
     for (int number = 0; number < kPatches; ++number) {
@@ -122,13 +128,13 @@ class Finisher {
         Vector<float, kSumsOfFourMatrices> values;
         FKQ_UNROLL
         for (int i = 0; i < kSumsOfFourMatrices; i += 2) {
-          const int filter = number * kPatchFilters + corner_filter(first + i) + lane() % 4 * 2;
+          const int filter = number * kPatchFilters + corner_filter(first + i) + lane_number() % 4 * 2;
           const auto two = *reinterpret_cast<const float4*>(affine_ + filter);
           values[i] = sums[sum_in_patch(number, first + i)] * two.x + two.y;
           values[i + 1] = sums[sum_in_patch(number, first + i + 1)] * two.z + two.w;
         }
-        const int own = first + lane() / 8 * 2;
-        const T* const row = patch + (corner_filter(own) + lane() % 8) * kPitch + corner_position(own);
+        const int own = first + lane_number() / 8 * 2;
+        const T* const row = patch + (corner_filter(own) + lane_number() % 8) * kPitch + corner_position(own);
         store_matrices<true>(shared_address(row), from_bits<uint4>(p_.destination.epilogue.clamp_and_pack<T>(values)));
       }
       __syncwarp();
@@ -146,10 +152,10 @@ class Finisher {
 
   template <int kWidth, bool kOnlyClamps>
   FKQ_DEVICE void store_patches(const float* sums) const {
-    const int position = lane() % kRowLanes * kWidth;
+    const int position = lane_number() % kRowLanes * kWidth;
     const int second = kWidth == 2 ? 1 : kRowLanes;
     const Spot spots[] = {spot_of(position), kWidth == 2 ? Spot{} : spot_of(position + second)};
-    float* const own = patch_ + lane() % 4 * 2 * kTile.patch_pitch() + lane() / 4;
+    float* const own = patch_ + lane_number() % 4 * 2 * kTile.patch_pitch() + lane_number() / 4;
 #pragma unroll unrolling(kOnlyClamps, kPatches)
     for (int batch = 0; batch < kPatches; ++batch) {
       if (batch * kPatchFilters >= filters_) break;

@@ -7,7 +7,10 @@
 
 namespace fkq::cuda::halo {
 
-/// A thread's registers, by role. All warpgroups start with an even share of 512.
+inline constexpr int kBlockRegisters = 64 << 10;
+inline constexpr int kRegisterStep = 8;
+
+/// A thread's registers, by role. The roles trade what the block starts with.
 struct Registers {
   int consumer;
   int producer;
@@ -90,6 +93,10 @@ __global__ void __launch_bounds__(kTileShapes[kTileNumber].threads(), 1)
     convolve_halos(const __grid_constant__ Parameters p) {
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   constexpr Registers kRegisters = registers_for(kTile);
+  constexpr int kRegistersAtStart = kBlockRegisters / kTile.threads() / kRegisterStep * kRegisterStep;
+  static_assert(kRegisters.producer * kTile.producer_warps() + kRegisters.consumer * kConsumerWarps <=
+                    kRegistersAtStart * (kTile.producer_warps() + kConsumerWarps),
+                "the consumers would wait for registers for ever");
   p.prefetch.start();
   Ring::initialise(kTile.producer_warps() * kWarpLanes, kConsumerWarps);
   const int warp = warp_number();

@@ -19,7 +19,7 @@ inline double multiplying_cycles(const Parameters& p, const TileShape& tile) {
   return p.k_tiles * (stage + kStageCycles);
 }
 
-/// By two warpgroups.
+/// What two producing warpgroups load together.
 inline double loaded_bytes_per_cycle(Load load, int value_bytes) {
   constexpr double kChunkBytesPerCycle = 18;
   constexpr double kPairedBytesPerCycle = 22;

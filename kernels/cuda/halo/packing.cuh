@@ -30,7 +30,7 @@ struct Packing {
   int z_stride;
   int y_stride;
   int x_stride;
-  /// A term's mask is not zero if it is past the last channel in the last block.
+  /// Of a term's mask, only `kPastLastChannel` counts.
   std::array<Place, kMostTerms> terms;
 };
 

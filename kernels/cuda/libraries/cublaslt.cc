@@ -79,6 +79,17 @@ double summing_us(const Problem& problem, bool has_older_kernels, bool is_batch)
   return std::max(usual, terms * kOlderUsPerTerm / (is_batch ? 1 : kMostOlderSplits));
 }
 
+/// Those do not hide their loads well. A product with a vector has kernels of its own.
+bool has_plain_fp32_tiles(const Problem& problem) {
+  return problem.a().dtype == DType::fp32 && !problem.allow_tf32 && problem.out.size(-2) > 1 &&
+         problem.out.size(-1) > 1;
+}
+
+double padding_of_rows(const Problem& problem) {
+  constexpr double kLeastTileRows = 32;
+  return std::max(kLeastTileRows / static_cast<double>(problem.out.size(-2)), 1.0);
+}
+
 double first_pick_us(const Problem& problem, const Orientation& orientation, const Rates& rates) {
   constexpr double kMemorySlowdown = 1.15;
   constexpr double kOlderMemorySlowdown = 2;
@@ -93,8 +104,11 @@ double first_pick_us(const Problem& problem, const Orientation& orientation, con
   const double slowdown = older.value_or(is_wide ? kWideSlowdown : kNarrowSlowdown);
   const auto matrices = static_cast<double>(product(Dims(problem.out.shape.begin(), problem.out.shape.end() - 2)));
   const double memory = (older ? kOlderMemorySlowdown : kMemorySlowdown) * memory_us(problem, rates);
-  const double busy = std::max({memory, slowdown * arithmetic_us(problem, rates),
-                                summing_us(problem, older.has_value(), matrices > 1), matrices / kMatricesPerUs});
+  const double arithmetic = slowdown * arithmetic_us(problem, rates);
+  const double working =
+      has_plain_fp32_tiles(problem) ? memory + padding_of_rows(problem) * arithmetic : std::max(memory, arithmetic);
+  const double busy =
+      std::max({working, summing_us(problem, older.has_value(), matrices > 1), matrices / kMatricesPerUs});
   return busy + rates.launch_us + (older || is_wide ? kSlowStartUs : kQuickStartUs);
 }
 

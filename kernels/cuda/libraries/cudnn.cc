@@ -151,9 +151,10 @@ class CudnnKernel final : public Kernel {
 
 constexpr std::int64_t kTileFilters = 64;
 
-/// It has quick kernels that put several such groups into one tile.
+/// It has quick kernels that put several such groups into one tile. With fewer channels they let a NaN into the
+/// neighbouring groups, and fail the check.
 bool packs_groups(const Problem& problem) {
-  constexpr std::int64_t kFewestChannels = 4;
+  constexpr std::int64_t kFewestChannels = 16;
   if (problem.op != Op::conv || problem.groups == 1 || !is_half(problem.out.dtype)) return false;
   const std::int64_t channels = problem.b().size(1);
   return problem.b().size(2) == 1 && channels * problem.groups == problem.out.size(1) && channels >= kFewestChannels &&
@@ -166,7 +167,7 @@ double slowdown_of(const Problem& problem) {
   constexpr double kOfOtherPasses = 1.45;
   constexpr double kOfGroups = 3;
   constexpr double kOfGroupsThatSpread = 4.8;
-  constexpr double kOfPackedGroups = 1.5;
+  constexpr double kOfPackedGroups = 1.15;
   if (packs_groups(problem)) return kOfPackedGroups;
   if (problem.groups == 1) return problem.op == Op::conv ? kOfForwardPass : kOfOtherPasses;
   return is_data_pass(problem.op) && std::ranges::max(problem.stride) > 1 ? kOfGroupsThatSpread : kOfGroups;

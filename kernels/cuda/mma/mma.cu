@@ -67,8 +67,11 @@ class Mma final : public KernelFamily {
     constexpr double kLaunchesOfGemm = 1.1;
     constexpr double kLaunchesOfConv = 0.9;
     const double launch_us = (problem.op == Op::gemm ? kLaunchesOfGemm : kLaunchesOfConv) * rates.launch_us;
-    return std::hypot(std::max(tilings.front().estimate_us, least_us), memory_us(problem, rates)) +
-           throttling_us(problem, rates) + launch_us;
+    // The model does not know that a group reads only a part of each pixel's channels.
+    constexpr double kSlowdownOfGroups = 1.4;
+    const double model_us = tilings.front().estimate_us * (problem.groups > 1 ? kSlowdownOfGroups : 1);
+    return std::hypot(std::max(model_us, least_us), memory_us(problem, rates)) + throttling_us(problem, rates) +
+           launch_us;
   }
 
   [[nodiscard]] std::vector<Settings> propose(Stream& /*stream*/, const Problem& problem, Tune effort) const override {

@@ -23,7 +23,7 @@ struct Parameters {
   Windows windows;
   Divisor plane;
   Divisor filter_blocks;
-  /// The columns of pixels that lie one below another in an image.
+  /// Of an image, from top to bottom. Each is as high as a `Stacked` column.
   Divisor bands;
   /// A block takes `kThreads` sets of pixels in each.
   int turns;
@@ -108,7 +108,7 @@ class Stacked {
     count_ = first_ < windows.pixels ? windows.out_height.value - y : 0;
     const Windows::Corner corner = windows.corner(first_);
     corner_ = group_input(p, corner.offset);
-    missing_columns_ = corner.missing >> kBatchTerms << kBatchTerms;
+    missing_columns_ = corner.missing & ~kRowBits;
     FKQ_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const int place = y - windows.padding.y + row;
@@ -132,6 +132,9 @@ class Stacked {
   }
 
  private:
+  /// In the masks of `Windows`, those of the filter's rows.
+  static constexpr unsigned kRowBits = (1U << kBatchTerms) - 1;
+
   int first_;
   /// From the first pixel to the image's last row.
   int count_;
@@ -170,7 +173,7 @@ FKQ_DEVICE void sum_terms(const Parameters& p, const Pixels& pixels, const float
 
 /// `kIsPlain`: there is no addend, and the activation only clamps.
 template <int kFilters, bool kIsPlain, class Pixels>
-FKQ_DEVICE void finish(const Parameters& p, const Pixels& pixels, int first_filter, const float* bias,
+FKQ_DEVICE void finish(const Parameters& p, const Pixels& pixels, int first_filter, const float2* affine,
                        Sums<kFilters, Pixels>& sums) {
   constexpr int kPixels = Pixels::kPixels;
   int offsets[kPixels];
@@ -187,12 +190,16 @@ FKQ_DEVICE void finish(const Parameters& p, const Pixels& pixels, int first_filt
     const auto exists = [&](int i) { return pixels.pixel(p, i) < p.windows.pixels; };
     FKQ_UNROLL
     for (int i = 0; i < kPixels; ++i) {
-      sums[row][i] = p.epilogue.alpha * sums[row][i] + bias[row];
+      sums[row][i] = sums[row][i] * affine[row].x + affine[row].y;
       if (kIsPlain) continue;
       sums[row][i] += __uint_as_float(
           load_unless<4>(advanced(p.addend, offsets[i] + row * p.filter_stride), p.addend == nullptr || !exists(i)));
     }
-    kIsPlain ? p.epilogue.clamp(sums[row]) : p.epilogue.activate(sums[row]);
+    if constexpr (kIsPlain) {
+      p.epilogue.clamp(sums[row]);
+    } else {
+      p.epilogue.activate(sums[row]);
+    }
     float* const plane = advanced(p.out, row * p.filter_stride);
     FKQ_UNROLL
     for (int i = 0; i < kPixels; ++i) {
@@ -207,8 +214,8 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Par
   p.prefetch.start();
   const Windows& windows = p.windows;
   const int terms = p.batches * Pixels::kBatchTerms;
-  auto* const bias = reinterpret_cast<float*>(shared_memory());
-  float* const weights = bias + kPitch;
+  auto* const affine = reinterpret_cast<float2*>(shared_memory());
+  auto* const weights = reinterpret_cast<float*>(affine + kPitch);
   auto* const table = reinterpret_cast<Windows::Term*>(weights + terms * kPitch);
   int block = static_cast<int>(blockIdx.x);
   const int first_filter = p.filter_blocks.take(block) * kFilters;
@@ -218,11 +225,11 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Par
   await_inputs();
   admit_next_kernel();
   const int filter = group_filter + std::min(first_filter + thread_number() % kPitch, p.filters - 1);
-  if (thread_number() < kPitch) bias[thread_number()] = p.bias.at<float>(filter);
-  const float scale = p.scale.at<float>(filter);
+  if (thread_number() < kPitch)
+    affine[thread_number()] = {p.epilogue.alpha * p.scale.at<float>(filter), p.bias.at<float>(filter)};
   for (int cell = thread_number(); cell < terms * kPitch; cell += kThreads) {
     const int term = Pixels::term_number(windows, cell / kPitch);
-    weights[cell] = term < windows.terms ? scale * p.w[filter * windows.terms + term] : 0;
+    weights[cell] = term < windows.terms ? p.w[filter * windows.terms + term] : 0;
   }
   __syncthreads();
 
@@ -233,9 +240,9 @@ __global__ void __launch_bounds__(kThreads) convolve(const __grid_constant__ Par
     Sums<kFilters, Pixels> sums = {};
     sum_terms<kFilters>(p, pixels, weights, table, sums);
     if (p.addend == nullptr && p.epilogue.only_clamps()) {
-      finish<kFilters, true>(p, pixels, first_filter, bias, sums);
+      finish<kFilters, true>(p, pixels, first_filter, affine, sums);
     } else {
-      finish<kFilters, false>(p, pixels, first_filter, bias, sums);
+      finish<kFilters, false>(p, pixels, first_filter, affine, sums);
     }
   }
 }

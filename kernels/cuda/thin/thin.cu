@@ -9,30 +9,37 @@ namespace {
 
 constexpr int kMostSharedBytes = 48 << 10;
 constexpr int kPlentyOfBlocks = 2048;
+constexpr int kMostTurnsOfBlock = 8;
 
 std::int64_t filters_of_group(const Problem& conv) { return conv.out.size(1) / conv.groups; }
 std::int64_t bands_of(const Problem& conv) { return ceil_div<std::int64_t>(conv.out.size(3), Stacked::kPixels); }
 
 struct Shape {
   int filters;
+  int thread_pixels;
+  int batch_terms;
   bool is_stacked;
   void (*entry)(Parameters);
 
-  [[nodiscard]] Settings settings() const {
-    return is_stacked ? Settings{{"filters", filters}, {"rows", Stacked::kPixels}} : Settings{{"filters", filters}};
+  template <int kFilters, class Pixels>
+  static Shape of() {
+    return {kFilters, Pixels::kPixels, Pixels::kBatchTerms, std::is_same_v<Pixels, Stacked>,
+            convolve<kFilters, Pixels>};
   }
 
-  [[nodiscard]] int batch_terms() const { return is_stacked ? Stacked::kBatchTerms : Scattered::kBatchTerms; }
-  [[nodiscard]] int thread_pixels() const { return is_stacked ? Stacked::kPixels : Scattered::kPixels; }
+  [[nodiscard]] Settings settings() const {
+    return is_stacked ? Settings{{"filters", filters}, {"rows", thread_pixels}} : Settings{{"filters", filters}};
+  }
 
   [[nodiscard]] std::int64_t turns(const Problem& conv) const {
     const std::int64_t rows = is_stacked ? bands_of(conv) * Stacked::kPixels : conv.out.size(3);
-    return ceil_div<std::int64_t>(conv.out.size(0) * rows * conv.out.size(4), kThreads * thread_pixels());
+    return ceil_div<std::int64_t>(conv.out.size(0) * rows * conv.out.size(4), kThreads * thread_pixels);
   }
 
   [[nodiscard]] std::int64_t shared_bytes(const Problem& conv) const {
-    const std::int64_t term_bytes = round_up(filters, kWeightRun) * sizeof(float) + sizeof(Windows::Term);
-    return (round_up<std::int64_t>(conv.depth(), batch_terms()) + batch_terms()) * term_bytes;
+    const std::int64_t pitch = round_up(filters, kWeightRun);
+    const std::int64_t terms = round_up<std::int64_t>(conv.depth(), batch_terms);
+    return pitch * sizeof(float2) + terms * pitch * sizeof(float) + (terms + batch_terms) * sizeof(Windows::Term);
   }
 
   [[nodiscard]] bool fits(const Problem& conv) const {
@@ -47,16 +54,15 @@ struct Shape {
     constexpr double kOfStackedLoad = 2.2;
     constexpr std::int64_t kBlocksThatFill = 256;
     const std::int64_t blocks = turns(conv) * conv.groups * ceil_div<std::int64_t>(filters_of_group(conv), filters);
-    const std::int64_t pixels = std::max(blocks, kBlocksThatFill) * kThreads * thread_pixels();
+    const std::int64_t pixels = std::max(blocks, kBlocksThatFill) * kThreads * thread_pixels;
     return static_cast<double>(pixels) * (filters + (is_stacked ? kOfStackedLoad : kOfScatteredLoad));
   }
 };
 
 /// Those that fit the problem, the cheapest first.
 std::vector<Shape> shapes_for(const Problem& conv) {
-  std::vector<Shape> shapes = {{16, false, convolve<16, Scattered>}, {8, false, convolve<8, Scattered>},
-                               {4, false, convolve<4, Scattered>},   {8, true, convolve<8, Stacked>},
-                               {4, true, convolve<4, Stacked>},      {3, true, convolve<3, Stacked>}};
+  std::vector shapes = {Shape::of<16, Scattered>(), Shape::of<8, Scattered>(), Shape::of<4, Scattered>(),
+                        Shape::of<8, Stacked>(),    Shape::of<4, Stacked>(),   Shape::of<3, Stacked>()};
   std::erase_if(shapes, [&](const Shape& shape) { return !shape.fits(conv); });
   std::ranges::stable_sort(shapes, {}, [&](const Shape& shape) { return shape.cost(conv); });
   return shapes;
@@ -72,13 +78,13 @@ class ThinKernel final : public Kernel {
     p.filters = static_cast<int>(filters_of_group(problem_));
     p.bands = Divisor(bands_of(problem_));
     p.turns = static_cast<int>(shape.turns(problem_));
-    p.batches = ceil_div(p.windows.terms, shape.batch_terms());
+    p.batches = ceil_div(p.windows.terms, shape.batch_terms);
     p.filter_blocks = Divisor(ceil_div(p.filters, shape.filters));
     p.image_stride = static_cast<int>(out.stride(0));
     p.filter_stride = static_cast<int>(out.stride(1));
     p.pixel_stride = static_cast<int>(merged(out, 2, kSpatialRank).value().stride(2));
     // A block that takes several turns loads its weights once for all of them.
-    const int blocks = ceil_div(p.turns, std::clamp(p.turns / kPlentyOfBlocks, 1, 8));
+    const int blocks = ceil_div(p.turns, std::clamp(p.turns / kPlentyOfBlocks, 1, kMostTurnsOfBlock));
     grid_ = {dim3(blocks * p.filter_blocks.value, problem_.groups), kThreads,
              static_cast<int>(shape.shared_bytes(problem_))};
   }
@@ -106,10 +112,14 @@ class ThinFamily final : public KernelFamily {
     const auto shapes = shapes_for(problem);
     if (shapes.empty() || problem.groups > 65535 || !Windows(problem).fits_mask()) return std::nullopt;
     const double operations = 2 * shapes.front().cost(problem) * static_cast<double>(problem.depth());
+    constexpr double kArithmeticSlowdown = 1.9;
+    constexpr double kMemorySlowdown = 1.9;
     // With channels last, neighbouring threads read and write far apart.
-    const double scattering = problem.out.runs_along(-1) ? 1.7 : 5;
-    const double one_thread_us = static_cast<double>(problem.depth()) * 0.08;
-    return std::max({1.9 * operations / rates.fp32_flops, scattering * memory_us(problem, rates), one_thread_us}) +
+    constexpr double kScatteredMemorySlowdown = 15;
+    constexpr double kUsPerTermOfThread = 0.08;
+    const double memory_slowdown = problem.out.runs_along(-1) ? kMemorySlowdown : kScatteredMemorySlowdown;
+    return std::max({kArithmeticSlowdown * operations / rates.fp32_flops, memory_slowdown * memory_us(problem, rates),
+                     static_cast<double>(problem.depth()) * kUsPerTermOfThread}) +
            rates.launch_us;
   }
 

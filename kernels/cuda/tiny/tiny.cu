@@ -163,13 +163,12 @@ bool is_covered(const Problem& problem) {
 
 /// About how many cache lines a warp's load of one term touches, in the worse factor.
 double lines_per_load(const Problem& gemm) {
-  constexpr double kLanes = 32;
   constexpr double kLineBytes = 128;
   const Axes axes = long_axes(gemm.out);
   if (axes.empty()) return 1;
   const Offsets strides = strides_along(gemm, axes.front());
   const double step_bytes = 1.0 * std::max(strides.a, strides.b) * size_of(gemm.out.dtype);
-  return std::clamp(kLanes * step_bytes / kLineBytes, 1.0, kLanes);
+  return std::clamp<double>(kWarpLanes * step_bytes / kLineBytes, 1, kWarpLanes);
 }
 
 class TinyFamily final : public KernelFamily {

@@ -36,6 +36,8 @@ TEST_F(GpuTest, TheRuleAvoidsPlansThatAreKnownToBeSlow) {
   const std::vector<std::pair<std::string, std::string>> slow_plans = {
       {"'op':'conv','dtype':'fp16','x':[64,3,224,224],'w':[1408,3,16,16],'stride':16", "lower(unfold)"},
       {"'op':'conv','dtype':'bf16','x':[16,1872,14,14],'w':[192,1872,1,1]", "lower(view) > cublaslt"},
+      {"'op':'conv','dtype':'bf16','layout':'nhwc','x':[32,58,58,128],'w':[128,3,3,4],'groups':32", "mma"},
+      {"'op':'gemm','dtype':'fp32','a':[8,4096],'b':[4096,4096],'trans_b':true", "cublaslt"},
       {"'op':'gemm','dtype':'bf16','a':[100000,3],'b':[100000,100],'trans_a':true", "cublaslt"}};
   for (const auto& [job, slow_plan] : slow_plans) {
     const std::string pick = describe(routes_for(*device_, problem_of(job)).front().plan);
@@ -71,6 +73,8 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
        {"'op':'conv','dtype':'fp32','x':[2,5,6,13,11],'w':[5,1,3,3,3],'groups':5", {"depthwise"}},
        {"'op':'deconv','x':[2,5,7,9],'w':[5,1,4,4],'groups':5,'stride':2,'padding':1", {"depthwise"}},
        {"'op':'gemm','dtype':'fp32','a':[5,1,3,3],'b':[5,701,3,1]", {"tiny"}},
+       {"'op':'gemm','dtype':'fp32','a':[5,1100],'b':[70,1100],'trans_b':true,'bias':[70]", {"skinny"}},
+       {"'op':'gemm','dtype':'fp32','a':[75,332],'b':[332,44],'c':[75,44],'scale_b':[44]", {"skinny"}},
        {"'op':'conv','dtype':'fp32','x':[3,4,25,31],'w':[6,2,9,11],'groups':2", {"fft"}},
        {"'op':'gemm','dtype':'bf16','a':[5,1096],'b':[72,1096],'trans_b':true,'c':[5,72]", {"mma"}},
        {"'op':'conv','dtype':'bf16','layout':'nhwc','x':[3,21,23,16],'w':[12,19,20,16]", {"mma"}},
