@@ -37,9 +37,11 @@ struct Shape {
   }
 
   [[nodiscard]] std::int64_t shared_bytes(const Problem& conv) const {
-    const std::int64_t pitch = round_up(filters, kWeightRun);
+    const int pitch = round_up(filters, kWeightRun);
     const std::int64_t terms = round_up<std::int64_t>(conv.depth(), batch_terms);
-    return pitch * sizeof(float2) + terms * pitch * sizeof(float) + (terms + batch_terms) * sizeof(Windows::Term);
+    const int affine_bytes = pitch * int{sizeof(float2)};
+    const std::int64_t table_bytes = (terms + batch_terms) * int{sizeof(Windows::Term)};
+    return affine_bytes + terms * pitch * int{sizeof(float)} + table_bytes;
   }
 
   [[nodiscard]] bool fits(const Problem& conv) const {
