@@ -8,7 +8,6 @@ namespace {
 constexpr int kFailingAfter = 3;
 constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr int kMostDoublings = 8;
-constexpr std::chrono::minutes kLongestStart{2};
 /// Releases travel with the next batch. This is for when none comes.
 constexpr std::chrono::milliseconds kReleaseWithin{20};
 
@@ -34,7 +33,6 @@ void ServingWorker::want() {
     const WorkerProcess::Events events{std::bind_front(&ServingWorker::on_report, this),
                                        std::bind_front(&ServingWorker::on_lost, this)};
     process_ = std::make_unique<WorkerProcess>(device_.loop, start_worker(device_.name, "serve"), events);
-    process_->set_deadline(kLongestStart);
   } catch (const Error& error) {
     retry_timer_.set({}, [this, reason = std::string(error.what())] { on_lost({reason}); });
   }

@@ -13,6 +13,8 @@
 namespace fkq {
 namespace {
 
+constexpr std::chrono::minutes kLongestStart{2};
+
 /// Whether a signal ended it that a faulty kernel does not raise.
 bool was_killed(int status) {
   constexpr std::array kFaults = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
@@ -27,6 +29,7 @@ WorkerProcess::WorkerProcess(EventLoop& loop, StartedWorker worker, Events event
   poll_.emplace(loop, Poll::Hooks{[this] { return frames_.expects_more() && read_reports(); },
                                   [this] { return frames_.fall_asleep(); }, [this] { frames_.wake_up(); }});
   link_->want_input();
+  set_deadline(kLongestStart);
 }
 
 WorkerProcess::~WorkerProcess() { reap(); }

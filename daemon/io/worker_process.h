@@ -32,7 +32,8 @@ class WorkerProcess {
     std::function<void(const Loss&)> on_lost;
   };
 
-  /// Instructions may be sent at once: the worker reads them when it is ready.
+  /// Instructions may be sent at once: the worker reads them when it is ready. A deadline is set for its start,
+  /// which the owner clears or replaces at the `Hello`.
   WorkerProcess(EventLoop& loop, StartedWorker worker, Events events);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;

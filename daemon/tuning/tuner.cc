@@ -113,12 +113,12 @@ void Tuner::advance(const Traffic& traffic) {
   Task& task = active_.back();
   if ((task.is_idle() && traffic.is_recent) || (task.trying.is_timed && traffic.is_running)) return;
   task.awaits_turn = false;
-  instruct(Turn{});
+  worker_->send(Turn{});
+  begin_turn();
 }
 
-void Tuner::instruct(const Instruction& instruction) {
+void Tuner::begin_turn() {
   const Problem& problem = active_.back().request.problem;
-  worker_->send(instruction);
   worker_->set_deadline(device_.config.hang_limit + time_allowed(device_.name, flops(problem), problem.bytes()));
   turn_began_ = Clock::now();
   running_time_before_turn_ = worker_->running_time();
@@ -138,8 +138,9 @@ void Tuner::start(Tasks::const_iterator task) {
   linger_.cancel();
   if (task->runs_alone && !active_.empty()) stop_worker();
   active_.splice(active_.end(), pending_, task);
+  const bool needs_worker = !worker_;
   try {
-    if (!worker_) {
+    if (needs_worker) {
       refusal_.clear();
       const WorkerProcess::Events events{std::bind_front(&Tuner::on_report, this),
                                          std::bind_front(&Tuner::on_lost, this)};
@@ -147,7 +148,9 @@ void Tuner::start(Tasks::const_iterator task) {
       worker_->send(device_.plugins.instruction, device_.plugins.copies);
     }
     worker_->send(LimitMemory{device_.config.memory_limit ? device_.free_bytes() : device_.memory_bytes});
-    instruct(task->request);
+    worker_->send(task->request);
+    // A new worker's first turn begins at its `Hello`.
+    if (!needs_worker) begin_turn();
   } catch (const Error& error) {
     on_lost({error.what()});
   }
@@ -190,6 +193,8 @@ void Tuner::on_report(Report report) {
       refusal_ = fmt::format("the libraries have changed to {} under a running worker: drain and resume the device",
                              hello->environment.libraries);
       worker_->set_deadline({});
+    } else {
+      begin_turn();
     }
     return;
   }

@@ -66,7 +66,7 @@ class Tuner {
   [[nodiscard]] Tasks::const_iterator most_urgent() const;
   bool settle_without_worker(Task& task);
   void abandon_worker();
-  void instruct(const Instruction& instruction);
+  void begin_turn();
   void charge_for_turn(const Task& task);
   void start(Tasks::const_iterator task);
   void start_again(Task task);

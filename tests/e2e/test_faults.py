@@ -57,6 +57,17 @@ def test_a_candidate_that_kills_or_hangs_a_search_does_so_once(start, k, config)
     assert faults() == 1
 
 
+def test_a_searching_worker_that_starts_slowly_has_not_hung(start):
+    daemon = start("[workers]\nhang_seconds = 2", devices="cpu", faulty=True)
+    worker = daemon.programs / "fkq-worker-cpu"
+    real = worker.resolve()
+    worker.unlink()
+    worker.write_text(f'#!/bin/sh\nsleep 3\nexec "{real}" "$@"\n')
+    worker.chmod(0o755)
+    daemon.done(SMALL)
+    assert "worker is lost" not in daemon.log.read_text()
+
+
 def test_a_stored_plan_that_no_longer_builds_is_searched_again(start):
     daemon = start(faulty=True)
     before = daemon.done(FAULTY | {"tune": "now"})["choice"]
