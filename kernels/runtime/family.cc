@@ -8,11 +8,13 @@ namespace fkq {
 
 std::optional<double> estimate_with(const KernelFamily& family, const Problem& problem, const Rates& rates) {
   if (problem.is_compound() && !family.takes_compound()) return std::nullopt;
+  const bool needs_direct = problem.is_empty() || (problem.is_packed() && !family.takes_split());
+  if (needs_direct && family.info().name != kDirectFamily) return std::nullopt;
   return family.estimate_us(problem, rates);
 }
 
 std::vector<std::string> variants_of(const Restatement& restatement, const Problem& problem) {
-  if (problem.is_compound() && !restatement.takes_compound) return {};
+  if (problem.is_empty() || (problem.is_compound() && !restatement.takes_compound)) return {};
   return restatement.variants(problem);
 }
 

@@ -14,7 +14,6 @@ struct Branch {
 
 std::vector<Branch> branches_for(const Registry& registry, const Problem& problem) {
   std::vector<Branch> branches = {{Draft(problem), {}}};
-  if (problem.is_empty()) return branches;
   for (const auto& restatement : registry.restatements()) {
     const std::size_t earlier = branches.size();
     for (std::size_t parent = 0; parent < earlier; ++parent) {
@@ -72,8 +71,7 @@ std::vector<Route> routes_for(const Device& device, const Problem& problem) {
       // `direct` solves anything, so it gains nothing from a restatement that the job did not ask for.
       const bool is_direct = plan.kernel.family == kDirectFamily;
       const bool is_asked_for = !problem.family.empty() && problem.family != kDirectFamily;
-      const bool is_too_packed = core->is_packed() && !family->takes_split();
-      if (is_direct ? !plan.restatements.empty() && !is_asked_for : core->is_empty() || is_too_packed) continue;
+      if (is_direct && !plan.restatements.empty() && !is_asked_for) continue;
       const auto estimate = estimate_with(*family, *core, rates);
       if (!estimate) continue;
       const double least = std::min(*estimate, floor_us(*core, rates)) - rates.launch_us;

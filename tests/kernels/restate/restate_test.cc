@@ -193,5 +193,17 @@ TEST(BuiltPlan, RefusesAPlanThatDoesNotFitTheProblem) {
               testing::HasSubstr("split(9) does not apply"));
 }
 
+TEST(BuiltPlan, OffersEmptyAndSplitProblemsOnlyToWhatKnowsThem) {
+  const auto device = cpu::open_device();
+  const auto rejection = [&](const std::string& job, const std::string& plan) {
+    return rejection_of(*device, *device->make_stream(), problem_of("'op':'gemm'," + job), parse_plan(plan));
+  };
+  for (const char* job : {"'a':[0,4],'b':[4,4]", "'a':[4,0],'b':[0,4]", "'a':[4,4],'b':[4,4],'split':[1,3]"}) {
+    EXPECT_THAT(rejection(job, "openblas"), testing::HasSubstr("openblas cannot solve")) << job;
+    EXPECT_EQ(rejection(job, "direct"), "") << job;
+  }
+  EXPECT_THAT(rejection("'a':[0,4],'b':[4,4]", "layout(along k) > direct"), testing::HasSubstr("does not apply"));
+}
+
 }  // namespace
 }  // namespace fkq::test
