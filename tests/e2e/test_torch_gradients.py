@@ -95,6 +95,9 @@ def test_a_wider_addend_has_its_gradient_summed_in_its_own_type():
     rows = ones.view(-1, 1)[:1001].bfloat16()
     of_gemm = torch.autograd.grad(fkq.gemm(rows, rows[:1], bias=bias, c=c).float().sum(), (bias, c))
     assert [gradient.item() for gradient in (*of_conv, *of_gemm)] == [160000, 1001, 1001]
+    offsets = torch.tensor([1001], dtype=torch.int32, device=DEVICE)
+    of_experts = torch.autograd.grad(fkq.gemm(rows, rows[None, :1], offsets=offsets, bias=c).float().sum(), c)
+    assert of_experts[0].item() == 1001
 
 
 def test_an_addend_may_change_before_the_backward_pass_but_not_a_factor():

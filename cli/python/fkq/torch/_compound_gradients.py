@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ._broadcasts import sum_to_shape, wider
 from ._fused import define
 
 
@@ -88,14 +89,15 @@ class CompoundGradients:
         gradient = gradient if b.dim() > 1 else gradient.unsqueeze(-1)
         self._gradient = (gradient if a.dim() > 1 else gradient.unsqueeze(-2)).to(dtype)
 
-    def of(self, role: str, shape: torch.Size) -> Tensor:
+    def of(self, role: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         if role == "c":
             beta = self._job.keys.get("beta", 1)
-            return beta * self._given.sum_to_size(shape) if beta else self._given.new_zeros(shape)
+            return beta * sum_to_shape(self._given, shape, dtype) if beta else self._given.new_zeros(shape)
         if role == "bias" and self._offsets is None:
-            return self._gradient.sum_to_size(shape)
+            return sum_to_shape(self._gradient, shape, dtype)
         if role == "bias":
-            return self._over_rows(self._gradient.new_ones((self._gradient.shape[0], 1))).squeeze(-1).sum_to_size(shape)
+            ones = self._gradient.new_ones((self._gradient.shape[0], 1), dtype=wider(self._gradient.dtype, dtype))
+            return self._over_rows(ones).squeeze(-1).sum_to_size(shape)
         name = role.removeprefix("scale_")
         factor, of_scaled = self._factors[name], self._of_scaled_a if name == "a" else self._of_scaled_b
         of_scaled = of_scaled.sum_to_size(factor.scaled.shape)
@@ -115,4 +117,4 @@ class CompoundGradients:
         # Autograd can follow the plain function, and a compiler only the operator.
         products = _group_products if torch.is_grad_enabled() else _group_products_operator
         assert self._offsets is not None
-        return products(self._gradient, right, self._offsets)
+        return products(self._gradient.to(right.dtype), right, self._offsets)

@@ -80,7 +80,9 @@ def _parsed(line: str) -> Json:
 
 def _keys(operation: str, tensors: list[Tensor], roles: str, line: str, sizes: list[int]) -> Json:
     keys = _parsed(line) | dict(zip(roles.split(), tensors[2:], strict=True))
-    return keys | {_SHAPE_KEYS[operation]: sizes} if sizes else keys
+    if sizes:
+        keys[_SHAPE_KEYS[operation]] = sizes
+    return keys
 
 
 def _fake_job(

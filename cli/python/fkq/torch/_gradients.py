@@ -17,6 +17,7 @@ from torch.nn import functional
 from .._errors import refusal
 from .._jobs import Json, channel_axis, is_channels_last, per_axis, to_line
 from .._tables import activation_names, dtype_names, operations
+from ._broadcasts import sum_to_shape
 from ._compound_gradients import CompoundGradients
 from ._fused import ACTIVATIONS
 
@@ -120,11 +121,7 @@ class _Product(torch.autograd.Function):
             *(tensor if is_kept else None for tensor, is_kept in zip(tensors, multiplied, strict=True))
         )
         ctx.job, ctx.shapes = job, [tensor.shape for tensor in tensors]
-        # An addend that is wider than the output has its gradient summed in its own type.
-        ctx.dtypes = [
-            tensor.dtype if not is_kept and tensor.itemsize > parts[0].itemsize else parts[0].dtype
-            for tensor, is_kept in zip(tensors, multiplied, strict=True)
-        ]
+        ctx.dtypes = [tensor.dtype for tensor in tensors]
         return parts
 
     @staticmethod
@@ -134,10 +131,9 @@ class _Product(torch.autograd.Function):
         kind: Any = _GemmGradients if job.operation == "gemm" else _ConvGradients
         if "offsets" in job.roles or "block" in job.keys:
             kind = CompoundGradients
-        tensors = dict(zip(job.roles, ctx.saved_tensors, strict=True))
-        gradients = functools.cache(lambda dtype: kind(job, tensors, whole.to(dtype)))
+        gradients = kind(job, dict(zip(job.roles, ctx.saved_tensors, strict=True)), whole)
         inputs = zip(job.roles, ctx.shapes, ctx.dtypes, ctx.needs_input_grad[1:], strict=True)
-        return None, *(gradients(dtype).of(role, shape) if wanted else None for role, shape, dtype, wanted in inputs)
+        return None, *(gradients.of(role, shape, dtype) if wanted else None for role, shape, dtype, wanted in inputs)
 
 
 class _Gradients(abc.ABC):
@@ -151,19 +147,19 @@ class _Gradients(abc.ABC):
         self.factors = [factor.to(self.dtype) for factor in factors]
         self.scales = {role: tensors[role] for role in _SCALES if role in tensors}
 
-    def of(self, role: str, shape: torch.Size) -> Tensor:
+    def of(self, role: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         if role in self.job.roles[:2]:
             return self.of_factor(self.job.roles.index(role), self._of_product).reshape(shape)
         if role in self.scales:
             # The product may be far larger before it is scaled.
             product = self.product(out_dtype="fp64" if self.dtype == torch.float64 else "fp32")
-            return self._summed(self._scaled(self.gradient * product, role), role, shape)
+            return self._summed(self._scaled(self.gradient * product, role), role, shape, dtype)
         if role == "bias":
-            return self._summed(self.gradient, role, shape)
+            return self._summed(self.gradient, role, shape, dtype)
         beta = self.job.keys.get("beta", 1)
         if beta == 0:
             return self.given.new_zeros(shape)
-        summed = self.given.sum_to_size(shape)
+        summed = sum_to_shape(self.given, shape, dtype)
         return summed if beta == 1 else beta * summed
 
     @functools.cached_property
@@ -176,8 +172,8 @@ class _Gradients(abc.ABC):
                 values = values * scale.reshape(self.spread(role, scale.numel()))
         return values
 
-    def _summed(self, values: Tensor, role: str, shape: torch.Size) -> Tensor:
-        return values.sum_to_size(self.spread(role, shape.numel())).reshape(shape)
+    def _summed(self, values: Tensor, role: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        return sum_to_shape(values, self.spread(role, shape.numel()), dtype).reshape(shape)
 
     @abc.abstractmethod
     def spread(self, role: str, length: int) -> list[int]:

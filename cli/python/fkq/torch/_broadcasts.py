@@ -1,0 +1,19 @@
+"""The gradient of a broadcast."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def wider(dtype: torch.dtype, other: torch.dtype) -> torch.dtype:
+    return other if other.itemsize > dtype.itemsize else dtype
+
+
+def sum_to_shape(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """For a tensor of that shape and type. The sum of a 16-bit gradient may fit only in the tensor's wider type."""
+    dtype = wider(gradient.dtype, dtype)
+    aligned = [1] * (gradient.dim() - len(shape)) + list(shape)
+    axes = [axis for axis, size in enumerate(aligned) if size == 1]
+    # To `sum`, no axes mean all of them.
+    return gradient.sum(axes, dtype=dtype).reshape(shape) if axes else gradient.to(dtype)
