@@ -82,7 +82,7 @@ class Halo final : public RankedFamily<Options> {
   explicit Halo(const Hardware& hardware) : RankedFamily(hardware, kUsualProposals) {}
 
   [[nodiscard]] FamilyInfo info() const override {
-    return {"halo", 1, "fused 16-bit and TF32 convolutions in any layout, which load an input once for all taps"};
+    return {"halo", 2, "fused 16-bit and TF32 convolutions in any layout, which load an input once for all taps"};
   }
 
  private:
