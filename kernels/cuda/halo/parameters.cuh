@@ -193,7 +193,7 @@ struct Parameters {
 
   /// Shared memory. A stage holds its weights, and then its planes.
   int plane_chunks;
-  /// With more than one, there is a single plane of swizzled rows, and `plane_chunks` counts its cells.
+  /// If a cell has several chunks, there is a single plane of swizzled rows, and `plane_chunks` counts its cells.
   int cell_chunks;
   int weight_bytes;
   int stage_bytes;

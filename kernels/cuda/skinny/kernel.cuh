@@ -133,6 +133,7 @@ class Sums {
     return (j / kTogether * kTile.column_lanes() + column_lane()) * kTogether + j % kTogether;
   }
 
+  /// One read gives a run of a column's terms if b lies along k, and otherwise a run of a term's columns.
   static FKQ_DEVICE void read_columns(float (&values)[kTile.own_columns][kRun], const float* b, int term) {
     FKQ_UNROLL
     for (int j = 0; j < kTile.own_columns; ++j) {

@@ -45,7 +45,7 @@ class Scattered {
   static constexpr int kBatchTerms = 4;
   using Cells = Vector<float, kBatchTerms * kPixels>;
 
-  /// As w numbers them.
+  /// Which of a filter's weights belongs to the term that is multiplied at `place`.
   static FKQ_DEVICE int term_number(const Windows& /*windows*/, int place) { return place; }
   static constexpr int cell(int term, int pixel) { return term * kPixels + pixel; }
 
@@ -89,6 +89,7 @@ class Stacked {
   static constexpr int kRows = kPixels + kBatchTerms - 1;
   using Cells = Vector<float, kRows>;
 
+  /// The terms are multiplied down the rows, then along the columns, and then through the channels.
   static FKQ_DEVICE int term_number(const Windows& windows, int place) {
     if (place >= windows.terms) return place;
     const int row = place % kBatchTerms;
@@ -104,6 +105,7 @@ class Stacked {
     int image = turn * kThreads + thread_number();
     const int x = windows.out_width.take(image);
     const int y = p.bands.take(image) * kPixels;
+    // Threads past the last image stop just past it, so that their pixel's number cannot overflow.
     first_ = std::min(image, p.plane.divide(windows.pixels)) * p.plane.value + y * windows.out_width.value + x;
     count_ = first_ < windows.pixels ? windows.out_height.value - y : 0;
     const Windows::Corner corner = windows.corner(first_);
