@@ -12,7 +12,9 @@ class DirectFamily final : public KernelFamily {
   [[nodiscard]] FamilyInfo info() const override {
     return {std::string(kDirectFamily), 1, "the definition itself, in float64: slow, but solves anything"};
   }
+  [[nodiscard]] bool takes_split() const override { return true; }
   [[nodiscard]] bool takes_compound() const override { return true; }
+  [[nodiscard]] bool takes_empty() const override { return true; }
 
   [[nodiscard]] std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const override {
     return kEstimate(problem, rates);

@@ -8,8 +8,8 @@ namespace fkq {
 
 std::optional<double> estimate_with(const KernelFamily& family, const Problem& problem, const Rates& rates) {
   if (problem.is_compound() && !family.takes_compound()) return std::nullopt;
-  const bool needs_direct = problem.is_empty() || (problem.is_packed() && !family.takes_split());
-  if (needs_direct && family.info().name != kDirectFamily) return std::nullopt;
+  if (problem.is_packed() && !family.takes_split()) return std::nullopt;
+  if (problem.is_empty() && !family.takes_empty()) return std::nullopt;
   return family.estimate_us(problem, rates);
 }
 

@@ -55,6 +55,8 @@ class KernelFamily {
   [[nodiscard]] virtual bool takes_split() const { return false; }
   /// Whether it is also asked about compound GEMMs.
   [[nodiscard]] virtual bool takes_compound() const { return false; }
+  /// Whether it is also asked about problems with no outputs or no terms.
+  [[nodiscard]] virtual bool takes_empty() const { return false; }
   /// A rough time, from the problem alone; nothing if the family cannot solve it. The lowest is the pick by rule.
   [[nodiscard]] virtual std::optional<double> estimate_us(const Problem& problem, const Rates& rates) const = 0;
   /// Kernels to try, the most promising first. `Tune::off` asks only for those that are safe to run untimed.
