@@ -11,7 +11,7 @@ def wider(dtype: torch.dtype, other: torch.dtype) -> torch.dtype:
 
 
 def sum_to_shape(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """For a tensor of that shape and type. The sum of a 16-bit gradient may fit only in the tensor's wider type."""
+    """Sums over the axes along which a tensor of that shape and type was broadcast, in the wider of the two types."""
     dtype = wider(gradient.dtype, dtype)
     aligned = [1] * (gradient.dim() - len(shape)) + list(shape)
     axes = [axis for axis, size in enumerate(aligned) if size == 1]
