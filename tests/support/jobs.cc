@@ -32,6 +32,17 @@ std::string rejection_of(const Device& device, Stream& stream, const Problem& pr
   return error_of([&] { static_cast<void>(check.require_right(BuiltPlan(device, stream, problem, plan))); });
 }
 
+std::vector<Plan> spread_of_plans(Stream& stream, const Route& route, std::size_t most) {
+  const auto proposals = route.family->propose(stream, route.kernel_problem, most > 2 ? Tune::exhaustive : Tune::now);
+  const std::size_t count = std::min(proposals.size(), route.plan.restatements.empty() ? most : 2);
+  std::vector<Plan> plans;
+  plans.reserve(count);
+  for (std::size_t turn = 0; turn < count; ++turn) {
+    plans.push_back(route.with(proposals[turn * proposals.size() / count]));
+  }
+  return plans;
+}
+
 std::set<std::string> expect_routes_right(Device& device, const Problem& problem, std::size_t most,
                                           const std::function<bool(const Route&)>& is_wanted) {
   const auto stream = device.make_stream();
@@ -40,12 +51,7 @@ std::set<std::string> expect_routes_right(Device& device, const Problem& problem
   std::set<std::string> families;
   for (const Route& route : routes_for(device, problem)) {
     if (!is_wanted(route)) continue;
-    // An even spread of a family's kernels on the problem as it is; the restatements need only two each.
-    const auto proposals =
-        route.family->propose(*stream, route.kernel_problem, most > 2 ? Tune::exhaustive : Tune::now);
-    const std::size_t count = std::min(proposals.size(), route.plan.restatements.empty() ? most : 2);
-    for (std::size_t turn = 0; turn < count; ++turn) {
-      const Plan plan = route.with(proposals[turn * proposals.size() / count]);
+    for (const Plan& plan : spread_of_plans(*stream, route, most)) {
       try {
         static_cast<void>(check.require_right(BuiltPlan(device, *stream, problem, plan)));
         families.insert(plan.kernel.family);

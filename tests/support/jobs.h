@@ -22,6 +22,9 @@ const std::vector<std::string>& ragged_jobs();
 /// Empty if the plan passes the check.
 std::string rejection_of(const Device& device, Stream& stream, const Problem& problem, const Plan& plan);
 
+/// An even spread of up to `most` of the route's kernels. A route with restatements needs only two.
+std::vector<Plan> spread_of_plans(Stream& stream, const Route& route, std::size_t most);
+
 /// Checks up to `most` kernels on each route that `is_wanted`, and fails the test for each that is wrong.
 /// Returns the families that took part in a plan that passed.
 std::set<std::string> expect_routes_right(Device& device, const Problem& problem, std::size_t most,

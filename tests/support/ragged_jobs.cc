@@ -210,6 +210,7 @@ constexpr std::array kJobs = {
     "'op':'gemm','dtype':'bf16','a':[2,5,70],'b':{'shape':[2,70,21],'dtype':'int8'},'block':[4,32],'scale_b':[2,6,3]",
     "'op':'gemm','dtype':'fp16','a':[5,0],'b':[2,0,6],'offsets':[2],'block':[2,2],'scale_b':[2,3,0],'bias':[2,6],'gate':true",
     // In these, a block takes several tiles.
+    "'op':'conv','dtype':'fp16','layout':'nhwc','x':[5,223,225,3],'w':[64,7,7,3],'stride':2,'padding':3,'bias':[64]",
     "'op':'conv','dtype':'fp32','x':[3,2,1201,1203],'w':[5,2,3,3],'padding':1,'scale':[5]",
     "'op':'conv','dtype':'bf16','layout':'nhwc','x':[5,70,131,72],'w':[136,3,3,72],'padding':1,'activation':'silu'",
     "'op':'conv','dtype':'fp16','x':[5,24,70,132],'w':[170,24,3,3],'padding':1,'scale':[170],'activation':'relu6'",

@@ -7,6 +7,10 @@
 
 namespace fkq::test {
 
+inline bool is_vendors(const Route& route) {
+  return route.plan.kernel.family.starts_with("cu") || route.plan.kernel.family == "fft";
+}
+
 /// Skips its tests where there is no GPU.
 class GpuTest : public testing::Test {
  protected:
