@@ -23,6 +23,8 @@ if HAS_TORCH:
 
 pytestmark = needs_torch
 
+TIE_SHARE, TIE_US = 0.02, 0.3
+
 
 def normed():
     layers = nn.Sequential(conv(), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4))
@@ -332,7 +334,11 @@ def test_a_layer_stays_with_pytorch_unless_fkq_is_faster():
     fast = fkq.torch.optimize(model, x, tune="off")
     assert_same(fast, model, x)
     assert len(fast.report) == 2
-    assert all(row["fkq_us"] < row["pytorch_us"] if row["used"] else row["reason"] for row in fast.report)
+    for row in fast.report:
+        # The host's time breaks a tie on the device.
+        is_as_fast = row["fkq_us"] <= (1 + TIE_SHARE) * row["pytorch_us"] + TIE_US
+        costs_less = row["fkq_us"] + row["fkq_host_us"] < row["pytorch_us"] + row["pytorch_host_us"]
+        assert (is_as_fast and costs_less) if row["used"] else row["reason"], row
 
 
 def test_an_optimized_model_compiles_whole():
