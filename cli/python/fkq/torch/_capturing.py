@@ -19,6 +19,7 @@ from ._compound import fuse_compound_products
 from ._fusing import fuse
 from ._nodes import UPSAMPLINGS
 from ._policy import Policy, wants_channels_last
+from ._skipping import compile_or_skip
 
 # While this is set, it runs each graph in place of the graph's own code.
 interpreter: contextvars.ContextVar[Callable[[fx.GraphModule, list[Any]], Any] | None] = contextvars.ContextVar(
@@ -31,8 +32,9 @@ _COMPILATIONS_PER_SHAPE = 3
 _numbers = itertools.count(1)
 _settings: dict[str, Any] = {
     "recompile_limit": 0,
-    # Code that Dynamo fails on runs in PyTorch, with a warning.
-    "suppress_errors": True,
+    "accumulated_recompile_limit": 0,
+    # `compile_or_skip` handles them.
+    "suppress_errors": False,
     "skip_nnmodule_hook_guards": False,
     "allow_unspec_int_on_nn_module": True,
 }
@@ -97,14 +99,19 @@ def new_caller(model: nn.Module, channels_last: bool | None) -> Callable[..., An
     """
     _operators.serve_fused()
     shapes = {parameter.shape for parameter in model.parameters() if parameter.dim() > 1}
-    _settings["recompile_limit"] += _COMPILATIONS_PER_MODEL + _COMPILATIONS_PER_SHAPE * len(shapes)
-    _settings["accumulated_recompile_limit"] = _settings["recompile_limit"]
+    for limit in ("recompile_limit", "accumulated_recompile_limit"):
+        _settings[limit] += _COMPILATIONS_PER_MODEL + _COMPILATIONS_PER_SHAPE * len(shapes)
     code = _call.__code__.replace(co_name=f"optimized_model_{next(_numbers)}")
     function = types.FunctionType(code, {"__name__": __name__, "__builtins__": __builtins__})
-    compiled = torch.compile(function, backend=_backend(channels_last))
+    compiled = compile_or_skip(function, _backend(channels_last))
 
     def call(*given: Any) -> Any:
-        with torch._dynamo.config.patch(_settings):
-            return compiled(*given)
+        try:
+            with torch._dynamo.config.patch(_settings):
+                return compiled(*given)
+        except Exception:
+            # This limit counts failed traces too, so bad inputs would use it up.
+            _settings["accumulated_recompile_limit"] += 1
+            raise
 
     return call

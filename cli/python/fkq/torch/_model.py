@@ -80,6 +80,10 @@ class Optimized(nn.Module):
 
     def __init__(self, model: nn.Module, example: Any, channels_last: bool | None) -> None:
         super().__init__()
+        if not isinstance(model, nn.Module):
+            raise Error("invalid_job", f"the model must be a torch.nn.Module, but is a {type(model).__name__}")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise Error("unsupported", "a TorchScript model cannot be optimized: use `fkq run` for it")
         copy = _prepared_copy(model, example, channels_last)
         self.training = False
         self.report: list[Json] = []
