@@ -144,6 +144,16 @@ def test_by_default_the_cpus_work_stays_with_pytorch():
     assert "left 11 calls: it runs on the CPU" in run.stderr
 
 
+def test_the_closing_lines_account_for_every_call_that_was_left():
+    script = """if True:
+        import torch
+        a = torch.ones(9, 9)
+        a.long() @ a.long(), a[:0] @ a, a[:1].expand(9, 9) @ a, torch.addmm(a, a, a, alpha=0)"""
+    lines = succeed(PROGRAMS / "fkq", "run", "--take", "all", "--", sys.executable, "-c", script).stderr
+    assert lines.count("left 1 call: ") == 3
+    assert "left 1 call for other reasons" in lines
+
+
 def test_the_next_run_starts_with_what_the_daemon_found(private_daemon):
     first = Run("scenarios.py", "sizes", "-", "100", "100", "110")
     assert {row["source"] for row in first.rows} == {"heuristic"}

@@ -94,8 +94,17 @@ void RunSummary::print_reasons() const {
   }
   std::vector<std::pair<std::string, std::int64_t>> reasons(left.begin(), left.end());
   std::ranges::stable_sort(reasons, std::greater<>(), [](const auto& reason) { return reason.second; });
-  reasons.resize(std::min(reasons.size(), kMostReasonsShown));
-  for (const auto& [reason, calls] : reasons) remark(fmt::format("left {}: {}", counted(calls, "call"), reason));
+  std::size_t shown = 0;
+  std::int64_t other_calls = 0;
+  for (const auto& [reason, calls] : reasons) {
+    if (shown++ < kMostReasonsShown) {
+      remark(fmt::format("left {}: {}", counted(calls, "call"), reason));
+    } else {
+      other_calls += calls;
+    }
+  }
+  if (other_calls > 0)
+    remark(fmt::format("left {} for other reasons, which --summary lists", counted(other_calls, "call")));
 }
 
 void RunSummary::print_findings() const {
