@@ -21,6 +21,7 @@ if HAS_TORCH:
     import torch
     from torch import nn
     from torch.nn import functional as F
+    from torch.utils.flop_counter import FlopCounterMode
 
 pytestmark = needs_torch
 
@@ -351,6 +352,42 @@ def test_a_bad_input_raises_pytorchs_error_and_later_calls_keep_their_speed(has_
     assert_same(fast, model, larger, larger)
     assert count_fused(fast, larger, larger) == 2
     assert not [record for record in caplog.records if record.name == "fkq"]
+
+
+def count_flops(model, x):
+    with FlopCounterMode(display=False):
+        return model(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "odd_call",
+    [
+        count_flops,
+        lambda model, x: torch.vmap(model)(torch.stack([x, x])),
+        lambda model, x: model(x.to_sparse()),
+        lambda model, x: model(torch.nested.nested_tensor([x, x[:3]])).unbind(),
+        lambda model, x: model(x[:, :15]),
+    ],
+    ids=["dispatch mode", "vmap", "sparse", "nested", "caught error"],
+)
+def test_an_odd_call_gives_pytorchs_result_quietly_and_later_calls_keep_their_speed(odd_call, caplog):
+    def forward(self, x):
+        try:
+            return self.b(self.a(x).relu())
+        except RuntimeError:
+            return x
+
+    model, x = model_of(forward, a=nn.Linear(16, 24), b=nn.Linear(24, 8)), images(4, 16)
+    fast = optimized(model, x)
+    torch._subclasses.fake_tensor.log.addHandler(caplog.handler)
+    try:
+        with torch.no_grad():
+            torch.testing.assert_close(odd_call(fast, x), odd_call(model, x), rtol=TOLERANCE, atol=TOLERANCE)
+    finally:
+        torch._subclasses.fake_tensor.log.removeHandler(caplog.handler)
+    assert not [record for record in caplog.records if record.exc_info]
+    assert count_fused(fast, x) == 2
 
 
 def test_bad_inputs_do_not_use_up_the_traces(monkeypatch):

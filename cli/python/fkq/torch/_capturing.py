@@ -35,6 +35,8 @@ _settings: dict[str, Any] = {
     "accumulated_recompile_limit": 0,
     # `compile_or_skip` handles them.
     "suppress_errors": False,
+    # PyTorch 2.9 takes another thread's trace for one of this call.
+    "error_on_nested_fx_trace": False,
     "skip_nnmodule_hook_guards": False,
     "allow_unspec_int_on_nn_module": True,
 }

@@ -71,6 +71,17 @@ def _stand_in(model: nn.Module) -> Iterator[nn.Module]:
         raise Error("unsupported", "the model writes to its own parameters as it runs")
 
 
+def _is_intercepted() -> bool:
+    """By forward-mode differentiation, a transform such as vmap, or a dispatch mode. Each must see every operator."""
+    is_transformed = forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return bool(is_transformed or torch._C._len_torch_dispatch_stack())
+
+
+def _is_opaque(tensor: Tensor) -> bool:
+    """Dynamo's guards fail on a tensor that has no strides to give, and may abort the process."""
+    return bool(tensor.is_mkldnn or (tensor.is_nested and tensor.layout == torch.strided))
+
+
 class Optimized(nn.Module):
     """What `optimize` returns. Attributes that it lacks are those of its copy of the model.
 
@@ -98,14 +109,11 @@ class Optimized(nn.Module):
 
             with RouteProducts():
                 return self._copy(*arguments, **keywords)
-        # A traced graph would drop the tangents of forward-mode differentiation.
-        if forward_ad._current_level >= 0:
+        tensors = [one for one in tree_leaves((arguments, keywords)) if isinstance(one, Tensor)]
+        if _is_intercepted() or any(map(_is_opaque, tensors)):
             return self._copy(*arguments, **keywords)
         # Where gradients make no difference, one graph serves with them on and off.
-        needs_gradients = torch.is_grad_enabled() and any(
-            isinstance(one, Tensor) and one.requires_grad
-            for one in (*tree_leaves((arguments, keywords)), *self.parameters())
-        )
+        needs_gradients = torch.is_grad_enabled() and any(one.requires_grad for one in (*tensors, *self.parameters()))
         takes_all = contextlib.nullcontext() if self._races else _operators.deciding(tune="off", race=False)
         with torch.set_grad_enabled(needs_gradients), takes_all:
             return self._call(self._copy, arguments, keywords)
