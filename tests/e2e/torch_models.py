@@ -38,6 +38,11 @@ def assert_same(fast, model, *arguments, **keywords):
     torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE, check_stride=True)
 
 
+def normed():
+    layers = nn.Sequential(conv(), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(288, 4))
+    return model_of(lambda self, x: self.a(x), a=layers).a
+
+
 def residual_network():
     def forward(self, x):
         x = self.stem(x)
