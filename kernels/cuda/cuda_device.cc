@@ -72,9 +72,10 @@ Hardware hardware_of(const cudaDeviceProp& properties, int index) {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, std::unique_ptr<KernelFamily> extra) {
+  CudaDevice(int index, Alterations alterations) {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "asking about the device");
+    properties.multiProcessorCount = std::min(properties.multiProcessorCount, alterations.most_multiprocessors);
     if (compute_capability_of(properties) < kLeastCapability) {
       fail(Code::unsupported, "{} has compute capability {}.{}, but fkq needs 8.0 or later", properties.name,
            properties.major, properties.minor);
@@ -119,7 +120,7 @@ class CudaDevice final : public Device {
     registry_.add(make_skinny(hardware_));
     registry_.add(make_direct());
     registry_.add(make_map());
-    if (extra) registry_.add(std::move(extra));
+    if (alterations.extra_family) registry_.add(std::move(alterations.extra_family));
   }
 
   [[nodiscard]] const Environment& environment() const override { return environment_; }
@@ -188,11 +189,11 @@ std::vector<std::string> device_uuids() {
   return uuids;
 }
 
-std::unique_ptr<Device> open_device(int index, std::unique_ptr<KernelFamily> extra) {
+std::unique_ptr<Device> open_device(int index, Alterations alterations) {
   if (const int count = device_count(); index >= count) {
     fail(Code::not_found, "there is no cuda:{}: this host shows {} GPU(s)", index, count);
   }
-  return std::make_unique<CudaDevice>(index, std::move(extra));
+  return std::make_unique<CudaDevice>(index, std::move(alterations));
 }
 
 }  // namespace fkq::cuda

@@ -1,6 +1,7 @@
 // An NVIDIA GPU as a device.
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "kernels/runtime/family.h"
@@ -12,7 +13,14 @@ int device_count();
 /// As nvidia-smi writes them, in the order of the indices.
 std::vector<std::string> device_uuids();
 
-/// A thread must make a stream of this device before it uses any. `extra` is one more family, for tests.
-std::unique_ptr<Device> open_device(int index, std::unique_ptr<KernelFamily> extra = nullptr);
+/// What tests change about a device.
+struct Alterations {
+  std::unique_ptr<KernelFamily> extra_family;
+  /// Our kernels size their grids for no more than these.
+  int most_multiprocessors = std::numeric_limits<int>::max();
+};
+
+/// A thread must make a stream of this device before it uses any.
+std::unique_ptr<Device> open_device(int index, Alterations alterations = {});
 
 }  // namespace fkq::cuda

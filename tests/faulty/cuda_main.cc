@@ -5,7 +5,7 @@
 
 int main(int argc, char** argv) {
   const auto open = [](int index) {
-    return fkq::cuda::open_device(index, fkq::test::make_faulty(fkq::cuda::make_direct()));
+    return fkq::cuda::open_device(index, {.extra_family = fkq::test::make_faulty(fkq::cuda::make_direct())});
   };
   return fkq::run_worker(argc, argv, {fkq::cuda::device_uuids, open});
 }

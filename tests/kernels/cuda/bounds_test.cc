@@ -38,7 +38,27 @@ TEST_P(Bounds, HoldOnARaggedShape) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Jobs, Bounds, testing::ValuesIn(ragged_jobs()));
+TEST_P(Bounds, HoldOnATinyGpu) {
+  constexpr std::size_t kFewKernels = 3;
+  shrink_device();
+  const Problem problem = problem_of(GetParam());
+  const OperandSet operands(*stream_, problem, 0);
+  for (const Route& route : routes_for(*device_, problem)) {
+    if (is_vendors(route) || !route.plan.restatements.empty()) continue;
+    for (const Plan& plan : spread_of_plans(*stream_, route, kFewKernels)) expect_in_bounds(problem, operands, plan);
+  }
+}
+
+/// Racecheck leaves out the large ones, since it would take minutes for each.
+std::vector<std::string> ragged_jobs_of_size(bool large) {
+  constexpr std::int64_t kMostSmallBytes = 1 << 20;
+  std::vector<std::string> jobs = ragged_jobs();
+  std::erase_if(jobs, [&](const std::string& job) { return (problem_of(job).bytes() > kMostSmallBytes) != large; });
+  return jobs;
+}
+
+INSTANTIATE_TEST_SUITE_P(Small, Bounds, testing::ValuesIn(ragged_jobs_of_size(false)));
+INSTANTIATE_TEST_SUITE_P(Large, Bounds, testing::ValuesIn(ragged_jobs_of_size(true)));
 
 TEST_F(Bounds, HoldWhateverTheOffsetsAre) {
   const Problem problem =

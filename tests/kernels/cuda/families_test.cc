@@ -15,6 +15,14 @@ TEST_P(Ragged, OwnKernelsAreRight) {
   EXPECT_THAT(families, testing::Contains("direct"));
 }
 
+TEST_P(Ragged, OwnKernelsAreRightOnATinyGpu) {
+  constexpr std::size_t kKernelsOfAFamily = 12;
+  shrink_device();
+  const auto families =
+      expect_routes_right(*device_, problem_of(GetParam()), kKernelsOfAFamily, std::not_fn(is_vendors));
+  EXPECT_THAT(families, testing::Contains("direct"));
+}
+
 TEST_P(Ragged, LibrariesAreDescribedRightly) {
   const Problem problem = problem_of(GetParam());
   const bool is_offered = !expect_routes_right(*device_, problem, 2, is_vendors).empty();

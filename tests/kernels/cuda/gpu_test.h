@@ -20,6 +20,13 @@ class GpuTest : public testing::Test {
     stream_ = device_->make_stream();
   }
 
+  /// On so small a GPU, a block takes several tiles even of a small problem. A cluster needs two multiprocessors.
+  void shrink_device() {
+    stream_.reset();
+    device_ = cuda::open_device(0, {.most_multiprocessors = 2});
+    stream_ = device_->make_stream();
+  }
+
   template <class Value>
   std::vector<Value> download(const void* from, std::int64_t count) {
     std::vector<Value> values(count);
