@@ -72,13 +72,13 @@ class Ring {
   static constexpr int kMostStages = 8;
   static constexpr int kBytes = 2 * kMostStages * Barrier::kBytes;
 
-  /// All threads of the block call it. Every producing thread arrives for a stage, and one of each consuming warp.
-  static FKQ_DEVICE void initialise(int producing_threads, int consuming_warps) {
+  /// All threads of the block call it, with the numbers of arrivals that make a stage full and empty.
+  static FKQ_DEVICE void initialise(int arrivals_to_fill, int arrivals_to_empty) {
     // A warp's lanes would take turns for this, so each stage has a warp of its own.
     const int stage = warp_number();
     if (stage < kMostStages && is_elected()) {
-      barrier(stage).initialise(producing_threads);
-      barrier(kMostStages + stage).initialise(consuming_warps);
+      barrier(stage).initialise(arrivals_to_fill);
+      barrier(kMostStages + stage).initialise(arrivals_to_empty);
       publish_tiles();
       FKQ_HOPPER("fence.mbarrier_init.release.cluster;" :: : "memory");
     }

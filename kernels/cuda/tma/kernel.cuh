@@ -71,8 +71,9 @@ FKQ_DEVICE void sum_scaled_tile(const Parameters& p, Ring& ring, int first_row, 
     ring.await_full();
     start_stage<T, kTile, Form::along_k>(stage + first_row * kRowBytes, stage + p.left_bytes, false, partial);
     const StageScales<kTile> scales(p, ring.stage(), first_row);
+    // Each thread says for itself that it has read its scales. Racecheck does not let one lane speak for the others.
+    ring.empty().arrive();
     await_products(partial);
-    __syncwarp();
     ring.empty().arrive_throughout(p.schedule.cluster);
     scales.add(partial, sums);
     ring.advance(p.stages);
@@ -132,7 +133,9 @@ __global__ void __launch_bounds__(kPipelineThreads, 1) multiply_tiles(const __gr
   constexpr TileShape kTile = kTileShapes[kTileNumber];
   // A thread starts the copies of each factor's tiles, and with fp8 a whole warp those of scales.
   constexpr int kProducingThreads = kIsFp8<T> ? 2 + kWarpLanes : 2;
-  Ring::initialise(kProducingThreads, (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * p.schedule.cluster);
+  // A consuming warp gives a stage back in every block of the cluster, and with fp8 each of its lanes the scales.
+  const int arrivals_of_warp = p.schedule.cluster + (kIsFp8<T> ? kWarpLanes : 0);
+  Ring::initialise(kProducingThreads, (p.takes_turns ? kWarpgroupWarps : kConsumerWarps) * arrivals_of_warp);
   meet_cluster(p);
   const int warp = warp_number();
   // No block ends while another may still arrive at its barriers.
