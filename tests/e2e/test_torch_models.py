@@ -334,6 +334,13 @@ def test_the_report_says_what_was_left_and_why():
     assert "Dynamo" in reasons["hidden"]
 
 
+def test_the_report_tells_a_layer_with_another_operator_from_one_that_did_not_run():
+    model = model_of(lambda self, x: self.pair(x, x), pair=nn.Bilinear(6, 6, 4), unused=nn.Bilinear(6, 6, 5))
+    reasons = {name: row["reason"] for row in optimized(model, images(2, 8, 6, 6)).report for name in row["layers"]}
+    assert reasons["pair"] == "its weights go into no operator that fkq replaces"
+    assert "did not run" in reasons["unused"]
+
+
 def test_a_layer_stays_with_pytorch_unless_fkq_is_faster():
     model, x = normed(), images(7, 8, 6, 6)
     fast = fkq.torch.optimize(model, x, tune="off")

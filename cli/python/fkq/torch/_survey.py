@@ -14,6 +14,7 @@ from ._nodes import arguments
 _FUSED = (_fused.conv, _fused.gemm, _fused.grouped_gemm, _fused.gated_gemm)
 _LAYERS = (nn.Linear, nn.Bilinear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase)
 _UNSEEN = "it did not run, or ran where Dynamo captures no graph for inference"
+_OTHER_OPERATOR = "its weights go into no operator that fkq replaces"
 
 
 def _source(node: fx.Node) -> fx.Node:
@@ -29,6 +30,7 @@ class Survey:
     def __init__(self, model: nn.Module) -> None:
         self._modules = dict(model.named_modules())
         self._calls: list[Json] = []
+        self._captured_layers: set[str] = set()
         # By a parameter's id. An embedding may share its weights with a layer, and makes no product.
         self._owners: dict[int, list[str]] = defaultdict(list)
         for name, module in self._modules.items():
@@ -39,11 +41,15 @@ class Survey:
     def rows(self) -> list[Json]:
         seen = {name for row in self._calls for name in row["layers"]}
         layers = [(name, module) for name, module in self._modules.items() if isinstance(module, _LAYERS)]
-        unseen = [(name, type(module).__name__) for name, module in layers if name not in seen]
-        return self._calls + [{"op": kind, "layers": [name], "used": False, "reason": _UNSEEN} for name, kind in unseen]
+        return self._calls + [self._row_without_call(name, module) for name, module in layers if name not in seen]
+
+    def _row_without_call(self, name: str, layer: nn.Module) -> Json:
+        reason = _OTHER_OPERATOR if name in self._captured_layers else _UNSEEN
+        return {"op": type(layer).__name__, "layers": [name], "used": False, "reason": reason}
 
     def run(self, module: fx.GraphModule, inputs: list[Any]) -> Any:
         given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        self._captured_layers |= {name for value in inputs for name in self._owners.get(id(value), ())}
         survey = self
 
         class Interpreter(fx.Interpreter):
