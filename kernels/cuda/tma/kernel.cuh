@@ -71,7 +71,7 @@ FKQ_DEVICE void sum_scaled_tile(const Parameters& p, Ring& ring, int first_row, 
     ring.await_full();
     start_stage<T, kTile, Form::along_k>(stage + first_row * kRowBytes, stage + p.left_bytes, false, partial);
     const StageScales<kTile> scales(p, ring.stage(), first_row);
-    // Each thread says for itself that it has read its scales. Racecheck does not let one lane speak for the others.
+    // Every thread arrives once it has read its scales. Racecheck reports a hazard if one lane arrives for the warp.
     ring.empty().arrive();
     await_products(partial);
     ring.empty().arrive_throughout(p.schedule.cluster);

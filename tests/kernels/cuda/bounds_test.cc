@@ -49,7 +49,7 @@ TEST_P(Bounds, HoldOnATinyGpu) {
   }
 }
 
-/// Racecheck leaves out the large ones, since it would take minutes for each.
+/// Racecheck takes minutes for each large one on a whole GPU, so it does not repeat those on the tiny one.
 std::vector<std::string> ragged_jobs_of_size(bool large) {
   constexpr std::int64_t kMostSmallBytes = 1 << 20;
   std::vector<std::string> jobs = ragged_jobs();
