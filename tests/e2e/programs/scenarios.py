@@ -1,10 +1,13 @@
 """Small PyTorch programs that know nothing of fkq. The argument names one, and the tests look at what fkq took."""
 
 import copy
+import gc
+import importlib
 import itertools
 import multiprocessing
 import os
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -158,12 +161,19 @@ def masks():
 
 
 def two_ranks():
+    """Gloo's threads abort the process if they free their last work after the interpreter has ended.
+
+    They are joined only once nothing holds the group.
+    """
+    # PyTorch would import this later, and its default arguments would then hold the group.
+    importlib.import_module("torch.distributed.nn")
     torch.distributed.init_process_group("gloo")
-    rank, model = torch.distributed.get_rank(), nn.parallel.DistributedDataParallel(network())
-    train(model, 3, lambda: random(2, 4, 3, 12, 12)[rank])
-    # Gloo's thread needs the interpreter to free the last gradients' work, and aborts if that has ended.
-    torch.distributed.barrier()
+    group, rank = weakref.ref(torch.distributed.group.WORLD), torch.distributed.get_rank()
+    model = network()
+    train(nn.parallel.DistributedDataParallel(model), 3, lambda: random(2, 4, 3, 12, 12)[rank])
+    gc.collect()
     torch.distributed.destroy_process_group()
+    assert group() is None
     return [one.detach() for one in model.parameters()] if rank == 0 else None
 
 
