@@ -214,6 +214,23 @@ def test_enable_and_disable_work_without_the_command(private_daemon):
     assert [json.loads(line)["job"]["a"] for line in command("--json", "tunings", "list").splitlines()] == [[3, 8]]
 
 
+def test_a_pytorch_that_lacks_an_operator_has_the_others_replaced(private_daemon):
+    """PyTorch 2.9 has no `_scaled_mm_v2`."""
+    script = """if True:
+        import fkq.torch, torch, os
+        aten, find = torch.ops.aten, type(torch.ops.aten).__getattr__
+        vars(aten).pop("_scaled_mm_v2", None)
+        type(aten).__getattr__ = lambda self, name: find(self, name.replace("_scaled_mm_v2", "no_such_operator"))
+        assert not hasattr(aten, "_scaled_mm_v2")
+        fkq.torch.enable(take="all")
+        torch.ones(3, 8, device=os.environ["TEST_DEVICE"]) @ torch.ones(8, 8, device=os.environ["TEST_DEVICE"])"""
+    succeed(
+        sys.executable, "-c", script, PYTHONPATH=str(ROOT / "cli/python"), FKQ_BIN=str(PROGRAMS), FKQ_PYTHON_SHIM="1"
+    )
+    command("tune", "--pending")
+    assert [json.loads(line)["job"]["a"] for line in command("--json", "tunings", "list").splitlines()] == [[3, 8]]
+
+
 def test_compiled_code_is_taken():
     run = agreeing_run("compiled")
     assert run.taken == run.calls == 4

@@ -239,7 +239,9 @@ class PythonShim:
     def fkq_shim_replace(self, number: int) -> None:
         operator = self._operators[number]
         namespace, name = operator.name.decode().split("::")
-        overload = getattr(getattr(getattr(torch.ops, namespace), name), operator.overload.decode() or "default", None)
+        # An older PyTorch lacks some operators, and some overloads of others.
+        overloads = getattr(getattr(torch.ops, namespace), name, None)
+        overload = getattr(overloads, operator.overload.decode() or "default", None)
         if overload is None or len(overload._schema.arguments) != operator.argument_count:
             return
         registration = self._registrations[number] = torch.library.Library(namespace, "IMPL")
