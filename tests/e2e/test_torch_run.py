@@ -203,15 +203,20 @@ def test_memory_stays_bounded_under_endless_sizes():
     assert Run("scenarios.py", "endless_sizes", flags=(), TEST_DEVICE="cpu").calls == 180 * 300
 
 
+def first_factors_seen_in(*python_arguments, **variables):
+    """Runs Python without `fkq run`, and gives the shape of `a` in each product that fkq then tunes."""
+    succeed(sys.executable, *python_arguments, PYTHONPATH=str(ROOT / "cli/python"), FKQ_BIN=str(PROGRAMS), **variables)
+    command("tune", "--pending")
+    return [json.loads(line)["job"]["a"] for line in command("--json", "tunings", "list").splitlines()]
+
+
 def test_enable_and_disable_work_without_the_command(private_daemon):
     script = """if True:
         import fkq.torch, torch, os
         def product(rows):
             torch.ones(rows, 8, device=os.environ["TEST_DEVICE"]) @ torch.ones(8, 8, device=os.environ["TEST_DEVICE"])
         fkq.torch.enable(take="all"), product(3), fkq.torch.disable(), product(500)"""
-    succeed(sys.executable, "-W", "error", "-c", script, PYTHONPATH=str(ROOT / "cli/python"), FKQ_BIN=str(PROGRAMS))
-    command("tune", "--pending")
-    assert [json.loads(line)["job"]["a"] for line in command("--json", "tunings", "list").splitlines()] == [[3, 8]]
+    assert first_factors_seen_in("-W", "error", "-c", script) == [[3, 8]]
 
 
 def test_a_pytorch_that_lacks_an_operator_has_the_others_replaced(private_daemon):
@@ -224,11 +229,7 @@ def test_a_pytorch_that_lacks_an_operator_has_the_others_replaced(private_daemon
         assert not hasattr(aten, "_scaled_mm_v2")
         fkq.torch.enable(take="all")
         torch.ones(3, 8, device=os.environ["TEST_DEVICE"]) @ torch.ones(8, 8, device=os.environ["TEST_DEVICE"])"""
-    succeed(
-        sys.executable, "-c", script, PYTHONPATH=str(ROOT / "cli/python"), FKQ_BIN=str(PROGRAMS), FKQ_PYTHON_SHIM="1"
-    )
-    command("tune", "--pending")
-    assert [json.loads(line)["job"]["a"] for line in command("--json", "tunings", "list").splitlines()] == [[3, 8]]
+    assert first_factors_seen_in("-c", script, FKQ_PYTHON_SHIM="1") == [[3, 8]]
 
 
 def test_compiled_code_is_taken():

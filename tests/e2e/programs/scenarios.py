@@ -163,7 +163,7 @@ def masks():
 def two_ranks():
     """Gloo's threads abort the process if they free their last work after the interpreter has ended.
 
-    They are joined only once nothing holds the group.
+    `destroy_process_group` waits for them only if nothing else holds the group.
     """
     # PyTorch would import this later, and its default arguments would then hold the group.
     importlib.import_module("torch.distributed.nn")
@@ -171,6 +171,7 @@ def two_ranks():
     group, rank = weakref.ref(torch.distributed.group.WORLD), torch.distributed.get_rank()
     model = network()
     train(nn.parallel.DistributedDataParallel(model), 3, lambda: random(2, 4, 3, 12, 12)[rank])
+    # The DDP wrapper holds the group too, until it is collected.
     gc.collect()
     torch.distributed.destroy_process_group()
     assert group() is None
