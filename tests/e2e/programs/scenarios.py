@@ -138,7 +138,12 @@ def overlapping_addend():
 
 
 def masks():
-    """Each subset of a layer's three gradients."""
+    """Each subset of a layer's three gradients.
+
+    The passes run on this thread. Autograd's own thread for a GPU frees Python objects after a pass has returned,
+    and aborts the process if the interpreter has ended by then.
+    """
+    torch.autograd.set_multithreading_enabled(False)
     results = []
     layers = [
         (nn.Conv1d(4, 6, 3, 2), (2, 4, 9)),
