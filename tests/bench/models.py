@@ -21,7 +21,7 @@ from harness import HERE, Json, output_of, say
 PARTS = ("untuned", "run", "compiled", "live", "optimize", "first", "host", "training")
 WITHOUT_CONVOLUTIONS = ("bert", "gpt2", "llama")
 # A host's speed drifts from second to second, so sides that may wait for it take many short turns.
-ROUNDS = {"graph": 9, "fixed": 45, "changing": 45, "steps": 9}
+ROUNDS = {"graph": 9, "fixed": 45, "changing": 45, "steps": 21}
 GOALS = {"graph": 1.27, "fixed": 1.17, "changing": 1.15, "compiled": 1.2}
 TRAINING_GOALS = {"contiguous": 1.17, "channels_last": 1.04}
 MOST_PEAK_MEMORY = 1.05
