@@ -175,6 +175,11 @@ def test_resident_tensors_stay_between_jobs():
     assert fkq.tensors() == []
 
 
+def test_tune_takes_the_shape_of_a_gradient_where_its_call_does():
+    x, dy = np.ones((2, 3, 5), np.float32), np.ones((2, 4, 3), np.float32)
+    assert fkq.tune("conv_backward_weight", x, dy, [4, 3, 3], tune="off")["shape"] == [4, 3, 3]
+
+
 def test_tunings_and_history_show_a_search():
     result = fkq.tune("gemm", A[:5], B, name="searched")
     assert result["source"] == "searched"

@@ -281,6 +281,18 @@ def test_compiled_calls_have_their_gradients(backend, dynamic):
     torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
+def test_a_call_whose_keys_follow_a_changing_size_has_its_gradient():
+    def loss(a, b):
+        query, key, value = fkq.gemm(a, b, split=[b.shape[1] // 3] * 3, deterministic=b.shape[1] > 15)
+        return (query * key + value).sum()
+
+    compiled = torch.compile(loss, backend="aot_eager", dynamic=True, fullgraph=True)
+    for columns in (12, 18):
+        a, b = images(4, 8), images(8, columns).requires_grad_()
+        got, expected = (torch.autograd.grad(one(a, b), b) for one in (compiled, loss))
+        torch.testing.assert_close(got, expected, rtol=TOLERANCE, atol=TOLERANCE)
+
+
 @needs_gpu
 def test_compiled_calls_can_be_replayed():
     arguments = images(8, 8), images(2, 8, 7, 9), images(8, 8, 3, 3), images(8)

@@ -100,6 +100,39 @@ def test_a_wider_addend_has_its_gradient_summed_in_its_own_type():
     assert of_experts[0].item() == 1001
 
 
+@pytest.mark.parametrize(
+    ("weight", "dy", "keys"),
+    [
+        (2**-7, 2**7, {"scale_b": 2**10}),
+        (2**14, 2**-14, {"scale_b": 2**-14}),
+        (2**10, 2**-10, {"scale_b": 2**10}),
+        (2**-10, 2**17, {"out_dtype": "fp32"}),
+    ],
+)
+@pytest.mark.parametrize("has_offsets", [False, True])
+def test_a_gradient_that_fits_fp16_does_not_leave_its_range_on_the_way(weight, dy, keys, has_offsets):
+    def half(value, *shape):
+        return torch.full(shape, value, dtype=torch.float16, device=DEVICE)
+
+    scale = keys.get("scale_b", 1)
+    a, b = half(2**-10, 1, 1).requires_grad_(), half(weight, 1, 1)
+    if "scale_b" in keys:
+        keys = {"scale_b": half(scale, 1)}
+    if has_offsets:
+        b, keys = b[None], keys | {"offsets": torch.ones(1, dtype=torch.int32, device=DEVICE)}
+    y = fkq.gemm(a, b, **keys)
+    assert torch.autograd.grad(y, a, torch.full_like(y, dy))[0].item() == dy * scale * weight
+
+
+@pytest.mark.parametrize("has_offsets", [False, True])
+def test_alpha_and_beta_come_before_an_fp16_gradient_is_rounded(has_offsets):
+    a = torch.full((4, 1), 2**4, dtype=torch.float16, device=DEVICE)
+    b, c = leaf(*[1] * (2 + has_offsets), dtype=torch.float16), leaf(1, 1, dtype=torch.float16)
+    keys = {"offsets": torch.tensor([4], dtype=torch.int32, device=DEVICE)} if has_offsets else {}
+    y = fkq.gemm(a, b, c=c, alpha=2**-10, beta=2**-4, **keys)
+    assert [one.item() for one in torch.autograd.grad(y, (b, c), torch.full_like(y, 2**15))] == [2**11, 2**13]
+
+
 def test_an_addend_may_change_before_the_backward_pass_but_not_a_factor():
     a, b, c = leaf(3, 3), leaf(3, 3).clone(), leaf(3, 3).clone()
     y = fkq.gemm(a, b, c=c).sum()

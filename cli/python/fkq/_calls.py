@@ -13,7 +13,7 @@ from . import _dlpack, _local
 from ._client import default_client
 from ._errors import refusal
 from ._framework import Framework
-from ._jobs import ConvKeys, GemmKeys, Json, Operation, PassKeys, TransposeKeys, given_keys, operation_name
+from ._jobs import SHAPE_KEYS, ConvKeys, GemmKeys, Json, Operation, PassKeys, TransposeKeys, given_keys, operation_name
 from ._library import build_plan
 
 if TYPE_CHECKING:
@@ -114,6 +114,9 @@ def tune(job: Operation | Mapping[str, Any], /, *factors: Any, **keys: Any) -> J
         device = str(whole.pop("device", None) or _usual_device())
     else:
         operation, keys = operation_name(job), {"tune": "now"} | given_keys(keys)
+        if len(factors) == 3 and operation in SHAPE_KEYS and SHAPE_KEYS[operation] not in keys:
+            keys[SHAPE_KEYS[operation]] = factors[-1]
+            factors = factors[:-1]
         if len(factors) != 2:
             raise refusal(f"tune needs the two factors of the {operation}, but has {len(factors)}")
         framework = _frameworks[type(factors[0])]

@@ -69,6 +69,10 @@ class TransposeKeys(ConvKeys, total=False):
     output_padding: int | Sequence[int]
 
 
+# The key that holds a gradient's shape. A call takes it after the two factors.
+SHAPE_KEYS = {"conv_backward_data": "x_shape", "conv_backward_weight": "w_shape"}
+
+
 def operation_name(operation: Operation) -> str:
     name = operation if isinstance(operation, str) else getattr(operation, "__name__", None)
     if name not in operations():

@@ -75,7 +75,8 @@ class PyTorch(Framework):
             raise refusal(f"{role} is being traced or has a forward derivative, and PyTorch cannot see what fkq does")
         is_wrapper = type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH or _is_transformed(tensor)
         if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
-            raise refusal(f"{role} is not plain values in memory: it is sparse, nested, lazily negated or wrapped")
+            kinds = "sparse, nested, lazily negated, or wrapped by a subclass or torch.func"
+            raise refusal(f"{role} is not plain values in memory: it is {kinds}")
         return View(job_dtype(role, tensor.dtype), tuple(tensor.shape), tensor.stride(), tensor.data_ptr())
 
     def signature(self, tensor: Any) -> tuple[Hashable, int]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ._broadcasts import sum_to_shape, wider
+from ._broadcasts import of_addend, sum_to_shape, wider
 from ._fused import define
 
 
@@ -75,6 +75,9 @@ class CompoundGradients:
         self._job, self._offsets, self._given = job, tensors.get("offsets"), gradient
         dtypes = [one.dtype for one in tensors.values() if one is not None and one.is_floating_point()]
         dtype = functools.reduce(torch.promote_types, [one for one in dtypes if one.itemsize > 1], gradient.dtype)
+        if dtype == torch.float16 and (tensors.keys() & {"scale_a", "scale_b"} or job.keys.get("alpha", 1) != 1):
+            # A scaled factor, or a product without alpha, may lie outside fp16's range.
+            dtype, self._job = torch.float32, job.preferring_tf32()
         a, b = (tensors[role].to(dtype) for role in ("a", "b"))
         scale_a, scale_b = (tensors[role].to(dtype) if role in tensors else None for role in ("scale_a", "scale_b"))
         block = [int(side) for side in job.keys.get("block", ())]
@@ -91,8 +94,7 @@ class CompoundGradients:
 
     def of(self, role: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         if role == "c":
-            beta = self._job.keys.get("beta", 1)
-            return beta * sum_to_shape(self._given, shape, dtype) if beta else self._given.new_zeros(shape)
+            return of_addend(self._given, self._job.keys.get("beta", 1), shape, dtype)
         if role == "bias" and self._offsets is None:
             return sum_to_shape(self._gradient, shape, dtype)
         if role == "bias":

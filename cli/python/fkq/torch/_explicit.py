@@ -10,15 +10,12 @@ from torch import Tensor
 
 from .. import _local
 from .._errors import refusal
-from .._jobs import Json, channel_axis, is_channels_last, job_dtype, operation_name, per_axis, to_line
+from .._jobs import SHAPE_KEYS, Json, channel_axis, is_channels_last, job_dtype, operation_name, per_axis, to_line
 from .._pytorch import PYTORCH, in_compiled_code, needs_gradient, refuse_gradient_of_out
 from .._tables import dtypes, operations
 from .._views import View, channels_to_first, channels_to_last
 from ._fused import define, empty, with_layout
 from ._gradients import differentiate
-
-# These keys are the output's shape, which may change from call to call.
-_SHAPE_KEYS = {"conv_backward_data": "x_shape", "conv_backward_weight": "w_shape"}
 
 
 def _gemm_shape(a: Sequence[int], b: Sequence[int], keys: Json) -> list[int]:
@@ -81,7 +78,7 @@ def _parsed(line: str) -> Json:
 def _keys(operation: str, tensors: list[Tensor], roles: str, line: str, sizes: list[int]) -> Json:
     keys = _parsed(line) | dict(zip(roles.split(), tensors[2:], strict=True))
     if sizes:
-        keys[_SHAPE_KEYS[operation]] = sizes
+        keys[SHAPE_KEYS[operation]] = sizes
     return keys
 
 
@@ -126,12 +123,14 @@ def _fixed(value: Any) -> Any:
         return list(map(_fixed, value))
     if isinstance(value, torch.SymInt):
         return int(value)
+    if isinstance(value, torch.SymBool):
+        return bool(value)
     return float(value) if isinstance(value, torch.SymFloat) else value
 
 
 def _take_sizes(operation: str, keys: Json) -> list[int]:
     """Only a shape that has changing sizes leaves the keys."""
-    key = _SHAPE_KEYS.get(operation, "")
+    key = SHAPE_KEYS.get(operation, "")
     shape = keys.get(key)
     is_changing = isinstance(shape, (list, tuple)) and any(isinstance(size, torch.SymInt) for size in shape)
     return list(keys.pop(key)) if is_changing else []
@@ -153,6 +152,7 @@ def _run(operation: str, first: Tensor, second: Tensor, given: Mapping[str, Any]
 @torch.compiler.allow_in_graph
 def _call_operator(operation: str, first: Tensor, second: Tensor, **keys: Any) -> Any:
     if any(map(needs_gradient, (first, second, *keys.values()))):
+        keys |= {key: _fixed(value) for key, value in keys.items() if key not in SHAPE_KEYS.values()}
         return differentiate(_run, operation_name(operation), first, second, keys)
     return _run(operation_name(operation), first, second, keys)
 

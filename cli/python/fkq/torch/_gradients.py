@@ -7,7 +7,7 @@ import abc
 import functools
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch.nn import functional
 from .._errors import refusal
 from .._jobs import Json, channel_axis, is_channels_last, per_axis, to_line
 from .._tables import activation_names, dtype_names, operations
-from ._broadcasts import sum_to_shape
+from ._broadcasts import of_addend, sum_to_shape
 from ._compound_gradients import CompoundGradients
 from ._fused import ACTIVATIONS
 
@@ -96,6 +96,10 @@ class _Job:
     roles: tuple[str, ...]
     keys: Json
 
+    def preferring_tf32(self) -> "_Job":
+        """For fp16 factors that are widened: TF32 has their precision, and fp32's range."""
+        return replace(self, keys={"allow_tf32": True} | self.keys)
+
     def related(self, operation: str, first: Tensor, second: Tensor, **keys: Any) -> Any:
         """Another product, with this one's geometry, alpha and options."""
         keys = {key: self.keys[key] for key in _INHERITED if key in self.keys} | keys
@@ -144,8 +148,11 @@ class _Gradients(abc.ABC):
         factors = [tensors[role] for role in job.roles[:2]]
         dtypes = [factor.dtype for factor in factors if _is_differentiable(factor)] or [gradient.dtype]
         self.dtype = functools.reduce(torch.promote_types, dtypes)
-        self.factors = [factor.to(self.dtype) for factor in factors]
         self.scales = {role: tensors[role] for role in _SCALES if role in tensors}
+        if self.dtype == torch.float16 and (self.scales or gradient.dtype != self.dtype):
+            # The product's gradient may lie outside fp16's range even if the factors' do not.
+            self.dtype, self.job = torch.float32, job.preferring_tf32()
+        self.factors = [factor.to(self.dtype) for factor in factors]
 
     def of(self, role: str, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         if role in self.job.roles[:2]:
@@ -156,15 +163,12 @@ class _Gradients(abc.ABC):
             return self._summed(self._scaled(self.gradient * product, role), role, shape, dtype)
         if role == "bias":
             return self._summed(self.gradient, role, shape, dtype)
-        beta = self.job.keys.get("beta", 1)
-        if beta == 0:
-            return self.given.new_zeros(shape)
-        summed = sum_to_shape(self.given, shape, dtype)
-        return summed if beta == 1 else beta * summed
+        return of_addend(self.given, self.job.keys.get("beta", 1), shape, dtype)
 
     @functools.cached_property
     def _of_product(self) -> Tensor:
-        return self._scaled(self.gradient).to(self.dtype)
+        wide = self.gradient.to(torch.promote_types(self.gradient.dtype, self.dtype))
+        return self._scaled(wide).to(self.dtype)
 
     def _scaled(self, values: Tensor, omitted: str = "") -> Tensor:
         for role, scale in self.scales.items():
