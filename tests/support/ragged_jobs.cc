@@ -171,6 +171,8 @@ constexpr std::array kJobs = {
     "'op':'conv_backward_weight','dtype':'fp32','layout':'nhwc','x':[5,37,6],'dy':[5,34,6],'w_shape':[6,4,1],'groups':6",
     "'op':'conv_backward_weight','dtype':'bf16','layout':'nhwc','x':[3,17,21,40],'dy':[3,17,21,40],'w_shape':[40,7,7,1],"
         "'groups':40,'padding':3",
+    "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','x':[2,15,19,8],'dy':[2,15,19,8],'w_shape':[8,13,17,1],"
+        "'groups':8,'padding':[6,8]",
     "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','w_layout':'nchw','x':[5,12,9,8],'dy':[5,9,6,8],"
         "'w_shape':[8,1,4,6],'groups':8,'padding':[0,1]",
     "'op':'conv_backward_weight','dtype':'bf16','x':[1,3,601],'dy':[1,3,604],'w_shape':[3,1,4],'groups':3,'padding':3",

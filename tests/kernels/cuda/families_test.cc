@@ -68,6 +68,7 @@ TEST_F(GpuTest, FamiliesAreOfferedWhereTheyMustBe) {
         {"wgrad"}},
        {"'op':'wgrad','dtype':'bf16','layout':'nhwc','x':[2,9,9,8],'dy':[2,7,7,8],'w_shape':[8,3,3,1],'groups':8",
         {"sliding", "diagonal"}},
+       {"'op':'wgrad','dtype':'fp16','x':[2,8,20,20],'dy':[2,8,8,8],'w_shape':[8,1,13,13],'groups':8", {"diagonal"}},
        {"'op':'wgrad','dtype':'bf16','x':[3,24,8,8],'dy':[3,40,8,8],'w_shape':[40,24,1,1]", {"cublaslt_by_image"}},
        {"'op':'wgrad','dtype':'bf16','x':[3,3,18,18],'dy':[3,40,16,16],'w_shape':[40,3,3,3]", {"stem"}},
        {"'op':'deconv','x':[2,8,9],'w':[8,4,4],'stride':2,'bias':[4]", {"cudnn", "flip", "unfuse"}},
