@@ -100,6 +100,12 @@ def test_any_choice_of_gradients_has_the_values_and_strides_that_pytorch_gives(s
     assert run.taken == run.calls == 8 * 2 * (1 + 2 * 4)
 
 
+@SHIMS
+def test_the_gradients_of_a_summed_output_are_taken(shim):
+    run = agreeing_run("summed_outputs", **shim)
+    assert run.taken == run.calls == 2 * 3
+
+
 def test_gradients_are_raced_and_pytorchs_own_pass_the_check():
     rows = agreeing_run("training", **RACING).rows
     assert all(row["taken"] in (0, row["calls"]) and row["pytorch_us"] > 0 for row in rows)

@@ -27,6 +27,7 @@ struct Operator {
   std::int64_t out;
   /// The list of flags that says which of several tensors it is to return, or -1. Each of those is offered as a call of
   /// its own, which has the result's place as a `Word::integer` there. Those that are left share one call of PyTorch's.
+  /// Such an operator starts with dy and x. An expanded dy, as a sum passes back, is first copied into x's layout.
   std::int64_t mask;
   /// A bit for each argument that is a `Word::number`.
   std::int64_t numbers;

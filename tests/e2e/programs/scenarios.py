@@ -165,6 +165,17 @@ def masks():
     return [(result, result.stride()) for result in results]
 
 
+def summed_outputs():
+    """A sum passes back one value, expanded to the shape of the layer's output."""
+    torch.autograd.set_multithreading_enabled(False)
+    results = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        layer = nn.Conv2d(4, 6, 3).to(DEVICE, memory_format=layout)
+        x = random(2, 4, 5, 5).contiguous(memory_format=layout).requires_grad_()
+        results += torch.autograd.grad(layer(x).sum(), (x, *layer.parameters()))
+    return [(result, result.stride()) for result in results]
+
+
 def two_ranks():
     """Gloo's threads abort the process if they free their last work after the interpreter has ended.
 

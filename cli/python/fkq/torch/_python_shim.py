@@ -43,6 +43,10 @@ def _is_plain(tensor: Tensor) -> bool:
     return bool(tensor.numel() == 0 or tensor.untyped_storage().data_ptr())
 
 
+def _is_expanded(tensor: Tensor) -> bool:
+    return _is_plain(tensor) and 0 in tensor.stride()
+
+
 def _flags(is_on_gpu: bool) -> int:
     bits = (
         _precision("cuda", "matmul") == "tf32",
@@ -283,7 +287,9 @@ class PythonShim:
     def _shared_results(self, number: int, own: _Original, values: list[Any], keys: Any) -> tuple[Any, ...]:
         """For an operator with a mask: PyTorch's kernel is asked only for the results that fkq leaves."""
         operator = self._operators[number]
-        mask = values[operator.mask]
+        mask, (dy, x) = values[operator.mask], values[:2]
+        if _is_expanded(dy) and _is_plain(x) and dy.dim() == x.dim():
+            values = _replaced(values, 0, dy.contiguous(memory_format=torch._prims_common.suggest_memory_format(x)))
         taken = [None] * len(mask)
         for place in filter(mask.__getitem__, range(_OFFERED_RESULTS)):
             offer = _Offer(number, operator, _replaced(values, operator.mask, place), own, keys)

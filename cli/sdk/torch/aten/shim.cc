@@ -43,6 +43,8 @@ bool is_plain(const at::Tensor& tensor) {
   return tensor.has_storage() && (tensor.numel() == 0 || tensor.storage().data() != nullptr);
 }
 
+bool is_expanded(const at::Tensor& tensor) { return is_plain(tensor) && std::ranges::count(tensor.strides(), 0) > 0; }
+
 std::int64_t dtype_of(const at::Tensor& tensor) {
   return std::ranges::find(kScalarTypes, tensor.scalar_type()) - kScalarTypes.begin();
 }
@@ -242,6 +244,9 @@ class Replacement final : public c10::OperatorKernel {
   /// For an operator with a mask: PyTorch's kernel is asked only for the results that fkq leaves.
   void share_results(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack& stack) const {
     const std::size_t first = stack.size() - op_.argument_count;
+    const at::Tensor& dy = stack[first].toTensor();
+    const at::Tensor& x = stack[first + 1].toTensor();
+    if (is_expanded(dy) && is_plain(x) && dy.dim() == x.dim()) stack[first] = dy.contiguous(x.suggest_memory_format());
     std::vector<bool> left = stack[first + op_.mask].toBoolList().vec();
     std::array<at::Tensor, kOfferedResults> taken;
     for (int place = 0; place < kOfferedResults; ++place) {
