@@ -1,4 +1,5 @@
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/element/mending.h"
 #include "kernels/runtime/basic_families.h"
 
 namespace fkq::cpu {
@@ -12,6 +13,13 @@ void solve_part(Stream& /*stream*/, const Problem& /*problem*/, const Formula& f
   }
 }
 
+void mend_part(Stream& /*stream*/, const Problem& /*problem*/, const Formula& formula, const PartView& part) {
+  for (std::int64_t channel = 0; channel < part.view.shape[1]; ++channel) {
+    if (!has_finite_weights(formula, part.first_channel + channel, 0, 1))
+      sum_channel_again(formula, part, channel, 0, 1);
+  }
+}
+
 double direct_us(const Problem& problem, const Rates& rates) {
   constexpr double kFlopsPerUs = 500;
   return flops(problem) / kFlopsPerUs + 10 * floor_us(problem, rates);
@@ -19,6 +27,8 @@ double direct_us(const Problem& problem, const Rates& rates) {
 
 }  // namespace
 
-std::unique_ptr<KernelFamily> make_direct() { return std::make_unique<DirectFamily<solve_part, direct_us>>(); }
+std::unique_ptr<KernelFamily> make_direct() {
+  return std::make_unique<DirectFamily<solve_part, mend_part, direct_us>>();
+}
 
 }  // namespace fkq::cpu

@@ -29,7 +29,7 @@ struct ConvBackwardData {
         cell += place * y.strides[axis];
         weight += along * w.strides[axis];
       }
-      for (std::int64_t filter = first; meets && filter < filters; filter += step) {
+      for (std::int64_t filter = first; meets && filter < filters && !std::isnan(total); filter += step) {
         total +=
             load(y.dtype, y.data, cell + filter * y.strides[1]) * load(w.dtype, w.data, weight + filter * w.strides[0]);
       }
@@ -40,7 +40,10 @@ struct ConvBackwardData {
   /// The weights of every third channel of x; and, in every third image and group, pixels of y whose windows lie apart.
   static FKQ_PORTABLE bool is_outlier(const Terms& terms, int role, const Index& index) {
     const std::int64_t filters = terms.inputs[kB].shape[0] / terms.groups;
-    if (role == kB) return (index[0] / filters * terms.group_size + index[1]) % kOutlierSpacing == 1;
+    if (role == kB) {
+      const auto cells_into_window = [&](int axis) { return index[axis] * terms.dilation[axis - 2]; };
+      return meets_outlying_weights(terms, index[0] / filters * terms.group_size + index[1], cells_into_window);
+    }
     bool is_marked = (index[0] + index[1] / filters) % kOutlierSpacing == 0;
     FKQ_UNROLL
     for (int axis = 2; axis < kConvRank; ++axis)
@@ -49,12 +52,13 @@ struct ConvBackwardData {
   }
 
   static FKQ_PORTABLE Exposure exposure(const Terms& terms, const Index& index) {
-    if (index[1] % kOutlierSpacing == 1) return Exposure::filter;
+    const auto padded_place = [&](int axis) { return index[axis] + terms.padding[axis - 2]; };
+    if (meets_outlying_weights(terms, index[1], padded_place)) return Exposure::filter;
     if ((index[0] + index[1] / terms.group_size) % kOutlierSpacing != 0) return Exposure::none;
     bool is_first_tap = terms.taps() > 1;
     FKQ_UNROLL
     for (int axis = 2; axis < kConvRank; ++axis) {
-      const std::int64_t padded = index[axis] + terms.padding[axis - 2];
+      const std::int64_t padded = padded_place(axis);
       const std::int64_t outlier = outlier_up_to(terms, axis, padded / terms.stride[axis - 2]);
       const std::int64_t cells = padded - outlier * terms.stride[axis - 2];
       if (outlier < 0 || cells >= terms.reach(axis) || cells % terms.dilation[axis - 2] != 0) return Exposure::none;
@@ -64,6 +68,18 @@ struct ConvBackwardData {
   }
 
  private:
+  /// Channel 1 has them only in the first phase of the stride. That shows a kernel which puts zeros between the values
+  /// of y. `cells` gives, for an axis, the distance from the start of any window.
+  template <class Cells>
+  static FKQ_PORTABLE bool meets_outlying_weights(const Terms& terms, std::int64_t channel, const Cells& cells) {
+    if (channel != 1) return channel % kOutlierSpacing == 1;
+    bool is_first_phase = true;
+    FKQ_UNROLL
+    for (int axis = 2; axis < kConvRank; ++axis)
+      is_first_phase = is_first_phase && cells(axis) % terms.stride[axis - 2] == 0;
+    return is_first_phase;
+  }
+
   /// The last outlier that is not after `place`, or a negative number. An axis of y has one at its end.
   static FKQ_PORTABLE std::int64_t outlier_up_to(const Terms& terms, int axis, std::int64_t place) {
     const std::int64_t last = terms.inputs[kA].shape[axis] - 1;

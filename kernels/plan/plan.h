@@ -63,13 +63,15 @@ struct Binding {
   std::int64_t offset = 0;
 };
 
-/// One primitive of a plan: a map, or the GEMM or convolution that its kernel solves.
+/// One primitive of a plan: a map, the GEMM or convolution that its kernel solves, or the mending of its output.
 struct Step {
   Problem problem;
   std::array<Binding, kRoleCount> inputs;
   std::vector<Binding> outputs;
   /// It reads only constant operands, so it runs in `prepare` and not in every launch.
   bool prepares = false;
+  /// Its problem is the whole one. See mending.h.
+  bool mends = false;
 };
 
 }  // namespace fkq

@@ -4,7 +4,8 @@
 // the taps `j * s + r` reach it, each from place `q - j` of dy. So each phase is a dense convolution, and all of them
 // run as one, with s times the filters, before a pass puts the phases in their places. That needs the same number of
 // taps in every phase that has any, since a tap of zeros would carry a NaN in dy to outputs that do not sum it.
-// Otherwise dy is spread, with zeros between its values, which leaves stride 1 and s times the arithmetic.
+// Otherwise dy is spread, with zeros between its values, which leaves stride 1 and s times the arithmetic. Those zeros
+// would carry a NaN in the filter too far, so a last step mends its channel.
 #include <algorithm>
 #include <utility>
 
@@ -77,6 +78,7 @@ void spread_input(Draft& draft) {
   draft.move_input(kA, refined(pass.a(), values), 0);
   draft.restage_finely(kA, unstrided.a(), spread);
   draft.drop_stride(pass.op, unstrided.padding);
+  draft.mend_at_the_end();
 }
 
 /// A strided view that grows by an axis at a time.

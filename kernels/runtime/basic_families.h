@@ -1,12 +1,14 @@
 // The two families that every device has, less the part that runs on the device.
 #pragma once
 
+#include "kernels/operations/conv_relation.h"
 #include "kernels/runtime/family.h"
 
 namespace fkq {
 
-/// `kSolve(stream, problem, formula, part)` computes one part of the output, and `kEstimate` is as `estimate_us`.
-template <auto kSolve, auto kEstimate>
+/// `kSolve(stream, problem, formula, part)` computes one part of the output. `kMend`, with the same arguments, does
+/// what mending.h says to it. `kEstimate` is as `estimate_us`.
+template <auto kSolve, auto kMend, auto kEstimate>
 class DirectFamily final : public KernelFamily {
  public:
   [[nodiscard]] FamilyInfo info() const override {
@@ -20,23 +22,26 @@ class DirectFamily final : public KernelFamily {
     return kEstimate(problem, rates);
   }
 
-  [[nodiscard]] std::unique_ptr<Kernel> build(Stream&, const Problem& problem, const KernelSpec&) const override {
-    return std::make_unique<DirectKernel>(problem);
+  [[nodiscard]] std::unique_ptr<Kernel> build(Stream&, const Problem& problem, const KernelSpec& spec) const override {
+    const bool mends = is_data_pass(problem.op) && setting_or(spec.settings, kMendsSetting, 0) != 0;
+    return std::make_unique<DirectKernel>(problem, mends ? kMend : kSolve);
   }
 
  private:
   struct DirectKernel final : Kernel {
-    explicit DirectKernel(Problem given) : problem(std::move(given)), parts(output_parts(problem)) {}
+    DirectKernel(Problem given, decltype(kSolve) on_each_part)
+        : problem(std::move(given)), parts(output_parts(problem)), write_part(on_each_part) {}
 
     void launch(Stream& stream, const Arguments& arguments) const override {
       if (problem.out.order != Order::strided) stream.set_bytes(arguments.outputs[0], 0, problem.out.bytes());
       const Formula formula(problem, arguments.inputs, arguments.scalars);
       for (std::size_t slot = 0; slot < parts.size(); ++slot)
-        kSolve(stream, problem, formula, PartView(problem, parts[slot], arguments.outputs[slot]));
+        write_part(stream, problem, formula, PartView(problem, parts[slot], arguments.outputs[slot]));
     }
 
     Problem problem;
     std::vector<OutputPart> parts;
+    decltype(kSolve) write_part;
   };
 };
 

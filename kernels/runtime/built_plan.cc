@@ -19,6 +19,10 @@ Draft restate(const Registry& registry, const Problem& problem, const Plan& plan
   return draft;
 }
 
+std::unique_ptr<Kernel> build_mending(const Registry& registry, Stream& stream, const Problem& problem) {
+  return registry.kernel(kDirectFamily).build(stream, problem, {.settings = {{std::string(kMendsSetting), 1}}});
+}
+
 }  // namespace
 
 BuiltPlan::BuiltPlan(const Device& device, Stream& stream, const Problem& problem, const Plan& plan) {
@@ -43,6 +47,7 @@ BuiltPlan::BuiltPlan(const Device& device, Stream& stream, const Problem& proble
   for (Step& step : draft.steps()) {
     std::shared_ptr<const Kernel> kernel = core_;
     if (step.problem.op == Op::map) kernel = registry.kernel(kMapFamily).build(stream, step.problem, {});
+    if (step.mends) kernel = build_mending(registry, stream, step.problem);
     steps_.push_back({std::move(step), std::move(kernel)});
   }
 }

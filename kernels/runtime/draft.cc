@@ -12,6 +12,14 @@ namespace {
 
 using Space = Binding::Space;
 
+/// On the job's own tensors.
+Step whole_step(const Problem& problem) {
+  Step step{.problem = problem};
+  for (int role = 0; role < kRoleCount; ++role) step.inputs[role] = {Space::input, role};
+  for (int part = 0; part < std::ssize(output_parts(problem)); ++part) step.outputs.push_back({Space::output, part});
+  return step;
+}
+
 Step copy_step(const Operand& from, const Binding& source, const Operand& to, const Binding& target) {
   Step step{.problem = {.op = Op::map, .inputs = {from}, .out = to}, .inputs = {source}, .outputs = {target}};
   step.prepares = from.constant;
@@ -78,10 +86,7 @@ bool follows_first_axis(const Problem& problem, int role) {
   return role != kB || (operation_of(problem.op).batching == Batching::leading_axes && problem.out.rank() > 2);
 }
 
-Draft::Draft(const Problem& problem) : whole_(problem), core_{.problem = problem} {
-  for (int role = 0; role < kRoleCount; ++role) core_.inputs[role] = {Space::input, role};
-  for (int part = 0; part < std::ssize(output_parts(problem)); ++part) core_.outputs.push_back({Space::output, part});
-}
+Draft::Draft(const Problem& problem) : whole_(problem), core_(whole_step(problem)) {}
 
 Binding Draft::add_scratch(const Operand& operand) {
   scratch_.push_back({operand.bytes(), operand.constant});
@@ -265,6 +270,7 @@ std::vector<Step> Draft::steps() const {
       steps.push_back(std::move(step));
     }
   }
+  if (is_mended_) steps.emplace_back(whole_step(whole_)).mends = true;
   return steps;
 }
 

@@ -52,6 +52,8 @@ class Draft {
   void redirect_finely(const Operand& staged, Operand view, std::int64_t offset, const Dims& shape);
   /// Makes the core a convolution of stride 1 over the operands that it now has.
   void drop_stride(Op op, const Spatial& padding);
+  /// Adds a step after all others, which mending.h describes.
+  void mend_at_the_end() { is_mended_ = true; }
   /// Replaces the core by a problem over the same memory.
   void reinterpret(Problem problem);
   /// Replaces the core by `piece`, and runs all steps once for each of `starts` along the output's first axis.
@@ -65,6 +67,7 @@ class Draft {
   [[nodiscard]] const std::vector<Scratch>& scratch() const { return scratch_; }
   [[nodiscard]] std::int64_t scratch_bytes() const;
   [[nodiscard]] int repeats() const { return static_cast<int>(starts_.size()); }
+  [[nodiscard]] bool is_mended() const { return is_mended_; }
   /// The maps that each repeat runs, which leaves out those that prepare.
   [[nodiscard]] std::vector<const Problem*> copies() const;
   /// See `Plan::finish`.
@@ -87,6 +90,7 @@ class Draft {
   std::array<std::optional<std::size_t>, kRoleCount> staging_;
   /// Whether the first of `after_` reads the core's output as it is.
   bool redirected_ = false;
+  bool is_mended_ = false;
 };
 
 /// The type in which a bare product can wait for its epilogue without overflowing or losing more than the output will.

@@ -40,7 +40,9 @@ struct CopyTimes {
 CopyTimes time_of_copies(const Device& device, const Draft& draft) {
   // A copy whose source is still in the cache can beat memory speed, by about this much.
   constexpr double kLuckyCopies = 0.5;
+  constexpr double kLaunchesOfMending = 2;
   CopyTimes times;
+  if (draft.is_mended()) times.estimate_us = kLaunchesOfMending * device.rates().launch_us;
   for (const Problem* map : draft.copies()) {
     times.estimate_us += device.registry().kernel(kMapFamily).estimate_us(*map, device.rates()).value();
     times.least_us += kLuckyCopies * floor_us(*map, device.rates());

@@ -70,6 +70,18 @@ def test_a_nan_or_an_infinity_reaches_only_the_windows_that_hold_it(daemon, valu
     assert_array_equal(output_of(daemon, job_on("conv", x=x, w=w)), correlate(x, w))
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("keys", [{}, {"family": "flip"}])
+def test_a_nan_or_an_infinity_in_a_weight_meets_nothing_between_the_strides(daemon, value, dtype, keys):
+    x, w = np.ones((2, 16, 9, 9), dtype), np.ones((16, 8, 3, 3), dtype)
+    w[5, 6, 1, 1] = value
+    want = np.zeros((2, 8, 19, 19))
+    for r, s in np.ndindex(3, 3):
+        want[..., r : r + 17 : 2, s : s + 17 : 2] += w[..., r, s].sum(0)[:, None, None]
+    assert_array_equal(output_of(daemon, job_on("conv_transpose", x=x, w=w, stride=2, **keys)), want)
+
+
 @pytest.mark.usefixtures("on_gpu")
 def test_a_nan_spoils_one_output_of_a_transform(daemon):
     x, w = np.ones((8, 1, 572, 572), np.float32), np.ones((1, 1, 51, 51), np.float32)

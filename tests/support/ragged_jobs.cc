@@ -151,6 +151,8 @@ constexpr std::array kJobs = {
     "'activation':'silu'",
     "'op':'conv_backward_data','dtype':'fp32','layout':'nhwc','dy':[2,5,6,10],'w':[10,3,3,1],'x_shape':[2,12,13,10],"
     "'groups':10,'stride':2",
+    "'op':'conv_transpose','dtype':'fp16','x':[2,72,5,6],'w':[72,3,3,3],'groups':2,'stride':2,'padding':1,'bias':[6],"
+    "'activation':'silu','split':[1,5]",
     "'op':'conv_transpose','dtype':'fp32','x':[2,3,9],'w':[3,4,3],'dilation':3,'output_padding':2",
     "'op':'conv_backward_weight','dtype':'fp16','layout':'nhwc','x':[2,13,11,24],'dy':[2,13,11,40],'w_shape':[40,3,3,24],"
         "'padding':1,'residual':[40,3,3,24]",
