@@ -40,14 +40,18 @@ struct CopyTimes {
 CopyTimes time_of_copies(const Device& device, const Draft& draft) {
   // A copy whose source is still in the cache can beat memory speed, by about this much.
   constexpr double kLuckyCopies = 0.5;
-  constexpr double kLaunchesOfMending = 2;
   CopyTimes times;
-  if (draft.is_mended()) times.estimate_us = kLaunchesOfMending * device.rates().launch_us;
   for (const Problem* map : draft.copies()) {
     times.estimate_us += device.registry().kernel(kMapFamily).estimate_us(*map, device.rates()).value();
     times.least_us += kLuckyCopies * floor_us(*map, device.rates());
   }
   return times;
+}
+
+/// A channel's weights lie apart, so reading each moves more than its own bytes.
+double mending_us(const Problem& pass, const Rates& rates) {
+  constexpr double kBytesPerWeight = 16;
+  return 2 * rates.launch_us + kBytesPerWeight * static_cast<double>(product(pass.b().shape)) / rates.bytes;
 }
 
 }  // namespace
@@ -65,6 +69,7 @@ std::vector<Route> routes_for(const Device& device, const Problem& problem) {
     const auto core = draft.kernel_problem();
     if (!core) continue;
     const CopyTimes copies = time_of_copies(device, draft);
+    const double last_step_us = draft.is_mended() ? mending_us(problem, rates) : 0;
     for (const auto& family : device.registry().kernels()) {
       Plan plan = restated;
       const FamilyInfo info = family->info();
@@ -77,7 +82,8 @@ std::vector<Route> routes_for(const Device& device, const Problem& problem) {
       const auto estimate = estimate_with(*family, *core, rates);
       if (!estimate) continue;
       const double least = std::min(*estimate, floor_us(*core, rates)) - rates.launch_us;
-      routes.push_back({std::move(plan), family.get(), *core, draft.repeats() * (copies.estimate_us + *estimate),
+      routes.push_back({std::move(plan), family.get(), *core,
+                        draft.repeats() * (copies.estimate_us + *estimate) + last_step_us,
                         draft.repeats() * (copies.least_us + least)});
     }
   }
