@@ -29,6 +29,7 @@ struct ConvBackwardData {
         cell += place * y.strides[axis];
         weight += along * w.strides[axis];
       }
+      // No further term changes a NaN, and stopping keeps the mending of NaN weights quick.
       for (std::int64_t filter = first; meets && filter < filters && !std::isnan(total); filter += step) {
         total +=
             load(y.dtype, y.data, cell + filter * y.strides[1]) * load(w.dtype, w.data, weight + filter * w.strides[0]);
@@ -68,8 +69,9 @@ struct ConvBackwardData {
   }
 
  private:
-  /// Channel 1 has them only in the first phase of the stride. That shows a kernel which puts zeros between the values
-  /// of y. `cells` gives, for an axis, the distance from the start of any window.
+  /// Whether a tap or an output of `channel` meets the outliers among the weights. In channel 1 those are only the taps
+  /// in the stride's first phase, so a kernel that puts zeros between the values of y spoils the other phases.
+  /// `cells` gives, for an axis, the distance of the tap or the output from the start of a window.
   template <class Cells>
   static FKQ_PORTABLE bool meets_outlying_weights(const Terms& terms, std::int64_t channel, const Cells& cells) {
     if (channel != 1) return channel % kOutlierSpacing == 1;

@@ -70,7 +70,7 @@ struct Step {
   std::vector<Binding> outputs;
   /// It reads only constant operands, so it runs in `prepare` and not in every launch.
   bool prepares = false;
-  /// Its problem is the whole one. See mending.h.
+  /// It sums some channels of the whole problem again. See kernels/element/mending.h.
   bool mends = false;
 };
 

@@ -6,8 +6,8 @@
 
 namespace fkq {
 
-/// `kSolve(stream, problem, formula, part)` computes one part of the output. `kMend`, with the same arguments, does
-/// what mending.h says to it. `kEstimate` is as `estimate_us`.
+/// `kSolve(stream, problem, formula, part)` computes one part of the output. `kMend`, with the same arguments, sums
+/// again only the channels whose weights are not finite. `kEstimate` is as `estimate_us`.
 template <auto kSolve, auto kMend, auto kEstimate>
 class DirectFamily final : public KernelFamily {
  public:

@@ -52,7 +52,7 @@ class Draft {
   void redirect_finely(const Operand& staged, Operand view, std::int64_t offset, const Dims& shape);
   /// Makes the core a convolution of stride 1 over the operands that it now has.
   void drop_stride(Op op, const Spatial& padding);
-  /// Adds a step after all others, which mending.h describes.
+  /// Adds a last step, which sums again each channel whose weights are not finite. kernels/element/mending.h says why.
   void mend_at_the_end() { is_mended_ = true; }
   /// Replaces the core by a problem over the same memory.
   void reinterpret(Problem problem);

@@ -92,7 +92,7 @@ std::vector<std::string> variants_of(const Restatement& restatement, const Probl
 /// Two families that every device has: the one that runs maps, and the slow one that solves any problem.
 inline constexpr std::string_view kMapFamily = "map";
 inline constexpr std::string_view kDirectFamily = "direct";
-/// With this setting, `direct` only mends what the steps before it wrote. See mending.h.
+/// With this setting, `direct` only mends what the steps before it wrote. See kernels/element/mending.h.
 inline constexpr std::string_view kMendsSetting = "mends";
 
 /// The families of one device. Copies share them.
